@@ -1,0 +1,1 @@
+"""Fast, accurate softmax, cross-entropy and SGD kernels."""

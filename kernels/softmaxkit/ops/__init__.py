@@ -1,0 +1,1 @@
+"""Private: the public functions check their arguments, allocate, and choose the device here."""
