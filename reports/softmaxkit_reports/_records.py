@@ -1,0 +1,185 @@
+"""What a run measures, as plain data. These classes are the format of the results file."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+LIBRARY = "softmaxkit"
+
+
+class Effort(IntEnum):
+    """How much to run. Each level includes the ones below it."""
+
+    QUICK = 0
+    USUAL = 1
+    FULL = 2
+
+
+@dataclass(frozen=True)
+class Point:
+    """One piece of work to time. `shape` is (N, K), or (N, D, K) for the linear functions."""
+
+    op: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    variant: str = ""
+    batch: int | None = None
+
+    @property
+    def size(self) -> str:
+        return "x".join(map(str, self.shape))
+
+    @property
+    def options(self) -> str:
+        return f"{self.variant} batch {self.batch}".lstrip() if self.batch else self.variant
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.size} {self.dtype} {self.options}".rstrip()
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One contender at one point."""
+
+    name: str
+    role: str  # "library", "candidate" or "peer"
+    seconds: float | None  # the best round's; None if there is a problem
+    spread: float = 0.0  # how much slower the median round was, as a fraction
+    form: str = ""  # which of a peer's ways of doing the work was its fastest
+    extra_bytes: int | None = None  # peak memory beyond the inputs and the result
+    problem: str = ""  # why it was not timed: a wrong result or an exception
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Every contender at one point, beside the hardware's limit."""
+
+    point: Point
+    threads: int  # 0 on a GPU
+    bytes: int  # the least traffic that the work needs
+    flops: int  # of the matrix products alone
+    timings: tuple[Timing, ...]
+    limit_seconds: float | None = None
+    limit: str = ""  # what sets it: "copy", "read" or "multiply-add"
+    ordinary_seconds: float | None = None  # for masked or spread logits, the library's time on ordinary ones
+
+    def timing(self, role: str) -> Timing | None:
+        return next((timing for timing in self.timings if timing.role == role), None)
+
+    @property
+    def seconds(self) -> float | None:
+        """The library's time."""
+        library = self.timing("library")
+        return library.seconds if library else None
+
+    @property
+    def fastest_peer(self) -> Timing | None:
+        peers = [timing for timing in self.timings if timing.role == "peer" and timing.seconds]
+        return min(peers, key=lambda timing: timing.seconds or 0, default=None)
+
+    def speedup_over(self, other: Timing | None) -> float | None:
+        return _ratio(other.seconds if other else None, self.seconds)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.speedup_over(self.fastest_peer)
+
+    @property
+    def share_of_limit(self) -> float | None:
+        return _ratio(self.limit_seconds, self.seconds)
+
+    @property
+    def slowdown_over_ordinary(self) -> float | None:
+        return _ratio(self.seconds, self.ordinary_seconds)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the library and the candidate gave right results."""
+        return not any(timing.problem for timing in self.timings if timing.role != "peer")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the machine can do with this many threads."""
+
+    threads: int
+    working_sets: tuple[int, ...]  # in bytes
+    copy_bytes_per_second: tuple[float, ...]  # read plus written, for each working set
+    read_bytes_per_second: tuple[float, ...]
+    flops_per_second: dict[str, float]  # of a large BLAS product, by dtype
+    blas: str
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A contender's worst error on a fixed input."""
+
+    op: str
+    dtype: str
+    logits: str  # "ordinary" or "confident"
+    name: str
+    role: str
+    worst_ulp: float
+
+
+@dataclass(frozen=True)
+class Check:
+    """The outcome of verifying one operation in one dtype."""
+
+    op: str
+    dtype: str
+    name: str
+    level: str
+    cases: int
+    worst_ulp: float
+    failures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One implementation's training run."""
+
+    name: str
+    role: str  # "library", "reference" or "peer"
+    losses: tuple[float, ...]  # by epoch
+    seconds: float
+    accuracy: float  # on the held-out rows
+
+
+@dataclass(frozen=True)
+class Training:
+    data: str
+    train_rows: int
+    held_out_rows: int
+    features: int
+    classes: tuple[str, ...]
+    batch: int
+    lr: float
+    required_accuracy: float | None
+    runs: tuple[Run, ...]
+    confusion: tuple[tuple[int, int, int], ...]  # (true class, predicted class, rows), where rows > 0
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    cores: int
+    target: str  # what Numba compiles for
+    system: str
+    gpu: str
+    versions: dict[str, str]
+
+
+@dataclass
+class Results:
+    command: str
+    created: str
+    machine: Machine
+    checks: list[Check] = field(default_factory=list)
+    limits: list[Limits] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    accuracy: list[Accuracy] = field(default_factory=list)
+    training: Training | None = None
+
+
+def _ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator and denominator else None
