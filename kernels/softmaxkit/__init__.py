@@ -1,1 +1,42 @@
-"""Fast, accurate softmax, cross-entropy and SGD kernels."""
+"""Fast, accurate softmax, cross-entropy and SGD kernels.
+
+The names in `__all__`, the estimators and `softmaxkit.torch` are the public interface. The rest is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .ops import _jitted  # noqa: F401  (registers the public names with Numba)
+from .ops._loss import cross_entropy, cross_entropy_grad, one_hot
+from .ops._sgd import sgd_update
+from .ops._softmax import log_softmax, logsumexp, softmax
+
+if TYPE_CHECKING:
+    from .models import SoftmaxRegression as SoftmaxRegression
+    from .models import SoftmaxSGD as SoftmaxSGD
+    from .models import load as load
+
+__version__ = "0.1.0"
+
+# The estimators are left out, so that `import *` works without scikit-learn.
+__all__ = [
+    "cross_entropy",
+    "cross_entropy_grad",
+    "log_softmax",
+    "logsumexp",
+    "one_hot",
+    "sgd_update",
+    "softmax",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load what needs scikit-learn or torch on first use."""
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    if name not in ("SoftmaxRegression", "SoftmaxSGD", "load"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(importlib.import_module(".models", __name__), name)
+    except ModuleNotFoundError as error:
+        raise ImportError(f"softmaxkit.{name} needs {error.name}: install softmaxkit[sklearn]") from error

@@ -17,3 +17,10 @@ def on_gpu(*arrays: Any) -> bool:
         if hasattr(array, "__cuda_array_interface__") or hasattr(array, "__cuda_ndarray__"):
             return True
     return False
+
+
+def gpu() -> Any:
+    """The GPU side of each public function. It is imported on first use, since it loads CUDA."""
+    from . import _gpu
+
+    return _gpu

@@ -1,0 +1,84 @@
+"""Run-time loops, branches and variables for traced code."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from ._simd import Value, broadcast, builder, first_lanes
+
+
+class Variable:
+    """A value that loops and branches may change. LLVM keeps it in registers."""
+
+    def __init__(self, initial: Value) -> None:
+        self._shape = initial.dtype, initial.width, len(initial.parts)
+        self._slots = [cgutils.alloca_once_value(builder(), part) for part in initial.parts]
+
+    @property
+    def value(self) -> Value:
+        return Value([builder().load(slot) for slot in self._slots])
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        for slot, part in zip(self._slots, broadcast(value, *self._shape).parts, strict=True):
+            builder().store(part, slot)
+
+
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    """`range` at run time, with a positive step."""
+    bounds = [broadcast(bound, np.int64).parts[0] for bound in (start, stop, step)]
+    with cgutils.for_range_slice(builder(), *bounds) as (index, _):
+        yield Value([index])
+        last_block = builder().block
+    # The kernels unroll by hand. LLVM's own unrolling would only add set-up cost and compile time.
+    last_block.terminator.set_metadata("llvm.loop", _keep_rolled(builder().module))
+
+
+def _keep_rolled(module: Any) -> Any:
+    hints = [module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")]
+    # A loop's metadata must name itself first, which add_metadata cannot express.
+    node = ir.values.MDValue(module, hints, name=str(len(module.metadata)))
+    node.operands = (node, *hints)
+    return node
+
+
+def spans(start: Any, stop: Value, width: int, registers: int) -> Iterator[tuple[Value, int, Value | None]]:
+    """Cover a range as (offset, registers, mask): several whole registers at a time, then masked single ones."""
+    whole = stop - ((stop - start) % (width * registers))
+    for offset in loop(start, whole, width * registers):
+        yield offset, registers, None
+    for offset in loop(whole, stop, width):
+        yield offset, 1, first_lanes(stop - offset, width)
+
+
+def when(condition: Value) -> AbstractContextManager[None]:
+    return builder().if_then(condition.parts[0])
+
+
+def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
+    """Specialise the body for each number that `value` may hold."""
+    for option in options:
+        with when(value == option):
+            yield option
+
+
+def either(condition: Value) -> Iterator[bool]:
+    """Specialise the body for a true and for a false condition."""
+    with builder().if_else(condition.parts[0]) as branches:
+        for holds, branch in zip((True, False), branches, strict=True):
+            with branch:
+                yield holds
+
+
+def position() -> Any:
+    """The current place in the code, for `back_at`."""
+    return builder().block
+
+
+def back_at(place: Any) -> AbstractContextManager[None]:
+    """Emit at the end of an earlier place, such as just before a loop."""
+    return builder().goto_block(place)

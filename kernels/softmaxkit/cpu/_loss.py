@@ -1,0 +1,193 @@
+"""Cross-entropy, its gradient, and one-hot targets."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from . import _tuning
+from ._blocks import Arrays, Block, Cell, Sum, blocks
+from ._compile import Kernel, jit, kernel
+from ._elementary import CompensatedSum, headroom, log1p, negligible
+from ._flow import Variable, when
+from ._pointers import INDICES, PointerType, RoutineType, call, data_of
+from ._simd import Pointer, Value, across_lanes, constant, fma, integers_like, lanes_of, minimum, select, traced
+from ._softmax import exponentials, share_rows
+from ._targets import Kind, Targets, targets_type
+from ._threads import TEAM, share, spread
+
+
+class _RowTerms(NamedTuple):
+    """One row in each lane. A row that is not `counted` has label 0, and may hold anything."""
+
+    counted: Value
+    labels: Value
+    sample_weight: Value
+
+
+def _row_terms(block: Block, targets: Targets, kind: Kind) -> _RowTerms:
+    sample_weight = Variable(_ones(block))
+    with when(targets.sample_weight.present()):
+        sample_weight.value = block.read(targets.sample_weight)
+    counted = block.is_row() & (sample_weight.value != 0)
+    labels = constant(0)
+    if kind is not Kind.DISTRIBUTIONS:
+        labels = block.read(targets.labels)
+        counted &= labels != targets.ignore_index
+    return _RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value)
+
+
+def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Value) -> Value:
+    """ℓ = −log p_y, and ∂ℓ/∂z = p − t."""
+    weight = Variable(rows.sample_weight)
+    with when(targets.weight.present()):
+        weight.value = rows.sample_weight * block.look_up(targets.weight, rows.labels)
+    top = block.top()
+    gap = top - block.pick(rows.labels)
+    sums = exponentials(block, top, visit=(lambda cell, z, e: cell.write(e)) if block.arrays.out else None)
+    loss = gap + log1p(sums.ratio)
+
+    if block.arrays.out:
+        active = rows.counted & (scale != 0)
+        s = select(active, weight.value * scale, 0)
+        # The headroom comes off first, and exactly, or a small s / total would underflow.
+        unit = 1 / headroom(block.dtype)
+        factor = select(active, s / (sums.total * unit), 0)
+        floor = negligible(sums.total) / minimum(s, 1)
+        # p_y − 1 cancels when the label has the top logit; it is then minus the other classes' share.
+        on_top = active & (gap == 0)
+        keep, offset = select(on_top, 0, _ones(block)), -select(on_top, s * sums.ratio / (sums.ratio + 1), s)
+        for cell in block.sweep():
+            e = cell.written()
+            g = select(e > cell.own(floor), e, 0) * unit * cell.own(factor)
+            cell.write(select(cell.is_class(rows.labels), fma(g, cell.own(keep), cell.own(offset)), g))
+
+    # 0 · log 0 = 0.
+    return select((weight.value == 0) & (loss == np.inf), 0, weight.value * loss)
+
+
+def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scale: Value) -> Value:
+    """ℓ = −Σ_k t_k log p_k, and ∂ℓ/∂z = p Σt − t, where t is smoothed and weighted by class."""
+    dtype = block.dtype
+    kept, spread_out = (1 - targets.smoothing).to(dtype), (targets.smoothing / block.n_classes.to(np.float64)).to(dtype)
+    ones = Pointer.on_stack(dtype, _tuning.ROW_REGISTERS * block.width)
+    ones.store(constant(1, dtype, block.width, _tuning.ROW_REGISTERS))
+    weighted = targets.weight.present()
+    weight, weight_step = ones.unless(weighted, targets.weight), weighted.to(np.int64)
+
+    def target(cell: Cell) -> Value:
+        if block.arrays.targets:
+            t = fma(cell.targets(), kept, spread_out)
+        else:
+            t = select(cell.is_class(rows.labels), kept + spread_out, spread_out)
+        return t * cell.of_class(weight, weight_step)
+
+    top = block.top()
+    half_gaps, mass_on_top, mass_below = Sum(may_be_infinite=True), Sum(), Sum()
+
+    def visit(cell: Cell, z: Value, e: Value) -> None:
+        t, row_top = target(cell), cell.own(top)
+        # Halving keeps the gap between two finite logits finite. 0 · log 0 = 0.
+        cell.add(half_gaps, select(t == 0, 0, t * fma(z, -0.5, row_top * 0.5)))
+        cell.add(mass_on_top, select(z == row_top, t, 0))
+        cell.add(mass_below, select(z == row_top, 0, t))
+        if block.arrays.out:
+            cell.write(e)
+
+    sums = exponentials(block, top, half_gaps, mass_on_top, mass_below, visit=visit)
+    mass = mass_on_top.result + mass_below.result
+
+    if block.arrays.out:
+        s = select(rows.counted, rows.sample_weight * scale, 0)
+        inverse, floor = 1 / sums.total, negligible(sums.total) / minimum(s * mass, 1)
+        # Where one class has most of the probability, regroup so that 1 − p is never formed.
+        dominant = (mass_below.result - mass_on_top.result * sums.ratio) / (sums.ratio + 1)
+        for cell in block.sweep():
+            e = cell.written()
+            p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
+            g = select(p > 0.75, cell.own(dominant), fma(p, cell.own(mass), -target(cell)))
+            cell.write(select(cell.own(s) == 0, 0, g * cell.own(s)))
+
+    return rows.sample_weight * fma(mass, log1p(sums.ratio), 2 * half_gaps.result)
+
+
+def _ones(block: Block) -> Value:
+    return constant(1, block.dtype, block.width, block.registers)
+
+
+def loss_routine(real: Any) -> RoutineType:
+    floats, size = PointerType(real), types.int64
+    return RoutineType(types.float64(floats, floats, floats, targets_type(real), types.float64, size, size, size, size))
+
+
+@functools.cache
+def loss_kernel(dtype: np.dtype, kind: Kind, gradient: bool) -> Kernel:
+    """Sum the losses of rows `start` to `stop`. Write each to `losses`, if given, and `scale` · gradient to `out`."""
+    formula = _against_labels if kind is Kind.LABELS else _against_distributions
+
+    @traced(types.float64)
+    def apply(logits: Pointer, out: Pointer, losses: Pointer, targets: Targets, scale: Value, *shape: Value) -> Value:
+        arrays = Arrays(
+            logits, out if gradient else None, targets.distributions if kind is Kind.DISTRIBUTIONS else None
+        )
+        total = CompensatedSum(np.dtype(np.float64), lanes_of(dtype), may_be_infinite=True)
+        for block in blocks(arrays, *shape):
+            rows = _row_terms(block, targets, kind)
+            loss = select(rows.counted, formula(block, targets, rows, scale.to(dtype)), 0)
+            with when(losses.present()):
+                block.write(losses, loss)
+            total.add(loss.to(np.float64))
+        return across_lanes(Value.__add__, total.value)
+
+    def loss_rows(
+        logits: Any,
+        out: Any,
+        losses: Any,
+        targets: Targets,
+        scale: float,
+        n_rows: int,
+        n_classes: int,
+        start: int,
+        stop: int,
+    ) -> float:
+        return apply(logits, out, losses, targets, scale, n_rows, n_classes, start, stop)
+
+    variant = kind.name.lower() + ("_gradient" if gradient else "")
+    return Kernel(loss_rows, loss_routine(numba.from_dtype(dtype)).signature, variant)
+
+
+@kernel(lambda real: types.float64(TEAM, loss_routine(real), types.Tuple(loss_routine(real).signature.args[:-2])))
+def total_loss(team: Any, loss_rows: Any, args: Any) -> float:
+    """Run a `loss_kernel` over all the rows. `args` are its own, without `start` and `stop`."""
+    sums = np.empty(team[1])
+    spread(team, _loss_part, (loss_rows, args, data_of(sums)))
+    total = 0.0
+    for part_sum in sums:
+        total += part_sum
+    return total
+
+
+@jit
+def _loss_part(loss_rows: Any, args: Any, sums: Any, part: int, parts: int) -> None:
+    sums[part] = call(loss_rows, args + share_rows(args[-2], part, parts))
+
+
+@kernel(lambda bits: types.void(TEAM, INDICES, PointerType(bits), PointerType(bits), types.int64, types.int64))
+def one_hot(team: Any, labels: Any, out: Any, one: Any, n_rows: int, n_classes: int) -> None:
+    """`out` and `one` are seen as integers of their size, so one kernel serves several dtypes."""
+    spread(team, _one_hot_part, (labels, out, one, n_rows, n_classes))
+
+
+@jit
+def _one_hot_part(labels: Any, out: Any, one: Any, n_rows: int, n_classes: int, part: int, parts: int) -> None:
+    start, stop = share(n_rows, 1, part, parts)
+    # The ones go in while the cleared rows are still in the cache.
+    step = max(1, _tuning.BLOCK_BYTES // 4 // n_classes)
+    for first in range(start, stop, step):
+        last = min(first + step, stop)
+        for i in range(first * n_classes, last * n_classes):
+            out[i] = 0
+        for row in range(first, last):
+            out[row * n_classes + labels[row]] = one[0]

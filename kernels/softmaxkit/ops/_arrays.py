@@ -1,0 +1,98 @@
+"""Turn users' arrays into what the CPU kernels trust: contiguous, native, and float32 or float64."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpu import _tuning
+
+Array = NDArray[Any]
+
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
+NATIVE = frozenset({FLOAT32, FLOAT64})
+
+
+def real_array(name: str, value: Any) -> Array:
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array; fill it first (a logit of -inf masks its class)")
+        if hasattr(value, "tocsr"):
+            raise TypeError(f"{name} is a sparse matrix; convert it with .toarray()")
+        value = np.asarray(value)
+    if value.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, but its dtype is {value.dtype}")
+    return value
+
+
+def result_dtype(dtype: np.dtype) -> np.dtype:
+    if dtype.kind == "f" and dtype.itemsize <= 4:
+        return FLOAT32 if dtype.itemsize == 4 else FLOAT16
+    return FLOAT64
+
+
+def compute_dtype(dtype: np.dtype) -> np.dtype:
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
+
+
+def is_ready(array: Array, dtype: np.dtype) -> bool:
+    return array.dtype == dtype and array.flags.c_contiguous
+
+
+def check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
+
+
+def writable(name: str, array: Any) -> Array:
+    """An array of floats that is to be changed in place."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}")
+    array = real_array(name, array)
+    if array.dtype.kind != "f" or array.dtype.itemsize > 8:
+        raise TypeError(f"{name} is written in place, so it must be float16, float32 or float64, not {array.dtype}")
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    return array
+
+
+def writable_like(name: str, array: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    array = writable(name, array)
+    check_shape(name, array, shape)
+    if array.dtype.itemsize != dtype.itemsize:
+        raise TypeError(f"{name} has dtype {array.dtype}; expected {dtype}")
+    return array
+
+
+def overlaps_out_of_step(a: Array, b: Array) -> bool:
+    """Whether writing an element of one might change a different element of the other."""
+    if a is b or not np.may_share_memory(a, b):
+        return False
+    return (a.ctypes.data, a.strides, a.dtype) != (b.ctypes.data, b.strides, b.dtype)
+
+
+def destination(out: Any, source: Array, dtype: np.dtype, *others: Array | None) -> Array:
+    """A contiguous array for a result shaped like `source`: `out` itself, where writing to it at once is safe."""
+    if out is not None:
+        out = writable_like("out", out, source.shape, dtype)
+        clashes = any(other is not None and np.may_share_memory(out, other) for other in others)
+        if is_ready(out, dtype) and not clashes and not overlaps_out_of_step(out, source):
+            return out
+    return np.empty(source.shape, dtype)
+
+
+def deliver(result: Array, out: Any) -> Any:
+    if out is None:
+        return result if result.ndim else result[()]
+    if not np.may_share_memory(result, out):
+        out[...] = result
+    return out
+
+
+def stages(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Cut the first axis into nearly equal pieces that are small enough to convert in the cache."""
+    count = min(shape[0], -(-math.prod(shape) // _tuning.STAGED_ELEMENTS)) or 1
+    return (slice(*ends) for ends in pairwise(shape[0] * i // count for i in range(count + 1)))

@@ -1,0 +1,160 @@
+"""Cross-entropy, its gradient, and one-hot targets."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..cpu import _loss as cpu
+from ..cpu import _tuning
+from ..cpu._targets import Targets
+from ..cpu._threads import parts_for, run
+from ._arrays import FLOAT64, Array, compute_dtype, deliver, destination, is_ready, real_array, result_dtype, stages
+from ._devices import gpu, on_gpu
+from ._options import DEFAULT_IGNORE_INDEX, LossOptions, integer, loss_options
+from ._targets import checked_indices, checked_targets
+
+
+def one_hot(labels: Any, n_classes: int, *, dtype: DTypeLike = np.float32) -> Any:
+    """An array of shape `(..., n_classes)` that holds 1 at each label and 0 elsewhere.
+
+    >>> one_hot([2, 0], 3)
+    array([[0., 0., 1.],
+           [1., 0., 0.]], dtype=float32)
+    """
+    n_classes = integer("n_classes", n_classes, minimum=0)
+    if on_gpu(labels):
+        return gpu().one_hot(labels, n_classes, dtype)
+    one = np.array(1, dtype)
+    if one.dtype.kind not in "biuf" or one.itemsize > 8:
+        raise TypeError(f"dtype must be a real number type of at most 64 bits, got {one.dtype}")
+    labels = checked_indices("labels", labels, n_classes)
+    out = np.empty((*labels.shape, n_classes), one.dtype)
+    if out.size:
+        parts = parts_for(out.nbytes / _tuning.STREAM_BYTES_PER_CYCLE + 2 * labels.size, labels.size)
+        run(cpu.one_hot(np.dtype(f"i{one.itemsize}")).entry, parts, labels, out, one, labels.size, n_classes)
+    return out
+
+
+def cross_entropy(
+    logits: Any,
+    target: Any,
+    *,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT_IGNORE_INDEX,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Any:
+    """The negative log-likelihood of `target` under `softmax(logits)`, each row's to 8 ULP.
+
+    `logits` is `(..., K)`. `target` holds labels of shape `(...)`, or distributions of shape `(..., K)`.
+    `weight` (per class), `ignore_index`, `label_smoothing` and `reduction` ("mean", "sum" or "none") are
+    PyTorch's. `sample_weight` scales a row's loss and its share of the mean's denominator.
+
+    >>> cross_entropy([[0.0, 0.0], [9.0, -np.inf]], [1, 0], reduction="none")
+    array([0.69314718, 0.        ])
+    """
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
+    if on_gpu(logits, target, weight, sample_weight):
+        return gpu().cross_entropy(logits, target, options)
+    logits, targets, count = _checked(logits, target, options)
+    return _loss(logits, None, targets, count, reduction)
+
+
+def cross_entropy_grad(
+    logits: Any,
+    target: Any,
+    *,
+    out: Any = None,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT_IGNORE_INDEX,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> tuple[Any, Any]:
+    """`cross_entropy`, and its gradient with respect to `logits`, from one pass.
+
+    With `reduction="none"` the gradient is that of the sum. `out` takes the gradient, and may be `logits` itself.
+
+    >>> loss, grad = cross_entropy_grad([[0.0, 0.0]], [1])
+    >>> grad
+    array([[ 0.5, -0.5]])
+    """
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
+    if on_gpu(logits, target, out, weight, sample_weight):
+        return gpu().cross_entropy_grad(logits, target, out, options)
+    logits, targets, count = _checked(logits, target, options)
+    grad = destination(out, logits, result_dtype(logits.dtype), *targets[:4])
+    return _loss(logits, grad, targets, count, reduction), deliver(grad, out)
+
+
+def gradient_scale(count: float, reduction: str) -> float:
+    if reduction != "mean":
+        return 1.0
+    return 1 / count if count else 0.0
+
+
+def reduced(total: float, count: float, reduction: str) -> float:
+    if reduction != "mean":
+        return total
+    return total / count if count else math.nan
+
+
+def rounded(loss: Any, dtype: np.dtype) -> Any:
+    """A float64 loss, or an array of losses, in the result's dtype. One too large for it becomes inf."""
+    if type(loss) is float and (dtype is FLOAT64 or 1e-4 < loss < 6e4):
+        return dtype.type(loss)
+    with np.errstate(over="ignore", under="ignore"):
+        return np.asarray(loss, dtype)[()]
+
+
+def _checked(logits: Any, target: Any, options: LossOptions) -> tuple[Array, Targets, float]:
+    logits = real_array("logits", logits)
+    if logits.ndim == 0:
+        raise ValueError("logits has shape (); it needs a last axis of classes")
+    return logits, *checked_targets(target, logits.shape, compute_dtype(logits.dtype), options)
+
+
+def _loss(logits: Array, grad: Array | None, targets: Targets, count: float, reduction: str) -> Any:
+    dtype = compute_dtype(logits.dtype)
+    losses = np.zeros(logits.shape[:-1], dtype) if reduction == "none" else None
+    scale = gradient_scale(count, reduction)
+    if logits.size == 0:
+        total = 0.0
+    elif is_ready(logits, dtype) and (targets.distributions is None or is_ready(targets.distributions, dtype)):
+        total = _launch(logits, grad, losses, targets, scale)
+    else:
+        total = _in_stages(logits, grad, losses, targets, scale)
+    return rounded(reduced(total, count, reduction) if losses is None else losses, result_dtype(logits.dtype))
+
+
+def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets: Targets, scale: float) -> float:
+    dtype, matrix = compute_dtype(logits.dtype), (-1, logits.shape[-1])
+    logits = logits.reshape(matrix)
+    distributions = None if targets.distributions is None else targets.distributions.reshape(matrix)
+    total = 0.0
+    for rows in stages(logits.shape):
+        staged = logits[rows].astype(dtype, order="C")
+        labels, sample_weight, row_losses = (
+            None if array is None else array.reshape(-1)[rows]
+            for array in (targets.labels, targets.sample_weight, losses)
+        )
+        some = targets._replace(labels=labels, sample_weight=sample_weight)
+        if distributions is not None:
+            some = some._replace(distributions=np.ascontiguousarray(distributions[rows], dtype))
+        total += _launch(staged, None if grad is None else staged, row_losses, some, scale)
+        if grad is not None:
+            with np.errstate(over="ignore", under="ignore"):
+                grad.reshape(matrix)[rows] = staged
+    return total
+
+
+def _launch(logits: Array, grad: Array | None, losses: Array | None, targets: Targets, scale: float) -> float:
+    dtype, n_classes = logits.dtype, logits.shape[-1]
+    n_rows = logits.size // n_classes
+    loss_rows = cpu.loss_kernel(dtype, targets.kind, grad is not None)
+    parts = parts_for(logits.nbytes * _tuning.ROW_CYCLES_PER_BYTE, n_rows)
+    args = logits, grad, losses, targets, scale, n_rows, n_classes
+    return run(cpu.total_loss(dtype).entry, parts, loss_rows.address, args)

@@ -1,0 +1,116 @@
+"""softmax, log_softmax and logsumexp."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..cpu import _softmax as cpu
+from ..cpu import _tuning
+from ..cpu._threads import parts_for, run
+from ._arrays import NATIVE, Array, compute_dtype, deliver, destination, is_ready, real_array, result_dtype, stages
+from ._devices import gpu, on_gpu
+from ._options import Axis, class_axes
+
+
+def softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
+    """Probabilities `exp(x) / sum(exp(x))` along `axis`, to 8 ULP.
+
+    `axis` is an int, a tuple, or None for all elements. `out` may be `x` itself. A logit of -inf masks its class.
+
+    >>> softmax(np.array([0.0, -np.inf, np.log(3)]))
+    array([0.25, 0.  , 0.75])
+    """
+    if out is None and _is_plain(x, axis):
+        return _launch(cpu.softmax, x, np.empty(x.shape, x.dtype), x.shape[-1])
+    if on_gpu(x, out):
+        return gpu().softmax(x, axis, out)
+    return _transform(cpu.softmax, x, axis, out)
+
+
+def log_softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
+    """`log(softmax(x))` along `axis`, to 8 ULP even where the result is nearly 0.
+
+    >>> print(f"{log_softmax([0.0, -50.0])[0]:.4e}")
+    -1.9287e-22
+    """
+    if out is None and _is_plain(x, axis):
+        return _launch(cpu.log_softmax, x, np.empty(x.shape, x.dtype), x.shape[-1])
+    if on_gpu(x, out):
+        return gpu().log_softmax(x, axis, out)
+    return _transform(cpu.log_softmax, x, axis, out)
+
+
+def logsumexp(x: Any, axis: Axis = -1, *, keepdims: bool = False) -> Any:
+    """`log(sum(exp(x)))` along `axis`, without overflow.
+
+    >>> logsumexp([[1000.0, 1000.0], [0.0, -np.inf]])
+    array([1000.69314718,    0.        ])
+    """
+    if not keepdims and _is_plain(x, axis):
+        return _launch(cpu.logsumexp, x, np.empty(x.shape[:-1], x.dtype), x.shape[-1])[()]
+    if on_gpu(x):
+        return gpu().logsumexp(x, axis, keepdims)
+    x = real_array("x", x)
+    axes = class_axes(axis, x.ndim)
+    order, shape = _arrangement(x.shape, axes)
+    result = np.full((shape[0], shape[2]), -np.inf, result_dtype(x.dtype))
+    _in_stages(cpu.logsumexp, x.transpose(order).reshape(shape), result)
+    kept = [1 if i in axes else length for i, length in enumerate(x.shape) if keepdims or i not in axes]
+    return result.reshape(kept)[()]
+
+
+def _is_plain(x: Any, axis: Axis) -> bool:
+    """The common call, which needs no conversion and is worth a short cut when the array is small."""
+    if type(x) is not np.ndarray or type(axis) is not int or x.dtype not in NATIVE:
+        return False
+    return (axis == -1 or axis == x.ndim - 1) and x.ndim > 0 and x.size > 0 and x.flags.c_contiguous
+
+
+def _transform(formula: Callable[..., Any], x: Any, axis: Axis, out: Any) -> Any:
+    x = real_array("x", x)
+    result = destination(out, x, result_dtype(x.dtype))
+    if _is_plain(x, axis):
+        return deliver(_launch(formula, x, result, x.shape[-1]), out)
+    order, shape = _arrangement(x.shape, class_axes(axis, x.ndim))
+    moved = result.transpose(order)
+    rows = moved if moved.flags.c_contiguous else np.empty(moved.shape, result.dtype)
+    _in_stages(formula, x.transpose(order).reshape(shape), rows.reshape(shape))
+    if rows is not moved:
+        moved[...] = rows
+    return deliver(result, out)
+
+
+def _arrangement(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[int], tuple[int, int, int]]:
+    """An order of the axes, and the (outer, classes, inner) shape that the array then folds into.
+
+    The choice ignores strides, so that every layout of the same numbers gives the same bits.
+    """
+    n_classes = math.prod(shape[axis] for axis in axes)
+    if axes and axes[-1] - axes[0] + 1 == len(axes):
+        inner = math.prod(shape[axes[-1] + 1 :])
+        if inner >= _tuning.COLUMNS_MIN_ROWS:
+            return list(range(len(shape))), (math.prod(shape[: axes[0]]), n_classes, inner)
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    return [*others, *axes], (math.prod(shape[axis] for axis in others), n_classes, 1)
+
+
+def _in_stages(formula: Callable[..., Any], x: Array, result: Array) -> None:
+    if x.size == 0:
+        return
+    dtype = compute_dtype(x.dtype)
+    for rows in [slice(None)] if is_ready(x, dtype) else stages(x.shape):
+        out = result[rows]
+        staged = out if out.dtype == dtype else np.empty(out.shape, dtype)
+        _launch(formula, np.ascontiguousarray(x[rows], dtype), staged, *x.shape[1:])
+        if staged is not out:
+            with np.errstate(over="ignore", under="ignore"):
+                out[...] = staged
+
+
+def _launch(formula: Callable[..., Any], x: Array, out: Array, n_classes: int, inner: int = 1) -> Array:
+    n_rows = x.size // n_classes
+    parts = parts_for(x.nbytes * _tuning.ROW_CYCLES_PER_BYTE, n_rows if inner == 1 else n_rows // cpu.GRAIN)
+    run(cpu.row_kernel(formula, x.dtype, inner == 1).entry, parts, x, out, n_rows, n_classes, inner)
+    return out
