@@ -7,9 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .ops import _jitted  # noqa: F401  (registers the public names with Numba)
+from .ops._epoch import sgd_epoch
+from .ops._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
 from .ops._loss import cross_entropy, cross_entropy_grad, one_hot
 from .ops._sgd import sgd_update
 from .ops._softmax import log_softmax, logsumexp, softmax
+from .ops._warmup import warmup
 
 if TYPE_CHECKING:
     from .models import SoftmaxRegression as SoftmaxRegression
@@ -22,11 +25,18 @@ __version__ = "0.1.0"
 __all__ = [
     "cross_entropy",
     "cross_entropy_grad",
+    "linear_cross_entropy",
+    "linear_cross_entropy_grad",
+    "linear_scores",
     "log_softmax",
     "logsumexp",
     "one_hot",
+    "predict",
+    "predict_proba",
+    "sgd_epoch",
     "sgd_update",
     "softmax",
+    "warmup",
 ]
 
 

@@ -11,8 +11,6 @@ from typing import Any
 import numba
 from numba.core import caching
 
-from ._pointers import RoutineType
-
 # Not fastmath=True: `nnan` and `ninf` delete the checks for NaN and infinity, `reassoc` undoes exp's range
 # reduction and the compensated sums, and `arcp` and `afn` allow an approximate division.
 FASTMATH = frozenset({"contract", "nsz"})
@@ -44,7 +42,6 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], signature: Any, variant: str = "", **options: Any) -> None:
         if numba.config.DISABLE_JIT:
             raise RuntimeError("softmaxkit's kernels must be compiled, but NUMBA_DISABLE_JIT is set")
-        self.type = RoutineType(signature)
         self.function = jit(function, variant, **{"nogil": True, "no_cpython_wrapper": False} | options)
         # With no writable folder Numba finds no place for a cache, and the kernel is compiled each time.
         with suppress(RuntimeError):

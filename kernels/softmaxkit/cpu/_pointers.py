@@ -64,7 +64,7 @@ def data_of(typing_context: Any, array: Any) -> Any:
 
 @intrinsic
 def pointer_at(typing_context: Any, address: Any, dtype: Any) -> Any:
-    """An address, or a pointer to anything, as a pointer to `dtype`. Address 0 gives null."""
+    """An address, or a pointer to anything, as a pointer to `dtype` or to what that points to. 0 gives null."""
     pointer_type = PointerType(dtype.dtype)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:

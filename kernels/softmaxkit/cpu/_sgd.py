@@ -13,11 +13,15 @@ from ._threads import TEAM, share, spread
 
 # (lr, l2, momentum, nesterov)
 STEP = types.Tuple([types.float64, types.float64, types.float64, types.boolean])
+# Parts meet at whole cache lines.
+GRAIN = 64
 _PLAIN, _MOMENTUM, _NESTEROV = _RULES = range(3)
 
 
 @traced()
-def update_span(param: Pointer, grad: Pointer, velocity: Pointer, step: list[Value], start: Value, stop: Value) -> None:
+def _update_span(
+    param: Pointer, grad: Pointer, velocity: Pointer, step: list[Value], start: Value, stop: Value
+) -> None:
     """g = grad + l2 · p;  v ← μ v + g;  p ← p − lr · (g, v, or g + μ v)."""
     lr, l2, momentum = (number.to(param.dtype) for number in step[:3])
     width = lanes_of(param.dtype)
@@ -37,10 +41,10 @@ def update_span(param: Pointer, grad: Pointer, velocity: Pointer, step: list[Val
 
 @kernel(lambda real: types.void(TEAM, *[PointerType(real)] * 3, STEP, types.int64))
 def update(team: Any, param: Any, grad: Any, velocity: Any, step: Any, size: int) -> None:
-    spread(team, _update_part, (param, grad, velocity, step, size))
+    spread(team, update_part, (param, grad, velocity, step, size))
 
 
 @jit
-def _update_part(param: Any, grad: Any, velocity: Any, step: Any, size: int, part: int, parts: int) -> None:
-    start, stop = share(size, 64, part, parts)
-    update_span(param, grad, velocity, step, start, stop)
+def update_part(param: Any, grad: Any, velocity: Any, step: Any, size: int, part: int, parts: int) -> None:
+    start, stop = share(size, GRAIN, part, parts)
+    _update_span(param, grad, velocity, step, start, stop)

@@ -11,7 +11,7 @@ from numba import types
 from ._blocks import Arrays, Block, Cell, Columns, Count, Fold, Sum, blocks
 from ._compile import Kernel, jit
 from ._elementary import Shift, log1p, negligible, shift_for, shifted_exp
-from ._pointers import PointerType
+from ._pointers import PointerType, RoutineType
 from ._simd import Pointer, Value, fma, select, traced
 from ._threads import TEAM, share, spread
 
@@ -79,6 +79,10 @@ def exponentials(
     return Exponentials(below.result, fma(ties.result, largest, below.result), ratio)
 
 
+def row_routine(real: Any) -> RoutineType:
+    return RoutineType(types.void(TEAM, PointerType(real), PointerType(real), types.int64, types.int64, types.int64))
+
+
 @functools.cache
 def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool = True) -> Kernel:
     """`(team, x, out, n_rows, n_classes, inner)`, for x of shape (n_rows / inner, n_classes, inner)."""
@@ -103,8 +107,7 @@ def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool
     def rows(team: Any, x: Any, out: Any, n_rows: int, n_classes: int, inner: int) -> None:
         spread(team, task, (x, out, n_rows, n_classes, inner))
 
-    floats = PointerType(numba.from_dtype(dtype))
-    return Kernel(rows, types.void(TEAM, floats, floats, types.int64, types.int64, types.int64), variant)
+    return Kernel(rows, row_routine(numba.from_dtype(dtype)).signature, variant)
 
 
 @jit

@@ -1,6 +1,7 @@
 """Every threshold of the CPU kernels, with its reason. None of them affects accuracy."""
 
 import os
+
 from ._target import VECTOR_BYTES, VECTOR_REGISTERS
 
 
@@ -36,3 +37,40 @@ STAGED_ELEMENTS = 1 << 17
 # Streaming passes: checks, one-hot targets and the update.
 UPDATE_REGISTERS = 2
 STREAM_BYTES_PER_CYCLE = 24
+
+# Products. The register tiles use nearly all the vector registers, for the fewest loads per multiply-add.
+DOT_CLASSES = _e("DC", 5 if VECTOR_REGISTERS == 32 else 3)
+OUTER_HEIGHT = 6
+OUTER_REGISTERS = 4 if VECTOR_REGISTERS == 32 else 2
+# A tile one register wide needs more rows to hide the multiply-add's latency.
+NARROW_OUTER_HEIGHT = 8
+SPARSE_REGISTERS = 6
+# A packed panel of W stays in the L1 cache, or close to it.
+PANEL_DEPTH = _e("PD", 128)
+PRODUCT_PREFETCH_LEVEL = _e("PPL", 2)
+# Even at one row a step, prefetching this far ahead covers the latency of memory.
+LOOKAHEAD_ROWS = 4
+CONVERT_PREFETCH_ROWS = 4
+# No more streams than a cache has ways, since a power-of-two stride puts them all in one set.
+CONVERT_COLUMNS = 8
+# A float32 running sum of this many blocks loses less than a BLAS product does.
+BLOCKS_PER_TOTAL = 64
+# A block of X, and the one being prefetched, stay in the L2 cache between the two products.
+X_BLOCK_BYTES = _e("XB", 128 << 10)
+MIN_BLOCK_ROWS = 32
+MAX_BLOCK_ROWS = _e("MBR", 256)
+# A larger W comes from beyond the L2 cache for each block, and is not worth an aligned copy or float64 totals.
+SMALL_MODEL_BYTES = 1 << 20
+# That traffic, and the packing, need this many rows to hide behind.
+WIDE_BLOCK_ROWS = _e("WBR", 192)
+# All the threads' blocks together.
+SCRATCH_BYTES = 40 << 20
+# A call returns to Python this often, so that Ctrl-C is seen: a small fraction of a second.
+CYCLES_PER_CALL = 200_000_000
+# What a score's horizontal sum, and transposing a register of W, cost in multiply-adds.
+DOT_SUM_CYCLES = 2.5
+PACK_CYCLES = 8
+# With fewer rows, an aligned copy of W costs more than it saves.
+REUSE_ROWS = 256
+# Writing a gradient, or reading one that another core wrote.
+MODEL_BYTES_PER_CYCLE = 4

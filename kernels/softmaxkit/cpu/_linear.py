@@ -1,0 +1,184 @@
+"""Predictions, loss and gradient of the linear model, a block of rows at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from . import _tuning
+from ._compile import FASTMATH, jit, kernel
+from ._flow import Variable, loop
+from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
+from ._pointers import INDICES, PointerType, call, present
+from ._products import Model, Update, input_gradient_routine, model_type
+from ._sgd import GRAIN
+from ._simd import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
+from ._softmax import row_routine
+from ._threads import TEAM, alone, share, spread
+
+
+class Outputs(NamedTuple):
+    """What to compute besides the loss; None for what is not wanted. `dW` is laid out like the model's W."""
+
+    dW: Any
+    losses: Any
+    dX: Any
+    # What dX needs: the address of its kernel, and W with one row for each class.
+    input_gradient: Any
+    by_class: Model
+
+
+def outputs_type(real: Any) -> Any:
+    floats = PointerType(real)
+    return types.NamedTuple([floats, floats, floats, input_gradient_routine(real), model_type(real)], Outputs)
+
+
+@kernel(
+    lambda real: types.void(TEAM, problem_type(real), model_type(real), row_routine(real), PointerType(real), INDICES)
+)
+def predict(team: Any, problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any) -> None:
+    """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`."""
+    spread(team, _predict_part, (problem, model, softmax, scores, classes))
+
+
+@jit
+def _predict_part(
+    problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any, part: int, parts: int
+) -> None:
+    scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
+    start, stop = share(problem.n_positions, 1, part, parts)
+    for first in range(start, stop, step):
+        block = take_block(problem, scratch, first, min(first + step, stop), step)
+        z = scratch.scores if present(classes) else scores + first * n_classes
+        call(problem.plan.scores, (problem.X, block, model, z))
+        if present(softmax):
+            call(softmax, (alone(), z, z, block.count, n_classes, 1))
+        if present(classes):
+            for i in range(block.count):
+                classes[first + i] = _argmax(z + i * n_classes, n_classes)
+
+
+@jit
+def _argmax(scores: Any, n_classes: int) -> int:
+    """The first of the largest, or the first NaN, as in NumPy."""
+    best, top = 0, scores[0]
+    for k in range(n_classes):
+        if np.isnan(scores[k]):
+            return k
+        best, top = (k, scores[k]) if scores[k] > top else (best, top)
+    return best
+
+
+@traced()
+def add_column_sums(residuals: Pointer, count: Value, n_classes: Value, factor: Value, into: Pointer) -> None:
+    """into += factor · Σ rows: the gradient for b."""
+    width, chains = lanes_of(residuals.dtype), 4
+    for k in loop(0, n_classes, width):
+        mask = first_lanes(n_classes - k, width)
+        sums = [Variable(constant(0, residuals.dtype, width)) for _ in range(chains)]
+        for start, stop, used in ((0, count & -chains, sums), (count & -chains, count, sums[:1])):
+            for i in loop(start, stop, len(used)):
+                for j, total in enumerate(used):
+                    total.value = total.value + (residuals + (i + j) * n_classes + k).load(width, mask=mask)
+        column_sums = tree(Value.__add__, [total.value for total in sums]).to(into.dtype)
+        (into + k).store(fma(factor.to(into.dtype), column_sums, (into + k).load(width, mask=mask)), mask)
+
+
+@jit
+def gradient_of(scratch: Scratch, dW: Any, part: int) -> Any:
+    """Part 0 sums straight into the result."""
+    return dW if part == 0 else scratch.dW
+
+
+@jit
+def accumulate_part(
+    problem: Problem,
+    model: Model,
+    outputs: Outputs,
+    scale: float,
+    span: tuple[int, int],
+    fresh: bool,
+    lookahead: int,
+    part: int,
+    parts: int,
+) -> None:
+    """Add this part's share of the positions in `span` to its sums, which start from zero if `fresh`."""
+    plan, scratch, n_classes = problem.plan, scratch_of(problem, model, part), model.n_classes
+    into = Model(gradient_of(scratch, outputs.dW, part), model.b, n_classes, model.stride, 1.0)
+    start, stop = share(span[1] - span[0], 4, part, parts)
+    start, stop = start + span[0], stop + span[0]
+    if fresh:
+        for k in range(1 + n_classes):
+            scratch.sums[k] = 0
+    blocks = 0
+    for first in range(start, stop, plan.block_rows):
+        last = min(first + plan.block_rows, stop)
+        # After its last block a part goes on to its share of the next batch.
+        block = take_block(problem, scratch, first, last, last - first if last < stop else start + lookahead - first)
+        scratch.sums[0] += block_loss(problem, scratch, block, model, scale, present(outputs.losses))
+        if present(outputs.losses):
+            for i in range(block.count):
+                outputs.losses[scratch.ids[i]] = scratch.losses[i]
+        if present(outputs.dX):
+            args = scratch.scores, scratch.ids, block.count, outputs.by_class, problem.X.n_columns, outputs.dX
+            call(outputs.input_gradient, args)
+        if present(outputs.dW):
+            if plan.keeps_totals and blocks and blocks % _tuning.BLOCKS_PER_TOTAL == 0:
+                # Move the running sum into float64, so that its error does not grow with the rows.
+                for i in range(plan.size):
+                    scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > _tuning.BLOCKS_PER_TOTAL else 0.0)
+                fresh = True
+            call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
+            add_column_sums(scratch.scores, block.count, n_classes, 1.0, scratch.sums + 1)
+            fresh, blocks = False, blocks + 1
+    if plan.keeps_totals and blocks > _tuning.BLOCKS_PER_TOTAL:
+        for i in range(plan.size):
+            into.W[i] += scratch.totals[i]
+    if fresh and present(outputs.dW):
+        for i in range(plan.size):
+            into.W[i] = 0
+
+
+@jit
+def merge_sums(problem: Problem, model: Model, parts: int, db: Any) -> float:
+    """The parts' total loss. Their total gradient for b goes to `db`."""
+    sums = scratch_of(problem, model, 0).sums
+    for part in range(1, parts):
+        others = scratch_of(problem, model, part).sums
+        for k in range(1 + model.n_classes):
+            sums[k] += others[k]
+    if present(db):
+        for k in range(model.n_classes):
+            db[k] = sums[1 + k]
+    return sums[0]
+
+
+@jit
+def merge_part(problem: Problem, model: Model, dW: Any, part: int, parts: int) -> None:
+    """Add the other parts' gradients to `dW`, over this part's share of it, in a fixed order."""
+    start, stop = share(problem.plan.size, GRAIN, part, parts)
+    for other in range(1, parts):
+        others = scratch_of(problem, model, other).dW
+        for i in range(start, stop):
+            dW[i] += others[i]
+
+
+@kernel(
+    lambda real: types.float64(
+        TEAM, problem_type(real), model_type(real), outputs_type(real), types.float64, PointerType(real)
+    )
+)
+def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, scale: float, db: Any) -> float:
+    """The sum of the rows' losses. Gradients are those of `scale` times it."""
+    spread(team, accumulate_part, (problem, model, outputs, scale, (0, problem.n_positions), True, problem.n_positions))
+    if team[1] > 1 and present(outputs.dW):
+        spread(team, merge_part, (problem, model, outputs.dW))
+    return merge_sums(problem, model, team[1], db)
+
+
+@kernel(lambda real: types.float64(PointerType(real), types.int64), fastmath={*FASTMATH, "reassoc"})
+def sum_of_squares(values: Any, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += np.float64(values[i]) ** 2
+    return total

@@ -1,0 +1,157 @@
+"""Choose the kernels, block size and weight layout for a linear problem."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _dense, _sparse, _tuning
+from ._loss import loss_kernel
+from ._matrix import conversion_kernel
+from ._pipeline import Plan, Scratch, scratch_offsets
+from ._simd import lanes_of
+from ._target import CACHE_LINE
+from ._targets import Kind
+from ._threads import parts_for
+
+
+class Features(NamedTuple):
+    """The form of X. `index` is None if it is dense; `ready` rows can be read where they lie."""
+
+    n_features: int
+    stored: np.dtype
+    index: np.dtype | None
+    ready: bool
+
+
+class Layout(NamedTuple):
+    """How the kernels hold W: `n_rows` of `n_columns`, `stride` elements apart."""
+
+    n_rows: int
+    n_columns: int
+    stride: int
+    transposed: bool
+    aligned: bool
+
+
+class Task(NamedTuple):
+    """`kind` is None for predictions. `target_dtype` is that of distributions."""
+
+    kind: Kind | None = None
+    target_dtype: np.dtype | None = None
+    gradient: bool = False
+
+
+def row_cycles(non_zeros: float, n_classes: int, dtype: np.dtype, products: int, sparse: bool) -> float:
+    """Roughly what a row costs: its multiply-adds, its softmax, and its bookkeeping."""
+    lanes = lanes_of(dtype)
+    multiply_adds = 3 * non_zeros * (n_classes // lanes + 1) if sparse else (non_zeros // lanes + 1) * (n_classes + 2)
+    return products * multiply_adds + n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 20
+
+
+def layout_for(features: Features, n_classes: int, dtype: np.dtype, reused: bool) -> Layout:
+    """W is copied to a better layout only if it is `reused` enough to repay that."""
+    transposed = features.index is not None and reused
+    n_rows, n_columns = (features.n_features, n_classes) if transposed else (n_classes, features.n_features)
+    stride = n_columns + -n_columns % lanes_of(dtype) if transposed else _padded(n_columns, dtype)
+    aligned = reused and n_rows * stride * dtype.itemsize <= _tuning.SMALL_MODEL_BYTES
+    return Layout(n_rows, n_columns, stride if aligned else n_columns, transposed, aligned)
+
+
+def _padded(length: int, dtype: np.dtype) -> int:
+    """Whole cache lines, and an odd number of them, so that rows fall in different sets of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (-(-length // line) | 1) * line
+
+
+def block_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -> int:
+    n_features = features.n_features
+    rows = _tuning.MAX_BLOCK_ROWS
+    if features.index is None:
+        rows = min(rows, _tuning.X_BLOCK_BYTES // (n_features * dtype.itemsize + 1))
+        rows = max(rows - rows % _tuning.MIN_BLOCK_ROWS, _tuning.MIN_BLOCK_ROWS)
+        if n_features * n_classes * dtype.itemsize > _tuning.SMALL_MODEL_BYTES or n_classes > _tuning.TILE_MAX_CLASSES:
+            rows = max(rows, min(_tuning.WIDE_BLOCK_ROWS, 4 * rows))
+    return max(1, min(rows, most_rows(features, n_classes, dtype, parts)))
+
+
+def most_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -> int:
+    """How many rows' scratch fits the budget."""
+    row_bytes = (n_classes + (0 if features.ready else features.n_features)) * dtype.itemsize + 48
+    return _tuning.SCRATCH_BYTES // (parts * row_bytes)
+
+
+def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> bool:
+    """Compare the two dense products' cycles for a row."""
+    import os
+
+    if "UP" in os.environ:
+        return os.environ["UP"] == "1"
+    lanes = lanes_of(dtype)
+    by_dots = n_classes * (-(-n_features // lanes) + _tuning.DOT_SUM_CYCLES)
+    by_panels = n_features * -(-n_classes // lanes) * (1 + _tuning.PACK_CYCLES / rows)
+    return n_features >= 4 and by_panels < by_dots
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int) -> Plan:
+    if features.index is None:
+        by_panels = _uses_panels(features.n_features, n_classes, dtype, rows)
+        scores = (_dense.scores_by_panels if by_panels else _dense.scores_by_dots)(dtype)
+        gradient = task.gradient and _dense.gradient(dtype).address
+    else:
+        scores = _sparse.scores_kernel(dtype, features.index, features.stored, layout.transposed)
+        gradient = task.gradient and _sparse.gradient_kernel(dtype, features.index, features.stored).address
+
+    size, item = layout.n_rows * layout.stride, dtype.itemsize
+    converted_stride = 0 if features.ready else _padded(features.n_features, dtype)
+    keeps_totals = task.gradient and item < 8 and size * item <= _tuning.SMALL_MODEL_BYTES
+    sizes = Scratch(
+        ids=8 * rows,
+        rows=8 * (rows + 3),
+        upcoming=8 * (rows + 3),
+        labels=8 * rows,
+        converted=item * rows * converted_stride,
+        scores=item * rows * n_classes,
+        distributions=item * rows * n_classes * (task.kind is Kind.DISTRIBUTIONS),
+        sample_weight=item * rows,
+        losses=item * rows,
+        sums=8 * (1 + n_classes),
+        dW=item * size * task.gradient,
+        totals=8 * size * keeps_totals,
+    )
+    return Plan(
+        convert=0 if features.ready else conversion_kernel(features.stored, dtype).address,
+        convert_targets=0 if task.target_dtype is None else conversion_kernel(task.target_dtype, dtype).address,
+        scores=scores.address,
+        loss=0 if task.kind is None else loss_kernel(dtype, task.kind, task.gradient).address,
+        gradient=int(gradient),
+        block_rows=rows,
+        converted_stride=converted_stride,
+        size=size,
+        keeps_totals=keeps_totals,
+        offsets=scratch_offsets(sizes),
+    )
+
+
+def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:
+    """Each further part has a gradient of its own to write and merge, which its rows must repay."""
+    return parts_for(cycles, min(n_rows // 4, int(cycles * _tuning.MODEL_BYTES_PER_CYCLE / (2 * model_bytes + 1))))
+
+
+def schedule_steps(
+    features: Features, n_classes: int, dtype: np.dtype, cycles_per_row: float, batch_size: int, momentum: bool
+) -> tuple[int, int, bool]:
+    """For an epoch: parts, block rows, and whether each batch is one block whose gradient goes straight into W."""
+    model_bytes = features.n_features * n_classes * dtype.itemsize
+    # A step launches the threads twice.
+    parts = parts_for_gradient(cycles_per_row * batch_size / 2, batch_size, model_bytes)
+    rows = block_rows(features, n_classes, dtype, parts)
+    if features.index is None:
+        fits = batch_size <= rows
+    else:
+        # A dense pass over W would break the bound on a step's cost, unless the batch outnumbers the features.
+        fits = batch_size <= max(most_rows(features, n_classes, dtype, 1), features.n_features)
+    if fits and parts == 1 and not momentum:
+        return 1, batch_size, True
+    return parts, min(rows, -(-batch_size // (4 * parts)) * 4), False

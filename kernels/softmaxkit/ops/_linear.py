@@ -1,0 +1,211 @@
+"""The linear model: scores, predictions, and the fused loss and gradient."""
+
+from typing import Any
+
+import numpy as np
+
+from ..cpu import _dense, _planning, _sgd, _softmax, _tuning
+from ..cpu import _linear as cpu
+from ..cpu._pipeline import Problem
+from ..cpu._planning import Layout
+from ..cpu._products import Model
+from ..cpu._targets import Targets
+from ..cpu._threads import parts_for, run
+from ._arrays import Array, result_dtype
+from ._devices import gpu, on_gpu
+from ._features import Data
+from ._loss import gradient_scale, reduced, rounded
+from ._options import DEFAULT_IGNORE_INDEX, LinearGradient, LossOptions, loss_options, penalty
+from ._problems import NO_TARGETS, blank, checked_model, model_of, packed, problem_for, row_cycles, unpacked
+from ._targets import checked_targets
+
+
+def linear_scores(X: Any, W: Any, b: Any = None) -> Any:
+    """The scores `X @ W.T + b`, in the dtype of `W`.
+
+    `X` is `(N, D)`, dense of any real dtype or SciPy sparse. `W` is `(K, D)`, and `b` is `(K,)` or None.
+
+    >>> linear_scores([[1.0, 2.0]], [[1.0, 0.0], [1.0, 1.0]], [0.5, 0.0])
+    array([[1.5, 3. ]])
+    """
+    if on_gpu(X, W, b):
+        return gpu().linear_scores(X, W, b)
+    return _scores(X, W, b, normalised=False)
+
+
+def predict_proba(X: Any, W: Any, b: Any = None) -> Any:
+    """`softmax(linear_scores(X, W, b))`, from one pass.
+
+    >>> predict_proba([[1.0, 0.0]], [[2.0, 5.0], [2.0, -5.0]])
+    array([[0.5, 0.5]])
+    """
+    if on_gpu(X, W, b):
+        return gpu().predict_proba(X, W, b)
+    return _scores(X, W, b, normalised=True)
+
+
+def predict(X: Any, W: Any, b: Any = None) -> Any:
+    """Each row's class of highest score, as int64; the first on a tie.
+
+    >>> predict([[1.0, 2.0], [1.0, -2.0]], [[1.0, 0.0], [1.0, 1.0]])
+    array([1, 0])
+    """
+    if on_gpu(X, W, b):
+        return gpu().predict(X, W, b)
+    data, W, b, _ = checked_model(X, W, b)
+    classes = np.empty(data.n_rows, np.int64)
+    if data.n_rows and not len(W):
+        raise ValueError(f"W has shape {W.shape}, so there is no class to predict")
+    if data.n_rows:
+        _predict(data, W, b, 0, None, classes)
+    return classes
+
+
+def linear_cross_entropy(
+    X: Any,
+    W: Any,
+    b: Any,
+    target: Any,
+    *,
+    l2: float = 0.0,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT_IGNORE_INDEX,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Any:
+    """`cross_entropy(linear_scores(X, W, b), target) + l2 / 2 * sum(W**2)`, without storing the scores.
+
+    >>> print(f"{linear_cross_entropy([[1.0]], [[1.0], [1.0]], None, [0], l2=0.5):.4f}")
+    1.1931
+    """
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
+    l2 = penalty(l2, reduction)
+    if on_gpu(X, W, b, target, weight, sample_weight):
+        return gpu().linear_cross_entropy(X, W, b, target, l2, options)
+    return _in_result_dtype(*_objective(X, W, b, target, l2, options, gradient=False)).loss
+
+
+def linear_cross_entropy_grad(
+    X: Any,
+    W: Any,
+    b: Any,
+    target: Any,
+    *,
+    l2: float = 0.0,
+    input_grad: bool = False,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT_IGNORE_INDEX,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> LinearGradient:
+    """`linear_cross_entropy` and its gradients, as `(loss, dW, db, dX)`, from one read of `X`.
+
+    `db` is None if `b` is, and `dX` is None unless `input_grad`.
+
+    >>> linear_cross_entropy_grad([[2.0]], [[0.0], [0.0]], None, [0]).dW
+    array([[-1.],
+           [ 1.]])
+    """
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
+    l2 = penalty(l2, reduction)
+    if on_gpu(X, W, b, target, weight, sample_weight):
+        return gpu().linear_cross_entropy_grad(X, W, b, target, l2, bool(input_grad), options)
+    return _in_result_dtype(*_objective(X, W, b, target, l2, options, gradient=True, input_grad=input_grad))
+
+
+def linear_objective(
+    X: Any,
+    W: Any,
+    b: Any,
+    target: Any,
+    *,
+    l2: float = 0.0,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT_IGNORE_INDEX,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> LinearGradient:
+    """The gradient of host arrays with its loss left in float64, which a line search needs."""
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
+    return _objective(X, W, b, target, penalty(l2, reduction), options, gradient=True)[0]
+
+
+def _scores(X: Any, W: Any, b: Any, normalised: bool) -> Array:
+    data, W, b, dtype = checked_model(X, W, b)
+    scores = np.empty((data.n_rows, len(W)), dtype)
+    if scores.size:
+        _predict(
+            data, W, b, _softmax.row_kernel(_softmax.softmax, dtype, True).address if normalised else 0, scores, None
+        )
+    return scores if W.dtype == dtype else rounded(scores, result_dtype(W.dtype))
+
+
+def _predict(data: Data, W: Array, b: Array, softmax: int, scores: Array | None, classes: Array | None) -> None:
+    parts, problem, model, _ = _prepared(data, W, b, NO_TARGETS, products=1)
+    run(cpu.predict(b.dtype).entry, parts, problem, model, softmax, scores, classes)
+
+
+def _prepared(data: Data, W: Array, b: Array, targets: Targets, products: int) -> tuple[int, Problem, Model, Layout]:
+    features, n_classes, dtype = data.features, len(b), b.dtype
+    if data.sparse:
+        reused = products > 1 or data.non_zeros > features.n_features
+    else:
+        reused = data.n_rows >= _tuning.REUSE_ROWS
+    layout = _planning.layout_for(features, n_classes, dtype, reused)
+    model = model_of(packed(W, layout, dtype), b, layout.stride)
+    cycles = data.n_rows * row_cycles(data, b, products)
+    parts = (
+        _planning.parts_for_gradient(cycles, data.n_rows, W.nbytes) if products > 1 else parts_for(cycles, data.n_rows)
+    )
+    rows = min(_planning.block_rows(features, n_classes, dtype, parts), -(-data.n_rows // parts))
+    return (
+        parts,
+        problem_for(data, model, layout, targets, gradient=products > 1, rows=rows, parts=parts),
+        model,
+        layout,
+    )
+
+
+def _objective(
+    X: Any, W: Any, b: Any, target: Any, l2: float, options: LossOptions, gradient: bool, input_grad: bool = False
+) -> tuple[LinearGradient, np.dtype]:
+    """The result with its loss in float64, and the dtype that the public functions return."""
+    data, W, bias, dtype = checked_model(X, W, b)
+    targets, count = checked_targets(target, (data.n_rows, len(W)), dtype, options)
+    returned = result_dtype(W.dtype)
+    if l2 or input_grad:
+        W = np.ascontiguousarray(W, dtype)
+    losses = np.zeros(data.n_rows, dtype) if options.reduction == "none" else None
+    db = np.zeros(len(W), dtype) if gradient and b is not None else None
+    dX = np.zeros((data.n_rows, W.shape[1]), dtype) if input_grad else None
+
+    if data.n_rows and len(W):
+        parts, problem, model, layout = _prepared(data, W, bias, targets, 1 + gradient + bool(input_grad))
+        dW = blank(layout, dtype) if gradient else None
+        input_gradient = _dense.input_gradient(dtype).address if input_grad else 0
+        outputs = cpu.Outputs(dW, losses, dX, input_gradient, model_of(W, bias, W.shape[1]))
+        scale = gradient_scale(count, options.reduction)
+        total = run(cpu.loss_and_gradient(dtype).entry, parts, problem, model, outputs, scale, db)
+        # Free the threads' copies before the gradient's last one is made.
+        del problem, model
+        dW = None if dW is None else np.ascontiguousarray(unpacked(dW, layout))
+    else:
+        total, dW = 0.0, np.zeros(W.shape, dtype) if gradient else None
+
+    loss = reduced(total, count, options.reduction) if losses is None else losses
+    if l2:
+        loss += l2 / 2 * cpu.sum_of_squares(dtype).entry(W, W.size)
+        if gradient:
+            # dW += l2 · W, which is a step of −l2 along W.
+            run(_sgd.update(dtype).entry, 1, dW, W, None, (-l2, 0.0, 0.0, False), W.size)
+    return LinearGradient(loss, dW, db, dX), returned
+
+
+def _in_result_dtype(result: LinearGradient, dtype: np.dtype) -> LinearGradient:
+    return LinearGradient(
+        rounded(result.loss, dtype),
+        *(array if array is None or array.dtype == dtype else rounded(array, dtype) for array in result[1:]),
+    )
