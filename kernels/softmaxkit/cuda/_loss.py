@@ -1,0 +1,101 @@
+"""Cross-entropy and its gradient: ℓ = Σ t (top − x) + Σt · log Σ exp(x − top), and ∂ℓ/∂x = p Σt − t."""
+
+import functools
+import math
+from typing import Any
+
+from ._arrays import DeviceArray, absent
+from ._exp import precision
+from ._primitives import Pointer, Real, device, float64, int32, log1p, present, reciprocal, thread_index
+from ._queue import Kernel, Queue
+from ._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
+from ._rows import RowOperation, map_rows
+from ._targets import Targets
+
+
+@functools.cache
+def loss_operation(dtype: str, spread: bool) -> RowOperation:
+    """Unless the targets are `spread`, only the label's class is looked at twice."""
+    _, real, exp, unit, per_unit, zero, one, _, _ = precision(dtype)
+
+    @device
+    def begin(targets: Targets, row: int, logits: Pointer) -> tuple[Real, int, Real, int]:
+        label = int32(targets.codes[row])
+        picked = row_weight = zero
+        if label >= 0:
+            picked = zero if spread else logits[label]
+            row_weight = targets.sample_weight[row] if present(targets.sample_weight) else one
+        return picked, label, row_weight, row
+
+    @device
+    def class_weight(targets: Targets, k: int) -> Real:
+        return targets.weight[k] if present(targets.weight) else one
+
+    @device
+    def target(targets: Targets, context: Any, k: int) -> Real:
+        _, label, _, row = context
+        t = one if k == label else zero
+        if present(targets.distributions):
+            t = targets.distributions[row * targets.classes + k]
+        return class_weight(targets, k) * (real(targets.sharpness) * t + real(targets.floor))
+
+    @device
+    def finish(targets: Targets, context: Any, top: Real, rest: Real, mass: Real, cost: Real) -> tuple[Real, Any]:
+        picked, label, row_weight, _ = context
+        # A logit of +inf makes `rest` infinite, and the row NaN.
+        rest += rest - rest
+        p_top = reciprocal(one + rest)
+        # p − 1 would cancel at the top, where it equals minus the sum of the others.
+        p_less_one = -rest * p_top
+        if not spread and label >= 0:
+            mass = class_weight(targets, label)
+            cost = zero if mass == zero else mass * (top - picked)
+            e = exp(picked, top)
+            p_less_one = p_less_one if e == unit else e * per_unit * p_top - one
+        loss = zero if label < 0 else row_weight * (cost + mass * log1p(rest))
+        return loss, (context, row_weight * real(targets.scale[0]), mass, p_top * per_unit, p_less_one)
+
+    @device
+    def emit(targets: Targets, state: Any, k: int, x: Real, e: Real) -> Real:
+        context, scale, mass, normaliser, p_less_one = state
+        p = e * normaliser
+        if spread:
+            t = target(targets, context, k)
+            gradient = scale * (p * (mass - t) + t * (p_less_one if e == unit else p - one))
+        else:
+            gradient = (scale * mass) * (p_less_one if k == context[1] else p)
+        return zero if scale == zero else gradient
+
+    @device
+    def may_write(targets: Targets) -> bool:
+        return targets.scale[0] >= 0
+
+    name = "spread_loss" if spread else "label_loss"
+    return RowOperation(name, dtype, begin, target if spread else None, finish, emit, may_write, totals=True)
+
+
+def row_losses(
+    queue: Queue, logits: DeviceArray, targets: Targets, gradient: DeviceArray, losses: DeviceArray
+) -> DeviceArray:
+    """Write the gradient and the rows' losses, where present. Without `losses`, return partial sums of them."""
+    if not logits.size:
+        queue.zero(losses)
+        return absent("float64")
+    operation = loss_operation(logits.dtype, targets.spread)
+    return map_rows(queue, operation, targets, logits, gradient, losses, total=not losses.present)
+
+
+def _reduce_loss(
+    result: Pointer, losses: Pointer, loss_count: int, scale: Pointer, penalties: Pointer, penalty_count: int
+) -> None:
+    total, penalty = total_of(losses, loss_count, SUM_SLOT), total_of(penalties, penalty_count, SECOND_SUM_SLOT)
+    if thread_index() == 0:
+        result[0] = total * scale[0] + penalty if scale[0] > 0 else float64(math.nan)
+
+
+def reduce_loss(
+    queue: Queue, result: DeviceArray, losses: DeviceArray, targets: Targets, penalties: DeviceArray
+) -> None:
+    """Total the partial sums of the losses and of the penalty. A mean over no counted rows is NaN."""
+    grid = totalling_grid(queue, max(losses.size, penalties.size))
+    queue.launch(Kernel(_reduce_loss), grid, result, losses, losses.size, targets.scale, penalties, penalties.size)

@@ -1,0 +1,28 @@
+"""The `gpu` fixture runs the public functions on each kind of device that this process can have.
+
+Numba fixes the simulator's mode at import, so test_simulator.py runs this folder again in a process of its own.
+"""
+
+import pytest
+from numba import config
+
+from support.gpu.backends import CupyArrays, Interpreter, NumbaArrays, TorchArrays
+
+if config.ENABLE_CUDASIM:
+    BACKENDS = [pytest.param(NumbaArrays, id="simulator")]
+else:
+    BACKENDS = [
+        pytest.param(kind, id=name, marks=pytest.mark.gpu)
+        for name, kind in [("numba", NumbaArrays), ("cupy", CupyArrays), ("torch", TorchArrays)]
+    ]
+
+
+@pytest.fixture(params=BACKENDS)
+def gpu(request):
+    return request.param()
+
+
+@pytest.fixture
+def interpreted():
+    with Interpreter() as backend:
+        yield backend

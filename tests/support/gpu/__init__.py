@@ -1,0 +1,1 @@
+"""Run the CUDA kernels with no GPU: compile them offline, and interpret their PTX."""
