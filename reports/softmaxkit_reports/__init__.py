@@ -1,0 +1,8 @@
+"""The suite that verifies and profiles softmaxkit's kernels, or anyone's.
+
+The names in `__all__` and the `softmaxkit` command are the public interface.
+"""
+
+from ._verification import Failure, Verification, assert_verified, verify
+
+__all__ = ["Failure", "Verification", "assert_verified", "verify"]

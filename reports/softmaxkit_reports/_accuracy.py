@@ -25,7 +25,7 @@ def measure_accuracy(op: str, dtype: str, candidate: str | None) -> list[Accurac
     records = []
     for logits in ("ordinary", "confident"):
         args = _arguments(logits, dtype)[: 1 + TAKES_LABELS[op]]
-        exact = arrays(OPERATIONS[op].reference(*map(widen, args)))[-1]
+        exact = arrays(OPERATIONS[op].reference(*(widen(arg, dtype) for arg in args)))[-1]
         errors: dict[tuple[str, str], float] = {}
         for name, role, _, call in contenders(op, Inputs(args), candidate):
             try:

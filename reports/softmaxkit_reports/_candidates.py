@@ -1,5 +1,6 @@
 """Load and call a user's function."""
 
+import inspect
 import os
 import pkgutil
 import sys
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ._errors import UsageError, describe
-from ._workloads import Array, Call, Inputs
+from ._operations import OPERATIONS
+from ._workloads import Call, Inputs
 
 
 def load_candidate(spec: str) -> Callable[..., Any]:
@@ -33,14 +35,32 @@ def load_candidate(spec: str) -> Callable[..., Any]:
     return function
 
 
+def check_takes_candidates(op: str) -> None:
+    if op not in OPERATIONS or not OPERATIONS[op].verified.candidates:
+        choices = ", ".join(name for name, operation in OPERATIONS.items() if operation.verified.candidates)
+        raise ValueError(f"op must be one of {choices}; got {op!r}")
+
+
+def keywords(function: Callable[..., Any]) -> set[str]:
+    """The parameters that a function names."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # compiled functions may have no signature
+        return set()
+    return {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind is not p.POSITIONAL_ONLY}
+
+
+def taking_lr(update: Callable[..., Any]) -> Callable[..., Any]:
+    """An SGD update that takes `lr` by name, whether the user's takes it by name or as its third argument."""
+    if keywords(update) & {"lr", "**"}:
+        return update
+    return lambda param, grad, lr, **options: update(param, grad, lr, **options)
+
+
 def candidate_call(function: Callable[..., Any], inputs: Inputs) -> Call:
-    """A call to be timed: positional arguments only, and the candidate's own copies of them."""
+    """A call to be timed, on the candidate's own copies of the arguments."""
     args = [np.copy(arg) for arg in inputs.args]
     if not inputs.updated:
         return partial(function, *args)
-    return lambda: updated_param(function(*args, inputs.kwargs["lr"]), args[0])
-
-
-def updated_param(result: Any, param: Array) -> Any:
-    """An SGD update may change `param` in place and return None, or return the new values."""
-    return param if result is None else result
+    update = partial(taking_lr(function), *args, lr=inputs.kwargs["lr"])
+    return lambda: args[0] if (result := update()) is None else result

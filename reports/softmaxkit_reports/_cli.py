@@ -9,10 +9,13 @@ from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import NoReturn
 
+import softmaxkit
+
 from . import _commands
 from ._errors import UsageError
 from ._operations import DTYPES, OPERATIONS
 from ._records import Effort
+from ._verification import LEVELS
 
 _INTERRUPTED = 130
 
@@ -42,21 +45,25 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="softmaxkit", description="Verify, profile and compare softmax kernels.")
+    parser.add_argument("--version", action="version", version=f"softmaxkit {softmaxkit.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        subparser.set_defaults(run=getattr(_commands, name), effort=Effort.USUAL)
+        subparser.set_defaults(run=getattr(_commands, name))
         return subparser
 
     report = command("report", "verify, profile and train, and write one page with the results")
     report.add_argument("--data", type=Path, metavar="FILE.npz", help="train on its X and y (default: digits)")
     report.add_argument("--out", type=Path, default=Path("build/report"), metavar="DIR", help="default: %(default)s")
+    report.add_argument("--candidate", metavar="module:function", help="also verify and time your own function")
+    report.add_argument("--op", choices=OPERATIONS, metavar="OP", action="append", default=[], help="what it computes")
+    report.add_argument("--level", choices=LEVELS, default="usual", help="for the candidate (default: %(default)s)")
     _add_effort(report, full="the whole sweep, and headline.svg as well")
 
     verify = command("verify", "check the kernels, or your own function, against the exact result")
     _add_selection(verify)
-    verify.add_argument("--level", choices=("strict", "usual"), default="strict", help="default: %(default)s")
+    verify.add_argument("--level", choices=LEVELS, default="strict", help="default: %(default)s")
     _add_effort(verify)
 
     profile = command("profile", "time the kernels, or your own function, beside the peers and the hardware's limit")

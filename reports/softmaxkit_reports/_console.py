@@ -17,7 +17,7 @@ class Table:
     def __call__(self, m: Measurement) -> None:
         if self._section != (m.point.op, m.threads):
             self._section = (m.point.op, m.threads)
-            print(f"\n{m.point.op}, {_where(m.threads)}\n{_ROW.format(*_HEADINGS)}")
+            print(f"\n{m.point.op}, {units.threads(m.threads)}\n{_ROW.format(*_HEADINGS)}")
         for timing in m.timings:
             if timing.role != "peer":
                 print(_line(m, timing), flush=True)
@@ -37,7 +37,7 @@ def print_summary(results: Results) -> None:
     counts = [m.threads for m in results.measurements]
     # The few points that show thread scaling are not a sweep.
     for threads in sorted({n for n in counts if counts.count(n) == max(map(counts.count, set(counts)))}):
-        print(f"\nSummary, {_where(threads)} (geometric means)")
+        print(f"\nSummary, {units.threads(threads)} (geometric means)")
         for s in summarise(results.measurements, threads):
             target = s.target
             verdict = f"; {'meets' if s.met else 'MISSES'} {target.goal}" if target.goal else ""
@@ -69,7 +69,7 @@ def _line(m: Measurement, timing: Timing) -> str:
 
 
 def _print_limits(limits: Limits) -> None:
-    print(f"\nLimits, {_where(limits.threads)}")
+    print(f"\nLimits, {units.threads(limits.threads)}")
     rows = {
         "working set": map(units.size, limits.working_sets),
         "copy, GB/s": map(units.billions_per_second, limits.copy_bytes_per_second),
@@ -86,7 +86,3 @@ def _print_scaling(measurements: list[Measurement]) -> None:
         print("\nThread scaling: speed relative to the fewest threads")
     for point, speeds in scaling.items():
         print(f"  {point!s:<52}" + "  ".join(f"{threads}: {units.ratio(speed)}" for threads, speed in speeds.items()))
-
-
-def _where(threads: int) -> str:
-    return units.counted(threads, "thread") if threads else "on the GPU"

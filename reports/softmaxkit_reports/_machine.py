@@ -10,13 +10,15 @@ from pathlib import Path
 import numba
 from llvmlite import binding
 
+import softmaxkit
+
 from ._records import Machine, Results
 
-_PACKAGES = ("softmaxkit", "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "torch", "jax", "numba-cuda")
+_PACKAGES = ("numba", "llvmlite", "numpy", "scipy", "scikit-learn", "torch", "jax", "numba-cuda")
 
 
 def new_results(command: str, gpu: str = "") -> Results:
-    versions = {"python": platform.python_version()}
+    versions = {"softmaxkit": softmaxkit.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

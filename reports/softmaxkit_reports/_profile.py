@@ -12,6 +12,7 @@ from ._limits import measure_limits
 from ._measure import measure
 from ._operations import OPERATIONS
 from ._records import Effort, Measurement, Point, Results
+from ._selection import CANDIDATE_VARIANTS
 from ._worker import worker
 
 # Peers keep their own copies of the data and make temporaries of its size; the limit's loops need one more.
@@ -21,16 +22,6 @@ _SCALING_SHAPES = {(65_536, 10), (1_024, 1_000), (16_384, 1_000), (60_000, 784, 
 _SCALING_OPERATIONS = {"softmax", "linear_cross_entropy_grad", "sgd_epoch"}
 
 Plan = dict[int, list[Point]]
-
-
-def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> list[Point]:
-    """The table's points. Unless dtypes are named, float64 takes the sizes of the effort below."""
-    efforts = dict.fromkeys(dtypes, effort) or {"float32": effort}
-    if not dtypes and effort > Effort.QUICK:
-        efforts["float64"] = Effort.FULL if effort == Effort.FULL else Effort.QUICK
-    return [
-        point for op in operations for dtype, level in efforts.items() for point in OPERATIONS[op].points(level, dtype)
-    ]
 
 
 def plan(points: list[Point], threads: Sequence[int], *, scaling: bool) -> Plan:
@@ -48,20 +39,21 @@ def plan(points: list[Point], threads: Sequence[int], *, scaling: bool) -> Plan:
 
 
 def profile(
-    results: Results, work: Plan, effort: Effort, candidate: str | None, show: Callable[[Measurement], None]
+    results: Results, work: Plan, effort: Effort, candidates: dict[str, str], show: Callable[[Measurement], None]
 ) -> None:
-    """Add limits, measurements and errors to `results`."""
+    """Add limits, measurements and errors to `results`. `candidates` maps an operation to a user's function."""
     for threads, points in work.items():
         with worker(threads) as run:
             limits = run(measure_limits)
             results.limits.append(limits)
             for point in points:
+                candidate = candidates.get(point.op) if point.variant in CANDIDATE_VARIANTS else None
                 results.measurements.append(run(measure, point, limits, effort, candidate))
                 show(results.measurements[-1])
             if threads == max(work):
                 for op, dtype in dict.fromkeys((point.op, point.dtype) for point in points):
                     if op in TAKES_LABELS:
-                        results.accuracy += run(measure_accuracy, op, dtype, candidate)
+                        results.accuracy += run(measure_accuracy, op, dtype, candidates.get(op))
 
 
 def _shows_scaling(point: Point) -> bool:

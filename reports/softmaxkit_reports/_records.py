@@ -141,7 +141,7 @@ class Run:
     name: str
     role: str  # "library", "reference" or "peer"
     losses: tuple[float, ...]  # by epoch
-    seconds: float
+    seconds: float  # the median epoch's
     accuracy: float  # on the held-out rows
 
 
@@ -156,7 +156,7 @@ class Training:
     lr: float
     required_accuracy: float | None
     runs: tuple[Run, ...]
-    confusion: tuple[tuple[int, int, int], ...]  # (true class, predicted class, rows), where rows > 0
+    confusion: tuple[tuple[int, ...], ...]  # (true class, predicted class, rows), where rows > 0
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,31 @@ from ._workloads import Array
 UNBOUNDED = 1e30
 
 
-def widen(value: Any) -> Any:
-    """A copy of a floating-point array in long double, in which the reference serves as the oracle."""
+def oracle_dtype(dtype: DTypeLike) -> np.dtype:
+    """The precision in which the reference gives the exact result for this dtype."""
+    return np.dtype(np.longdouble if np.dtype(dtype) == np.float64 else np.float64)
+
+
+def has_oracle(dtype: DTypeLike) -> bool:
+    """False for float64 where long double is no wider, as on Windows and Apple's processors."""
+    return bool(np.finfo(oracle_dtype(dtype)).eps < np.finfo(np.dtype(dtype)).eps)
+
+
+def widen(value: Any, dtype: DTypeLike) -> Any:
+    """A copy of a floating-point array in the oracle's precision. Anything else is passed on."""
     is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    return value.astype(np.longdouble) if is_float else value
+    return value.astype(oracle_dtype(dtype)) if is_float else value
 
 
 @np.errstate(all="ignore")
 def ulp_error(actual: ArrayLike, exact: ArrayLike, dtype: DTypeLike, scale: ArrayLike = 0) -> Array:
     """Each entry's error, in ULP of the larger of the exact value and `scale`."""
-    info = np.finfo(np.dtype(dtype))
-    actual, exact = np.asarray(actual, np.longdouble), np.asarray(exact, np.longdouble)
+    info, wide = np.finfo(np.dtype(dtype)), oracle_dtype(dtype)
+    actual, exact = np.asarray(actual, wide), np.asarray(exact, wide)
     magnitude = np.fmax(np.abs(exact), np.where(np.isfinite(scale), np.abs(scale), 0))
     _, exponent = np.frexp(np.clip(magnitude, info.tiny, info.max))
-    error = np.abs(actual - exact) / np.ldexp(np.longdouble(info.eps), exponent - 1)
-    same = (actual == exact.astype(dtype)) & np.isinf(actual) | np.isnan(actual) & np.isnan(exact)
+    error = np.abs(actual - exact) / np.ldexp(wide.type(info.eps), exponent - 1)
+    same = (np.isinf(actual) & (actual == exact.astype(dtype))) | (np.isnan(actual) & np.isnan(exact))
     # Below the smallest normal number, anything from 0 up to it will do.
     flushed = (np.abs(exact) < info.tiny) & (np.abs(actual) <= info.tiny)
     return np.where(same | flushed, 0, np.fmin(error, UNBOUNDED)).astype(np.float64)

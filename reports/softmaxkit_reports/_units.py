@@ -41,6 +41,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def threads(count: int) -> str:
+    return counted(count, "thread") if count else "on the GPU"
+
+
 def _scaled(value: float | None, units: tuple[tuple[str, float], ...]) -> str:
     if value is None:
         return MISSING

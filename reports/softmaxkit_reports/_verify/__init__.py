@@ -1,0 +1,1 @@
+"""Verification: cases, what each should give, running one, and shrinking a failure."""

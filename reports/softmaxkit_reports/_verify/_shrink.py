@@ -1,0 +1,107 @@
+"""Make a failing case as small and plain as it will go, and write it as code."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._workloads import Array
+from ._case import LAYOUTS, Case
+
+# Each attempt may cost a jitted candidate a compile.
+_ATTEMPTS = 80
+_LARGEST_PRINTED = 200
+
+
+def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+    """Drop rows, then columns, then digits, for as long as the case still fails."""
+    x = case.args[0]
+    if x.ndim != 2 or len(case.args) > 2 or any(isinstance(value, np.ndarray) for value in case.options.values()):
+        return case
+    attempts = iter(range(_ATTEMPTS))
+    for axis in (0, 1):
+        drop = case.args[0].shape[axis] // 2
+        while drop:
+            smaller = (c for c, _ in zip(_without(case, axis, drop), attempts, strict=False) if fails(c))
+            found = next(smaller, None)
+            case = found or case
+            drop = min(drop, case.args[0].shape[axis] // 2) if found else drop // 2
+    return next(filter(fails, _plainer(case)), case)
+
+
+def as_code(case: Case) -> str:
+    """The call, as Python that runs with NumPy imported as np and the function named f."""
+    layout = LAYOUTS[case.layout].code
+    args = [layout.format(_literal(arg)) if isinstance(arg, np.ndarray) else _literal(arg) for arg in case.args]
+    return f"f({', '.join([*args, *(f'{name}={_literal(value)}' for name, value in case.options.items())])})"
+
+
+def _without(case: Case, axis: int, count: int) -> Iterator[Case]:
+    """The case less `count` rows or columns, taken from the end, the start and the middle."""
+    x = case.args[0]
+    length = x.shape[axis]
+    for start in dict.fromkeys([length - count, 0, (length - count) // 2]):
+        kept = np.delete(np.arange(length), slice(start, start + count))
+        yield replace(case, args=tuple(_keep(arg, x, kept, axis) for arg in case.args))
+
+
+def _keep(arg: Array, x: Array, kept: Array, axis: int) -> Array:
+    if arg.shape == x.shape or axis == 0:
+        return arg.take(kept, axis)
+    # A label follows its column, or moves to a neighbour of it.
+    return np.where((arg >= 0) & (arg < x.shape[1]), np.searchsorted(kept, arg).clip(max=len(kept) - 1), arg)
+
+
+def _plainer(case: Case) -> Iterator[Case]:
+    x = case.args[0]
+    if x.size > _LARGEST_PRINTED:
+        # Too many values to print, so try the ones that a short formula gives.
+        for simplify in (_pattern, _mostly_constant, _two_values):
+            yield replace(case, args=tuple(simplify(arg) if arg.size > _LARGEST_PRINTED else arg for arg in case.args))
+    for decimals in (0, 1, 3):
+        with np.errstate(all="ignore"):
+            rounded = [np.where(np.abs(arg) < 1e6, arg.round(decimals), arg) for arg in case.args]
+        yield replace(case, args=tuple(rounded))
+
+
+def _pattern(like: Array) -> Array:
+    return np.resize(np.arange(7 if like.dtype.kind == "f" else 1, dtype=like.dtype), like.shape)
+
+
+def _mostly_constant(x: Array) -> Array:
+    """The median, apart from the entries that stand far from it."""
+    middle = np.round(np.nan_to_num(np.sort(x, axis=None)[x.size // 2]))
+    with np.errstate(all="ignore"):
+        return np.where(np.abs(x - middle) < 30, middle, x)
+
+
+def _two_values(like: Array) -> Array:
+    x = np.zeros_like(like)
+    x.flat[0] = 1
+    return x
+
+
+def _literal(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    dtype = f"np.{value.dtype.name}"
+    if value.size == 0:
+        return f"np.empty({value.shape}, {dtype})"
+    if value.size <= _LARGEST_PRINTED:
+        return f"np.array({_numbers(value)}, {dtype})"
+    if np.array_equal(value, _pattern(value)):
+        return f"np.resize(np.arange({int(value.max()) + 1}, dtype={dtype}), {value.shape})"
+    # Runs of equal values.
+    flat = value.ravel()
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    if len(starts) <= _LARGEST_PRINTED:
+        lengths = np.diff(starts, append=len(flat)).tolist()
+        return f"np.array({_numbers(flat[starts])}, {dtype}).repeat({lengths}).reshape({value.shape})"
+    return f"<{value.dtype.name} array of shape {value.shape}; see Failure.inputs>"
+
+
+def _numbers(array: Array) -> str:
+    text = np.array2string(array, separator=", ", formatter={"all": str}, threshold=array.size)
+    return re.sub(r"\b(inf|nan)\b", r"np.\1", " ".join(text.split()))

@@ -1,0 +1,71 @@
+"""Verify softmaxkit's own functions, on the CPU or a GPU, and print the outcomes."""
+
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from . import _units as units
+from ._errors import UsageError, describe, require
+from ._operations import OPERATIONS
+from ._records import Check, Effort
+from ._verification import STRICT_ULP, Verification, run_cases
+
+_GPU_ULP = 32
+
+
+def verify_kernel(op: str, dtype: str, level: str, effort: Effort, backend: str) -> Verification:
+    function = OPERATIONS[op].kernel
+    if op.startswith("cross_entropy"):
+        # The contract bounds each row's loss, which a mean would hide.
+        function = partial(function, reduction="none")
+    cases = OPERATIONS[op].verified.cases(dtype, effort)
+    if backend == "cpu":
+        return run_cases(function, op, dtype, level, cases, STRICT_ULP)
+    few = effort == Effort.QUICK and getattr(numba.config, "ENABLE_CUDASIM", False)
+    # A copy to the device does not keep a layout, and the GPU takes no sparse matrix.
+    cases = (c for c in cases if c.layout == "C order" and not hasattr(c.args[0], "tocsr") and (c.smoke or not few))
+    return run_cases(partial(_call_on_gpu, function), op, dtype, level, cases, _GPU_ULP)
+
+
+def gpu_name() -> str:
+    require("cuda", "numba_cuda")
+    from ._profile_cuda import device_name
+
+    try:
+        return device_name()
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"cannot use a GPU: {describe(error)}") from error
+
+
+def record(result: Verification, name: str, dtype: str) -> Check:
+    """Print a verification as one line, followed by its failures, and return its record."""
+    verdict = "ok" if result.ok else "FAILED"
+    worst = f"worst error {units.ulp(result.worst_ulp):>5} ULP"
+    print(f"  {result.op:<26} {dtype} {result.cases:>4} cases  {worst}  {verdict} at {result.level}", flush=True)
+    for failure in result.failures:
+        print(textwrap.indent(str(failure), "      "))
+    failures = tuple(failure.summary for failure in result.failures)
+    return Check(result.op, dtype, name, result.level, result.cases, result.worst_ulp, failures)
+
+
+def _call_on_gpu(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call with device copies of the arrays. Then copy all of them back, so that every change is seen."""
+    from softmaxkit.ops._gpu import to_device, to_host
+
+    hosts = {id(value): value for value in (*args, *options.values()) if isinstance(value, np.ndarray)}
+    devices = {key: to_device(host) for key, host in hosts.items()}
+    result = function(
+        *(devices.get(id(arg), arg) for arg in args),
+        **{name: devices.get(id(value), value) for name, value in options.items()},
+    )
+    for key, host in hosts.items():
+        host[...] = to_host(devices[key])
+    originals = {id(devices[key]): host for key, host in hosts.items()}
+    parts = result if isinstance(result, tuple) else (result,)
+    return tuple(originals[id(part)] if id(part) in originals else to_host(part) for part in parts if part is not None)
