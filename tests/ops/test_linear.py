@@ -12,7 +12,7 @@ from support.losses import OPTION_SETS, exactly, target_and_options
 from support.rows import DTYPES, mixed_labels, mixed_rows
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES)
-# Few classes take the register-tiled kernels, and many go to BLAS.
+# Few classes and many take different products.
 each_path = pytest.mark.parametrize("shape", [(67, 21, 5), (67, 130, 300)], ids=["few-classes", "many-classes"])
 
 

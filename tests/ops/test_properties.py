@@ -4,9 +4,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from scipy import sparse
 
 import softmaxkit
 from support.accuracy import assert_same, assert_ulp, widen
+from support.linear import check_epoch, check_gradient, check_predictions, linear_problem
+from support.losses import OPTION_SETS, target_and_options
 from support.rows import DTYPES, check_row_operations
 
 
@@ -69,3 +72,22 @@ def test_any_axis_is_the_last_axis_moved(x, data):
     axis = data.draw(st.integers(-x.ndim, x.ndim - 1))
     moved = softmaxkit.softmax(np.moveaxis(x, axis, -1).copy())
     assert_ulp(softmaxkit.softmax(x, axis), np.moveaxis(moved, -1, axis), 16)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 300), st.integers(1, 300), st.integers(2, 40) | st.integers(2, 200)),
+    container=st.sampled_from([np.asarray, np.asfortranarray, np.float64, sparse.csr_array]),
+    names=st.sampled_from(OPTION_SETS),
+    intercept=st.booleans(),
+    batch_size=st.integers(1, 8) | st.integers(1, 300),
+    l2=st.sampled_from([0, 0.25]),
+    momentum=st.sampled_from([0, 0.5]),
+)
+def test_any_linear_problem_equals_the_reference(shape, container, names, intercept, batch_size, l2, momentum):
+    rng = np.random.default_rng(shape)
+    X, W, b = linear_problem(rng, *shape, np.float32)
+    target, options = target_and_options(names, rng, len(X), len(W), np.float32)
+    X, b, order = container(X), b if intercept else None, rng.integers(len(X), size=min(20 * batch_size, 500))
+    check_predictions(X, W, b)
+    check_gradient(X, W, b, target, l2=l2, **options)
+    check_epoch(X, W, b, target, lr=0.005, batch_size=batch_size, order=order, l2=l2, momentum=momentum, **options)

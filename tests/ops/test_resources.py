@@ -105,7 +105,7 @@ def test_linear_memory_does_not_grow_with_the_rows(n_classes, features):
 
 
 @pytest.mark.huge
-@pytest.mark.parametrize("shape", [(2**27 + 33, 16), (2**21 + 3, 1024), (1, 2**31 + 33)], ids=str)
+@pytest.mark.parametrize("shape", [(2**27 + 33, 16), (2**21 + 3, 1024), (2, 2**30 + 33)], ids=str)
 def test_more_than_two_to_the_31_elements(shape):
     x, labels = np.zeros(shape, np.float32), np.full(shape[0], shape[1] - 1)
     others = (shape[1] - 1) * np.exp(-30.0)

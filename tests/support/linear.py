@@ -7,7 +7,7 @@ import softmaxkit_reference as reference
 from support.accuracy import assert_close, widen
 from support.losses import exactly
 
-# In ULP of a result's largest entry. The products' rounding sets it: BLAS reaches about a quarter of this.
+# In ULP of a result's largest entry. The rounding of the products sets it.
 LINEAR_ULP = 48
 
 

@@ -60,8 +60,8 @@ def test_rows_match_torch(name, dim, dtype, leaf):
 
 
 @each_row_function
-@pytest.mark.parametrize("shape", [(), (0, 3), (3, 0)])
-def test_rows_with_no_axes_or_no_entries(name, shape, leaf):
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 0), (700, 7)])
+def test_rows_of_shapes_that_take_another_path(name, shape, leaf):
     x = leaf(*shape)
     assert_agree(getattr(adapter, name)(x), getattr(torch, name)(x, -1), x)
 

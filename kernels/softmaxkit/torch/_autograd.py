@@ -19,6 +19,9 @@ class Softmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (p,) = ctx.saved_tensors
+        if _has_short_rows(p, ctx.dim):
+            weighted = upstream * p
+            return torch.addcmul(weighted, p, weighted.sum(ctx.dim, keepdim=True), value=-1), None
         return torch.ops.aten._softmax_backward_data.default(upstream, p, ctx.dim, p.dtype), None
 
 
@@ -33,6 +36,8 @@ class LogSoftmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (log_p,) = ctx.saved_tensors
+        if _has_short_rows(log_p, ctx.dim):
+            return torch.addcmul(upstream, log_p.exp(), upstream.sum(ctx.dim, keepdim=True), value=-1), None
         return torch.ops.aten._log_softmax_backward_data.default(upstream, log_p, ctx.dim, log_p.dtype), None
 
 
@@ -65,6 +70,11 @@ class LinearCrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         dW, *rest = _scaled_gradients(ctx, upstream)
         return rest[-1] if ctx.has_dX else None, dW, rest[0] if ctx.has_db else None, None, None, None, None
+
+
+def _has_short_rows(x: Tensor, dim: int) -> bool:
+    """On many rows a little shorter than a vector, torch's fused derivative is slower than its formula."""
+    return x.is_cpu and x.numel() > 4096 and 5 < x.shape[dim] < 64 // x.element_size() and x.stride(dim) == 1
 
 
 def _scaled_gradients(ctx: Any, upstream: Tensor) -> list[Tensor]:

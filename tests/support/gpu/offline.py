@@ -1,12 +1,13 @@
 """Compile the kernels that public calls would launch, with no GPU or driver."""
 
+import functools
 import re
-import subprocess
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+from cuda.bindings import nvjitlink
 
 from softmaxkit.cuda import _compile
 from softmaxkit.cuda._simulator import HostQueue
@@ -64,12 +65,17 @@ class RecordingQueue(PosingQueue):
         return lambda first_argument=None: None
 
 
-def assemble(ptx, architecture, folder):
-    """What ptxas reports about a kernel."""
-    source = folder / "kernel.ptx"
-    source.write_text(ptx)
-    command = ["ptxas", "-v", f"-arch={architecture}", source, "-o", folder / "kernel.cubin"]
-    report = subprocess.run(command, capture_output=True, text=True)
-    assert report.returncode == 0, report.stderr
+@functools.cache
+def assemble(ptx, architecture):
+    """What ptxas reports about a kernel. nvJitLink holds the same assembler, and comes with the cuda extra."""
+    linker = nvjitlink.create(3, [f"-arch={architecture}", "-Xptxas=-v", "-no-cache"])
+    try:
+        source = ptx.encode() + b"\0"
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")
+        nvjitlink.complete(linker)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+    finally:
+        nvjitlink.destroy(linker)
     patterns = {"registers": r"Used (\d+) reg", "stack": r"(\d+) bytes stack", "spills": r"(\d+) bytes spill stores"}
-    return {name: max(map(int, re.findall(pattern, report.stderr))) for name, pattern in patterns.items()}
+    return {name: max(map(int, re.findall(pattern, log.decode()))) for name, pattern in patterns.items()}

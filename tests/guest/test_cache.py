@@ -1,0 +1,134 @@
+"""What gets compiled, where it is kept, and that it is never stale."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.processes import PACKAGE, run_function, run_python
+
+
+def first_calls(*dtypes):
+    """Print log(2) as each dtype's logsumexp gives it, then whether anything was compiled."""
+    import numpy as np
+    from numba.core import event
+
+    with event.install_recorder("numba:run_pass") as passes:
+        import softmaxkit
+
+        for dtype in dtypes:
+            print(f"{softmaxkit.logsumexp(np.zeros(2, dtype)):.4f}")
+    print("compiled" if passes.buffer else "loaded")
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A private copy of the package, with a cold cache."""
+    shutil.copytree(PACKAGE, tmp_path / "softmaxkit", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def run_in(install, *dtypes, **options):
+    options |= {"NUMBA_CACHE_DIR": None, "HOME": install / "home", "XDG_CACHE_HOME": None}
+    return run_function(first_calls, *dtypes, source_root=install, **options).split()
+
+
+def run_read_only(install, *dtypes):
+    paths = [install, *install.rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    # Permissions bind root only once it gives up its right to override them.
+    launcher = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    try:
+        output = run_in(install, *dtypes, launcher=launcher)
+        assert set(install.rglob("*")) == set(paths[1:])
+        return output
+    finally:
+        for path in paths:
+            path.chmod(0o755)
+
+
+def test_only_what_is_called_is_compiled_and_only_once(install):
+    assert run_in(install) == ["loaded"]
+    assert run_in(install, "float32") == ["0.6931", "compiled"]
+    assert len(list(install.rglob("*.nbc"))) == 1
+    assert run_in(install, "float32") == ["0.6931", "loaded"]
+
+
+def test_an_edit_of_a_helper_never_runs_old_code(install):
+    assert run_in(install, "float32") == ["0.6931", "compiled"]
+    # The kernel's own file stays as it was, and that is all that Numba's cache looks at.
+    helper = install / "softmaxkit/cpu/_elementary.py"
+    helper.write_text(helper.read_text("utf-8") + "\n\ndef log1p(x):\n    return x * 5\n", "utf-8")
+    assert run_in(install, "float32") == ["5.0000", "compiled"]
+
+
+def test_a_read_only_install_with_no_writable_home(install):
+    assert run_read_only(install, "float32") == ["0.6931", "compiled"]
+
+
+def test_a_read_only_install_uses_the_cache_that_it_was_built_with(install):
+    run_in(install, "float32")
+    assert run_read_only(install, "float32") == ["0.6931", "loaded"]
+
+
+def test_a_truncated_cache_is_compiled_again(install):
+    run_in(install, "float32")
+    for pattern in ("*.nbc", "*.nbi"):
+        for path in install.rglob(pattern):
+            path.write_bytes(path.read_bytes()[:40])
+        assert run_in(install, "float32") == ["0.6931", "compiled"]
+
+
+def test_several_processes_compiling_at_once(install):
+    orders = [("float32", "float64"), ("float64", "float32")] * 2
+    with ThreadPoolExecutor(len(orders)) as pool:
+        outputs = list(pool.map(lambda dtypes: run_in(install, *dtypes), orders))
+    assert [output[:2] for output in outputs] == [["0.6931", "0.6931"]] * len(orders)
+    assert run_in(install, "float32", "float64") == ["0.6931", "0.6931", "loaded"]
+
+
+CACHED_CALLER = """
+import numba, numpy as np, softmaxkit
+
+@numba.njit(cache=True)
+def total(x):
+    return softmaxkit.softmax(x).sum() + softmaxkit.cross_entropy(x, np.zeros(len(x), np.int64))
+
+print(f"{total(np.zeros((20, 2), np.float32)):.4f}", len(total.stats.cache_hits))
+"""
+
+
+def test_users_may_cache_their_own_callers(tmp_path):
+    script = tmp_path / "caller.py"
+    script.write_text(CACHED_CALLER)
+    assert [run_python(script).split() for _ in range(2)] == [["20.6931", "0"], ["20.6931", "1"]]
+
+
+def calls_after_warmup():
+    import numpy as np
+    from numba.core import event
+
+    import softmaxkit
+
+    softmaxkit.warmup()
+    # This event also covers loading from the cache.
+    with event.install_recorder("numba:compiler_lock") as compiles:
+        for dtype in (np.float32, np.float64):
+            for n_rows, width in [(1, 3), (40, 10), (3000, 10), (3000, 300)]:
+                x, labels, W = np.ones((n_rows, width), dtype), np.zeros(n_rows, int), np.ones((width, width), dtype)
+                for function in (softmaxkit.softmax, softmaxkit.log_softmax, softmaxkit.logsumexp):
+                    function(x)
+                for function in (softmaxkit.cross_entropy, softmaxkit.cross_entropy_grad):
+                    function(x, labels)
+                for function in (softmaxkit.linear_scores, softmaxkit.predict, softmaxkit.predict_proba):
+                    function(x, W, W[0])
+                softmaxkit.linear_cross_entropy(x, W, W[0], labels)
+                softmaxkit.sgd_update(W, softmaxkit.linear_cross_entropy_grad(x, W, W[0], labels).dW, lr=0.1)
+                softmaxkit.sgd_epoch(x, W, None, labels, lr=0.1, batch_size=32)
+                assert not compiles.buffer, (dtype, n_rows, width)
+
+
+def test_warmup_leaves_nothing_to_compile_for_ordinary_calls():
+    run_function(calls_after_warmup)

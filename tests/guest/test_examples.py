@@ -1,0 +1,40 @@
+"""The examples, and those in the docstrings, run and give the results that they claim."""
+
+import doctest
+import runpy
+
+import numpy as np
+import pytest
+
+import softmaxkit
+import softmaxkit_reference
+from support.processes import TESTS
+
+
+def figures(example, capsys):
+    runpy.run_path(str(TESTS.parent / "examples" / example), run_name="__main__")
+    return dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+
+
+def test_jitted_sampler(capsys):
+    printed = figures("jitted_sampler.py", capsys)
+    assert printed["steps that stayed put"] == "0"
+    assert float(printed["largest error in the first step's frequencies"]) < 0.01
+
+
+def test_training_loop(capsys):
+    assert float(figures("training_loop.py", capsys)["held-out accuracy"]) >= 0.95
+
+
+def test_torch_head(capsys):
+    pytest.importorskip("torch")
+    assert float(figures("torch_head.py", capsys)["held-out accuracy"]) >= 0.95
+
+
+@pytest.mark.parametrize("name", [*softmaxkit_reference.__all__, "warmup"])
+def test_docstring(name):
+    names = {"np": np, "softmaxkit": softmaxkit, **vars(softmaxkit)}
+    (examples,) = doctest.DocTestFinder().find(getattr(softmaxkit, name), globs=names)
+    result = doctest.DocTestRunner().run(examples)
+    assert result.attempted
+    assert not result.failed

@@ -1,0 +1,199 @@
+"""A small PTX interpreter, which runs the real intrinsics that the simulator replaces.
+
+The threads of a block are the entries of NumPy arrays, and those at the earliest instruction run together.
+It raises Fault on what hardware would punish: an access out of bounds or misaligned, a race in shared memory, a load
+of shared memory that nothing wrote, and a shuffle or barrier that some thread never reaches.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from softmaxkit.cuda._arrays import DeviceArray
+from softmaxkit.cuda._queue import flatten
+from softmaxkit.cuda._simulator import host_memory
+
+from .instructions import TYPES, compute
+from .offline import PosingQueue, ptx_of
+
+WARP = 32
+NOBODY, SEVERAL = -1, -2
+
+
+class Fault(Exception):
+    pass
+
+
+class Instruction(NamedTuple):
+    guard: str | None
+    opcode: list[str]
+    operands: list[str]
+
+
+class Program:
+    def __init__(self, ptx):
+        header, body = re.search(r"\.entry[^(]*\((.*?)\)[^{]*\{(.*)\}", re.sub(r"//.*", "", ptx), re.S).groups()
+        self.parameters = re.findall(r"\.param \.\w+ (\w+)", header)
+        self.code, self.labels = [], {}
+        for statement in re.sub(r"(\$\w+):", r"\1:;", body).split(";"):
+            statement = statement.strip("{} \t\n")
+            if statement.endswith(":"):
+                self.labels[statement[:-1]] = len(self.code)
+            elif statement and not statement.startswith("."):
+                guard, opcode, rest = re.match(r"(?:@(\S+)\s+)?(\S+)\s*(.*)", statement, re.S).groups()
+                self.code.append(Instruction(guard, opcode.split("."), re.findall(r"\[.*?\]|[^\s,{}]+", rest)))
+        self.shuffles = np.array([instruction.opcode[0] == "shfl" for instruction in self.code] + [False])
+
+
+class SharedMemory:
+    """Remembers, for each byte, which thread has written and read it since the last barrier."""
+
+    def __init__(self, size):
+        self.bytes, self.initialised = np.zeros(size, np.uint8), np.zeros(size, bool)
+        self.synchronise()
+
+    def synchronise(self):
+        self.writer, self.reader = np.full((2, len(self.bytes)), NOBODY)
+
+    def note(self, places, threads, storing):
+        threads = np.broadcast_to(threads[:, None], places.shape)
+        for earlier in [self.writer, self.reader] if storing else [self.writer]:
+            if ((earlier[places] != NOBODY) & (earlier[places] != threads)).any():
+                raise Fault("a race in shared memory")
+        if storing:
+            self.writer[places], self.initialised[places] = threads, True
+            return
+        if not self.initialised[places].all():
+            raise Fault("a load of shared memory that nothing wrote")
+        before = self.reader[places]
+        self.reader[places] = threads
+        crowded = (self.reader[places] != threads) | ((before != NOBODY) & (before != threads))
+        self.reader[places[crowded]] = SEVERAL
+
+
+class Block:
+    def __init__(self, program, parameters, arrays, grid, index):
+        self.program, self.parameters, self.arrays = program, parameters, arrays
+        self.shared, self.size = SharedMemory(grid.shared_bytes), grid.threads
+        constants = {"%ctaid.x": index, "%ntid.x": grid.threads, "%nctaid.x": grid.blocks, "shared_memory": 0}
+        self.registers = {name: np.full(self.size, value, np.uint64) for name, value in constants.items()}
+        self.registers["%tid.x"] = np.arange(self.size, dtype=np.uint64)
+        self.counter = np.zeros(self.size, int)
+        self.running, self.waiting = np.ones(self.size, bool), np.zeros(self.size, bool)
+
+    def run(self):
+        while self.running.any():
+            if self.waiting[self.running].all():
+                if len(set(self.counter[self.running])) > 1:
+                    raise Fault("threads wait at different barriers")
+                self.waiting[:] = False
+                self.shared.synchronise()
+            ready = self.running & ~self.waiting
+            at_shuffle = self.program.shuffles[self.counter]
+            if at_shuffle.any():
+                warps = np.where(ready, self.counter, -1).reshape(-1, WARP)
+                ready &= ~at_shuffle | (warps == warps[:, :1]).all(1).repeat(WARP)
+                if not ready.any():
+                    raise Fault("a shuffle that part of a warp never reaches")
+            earliest = self.counter[ready].min()
+            self.active = np.flatnonzero(ready & (self.counter == earliest))
+            self.counter[self.active] += 1
+            self.execute(*self.program.code[earliest])
+
+    def execute(self, guard, opcode, operands):
+        if guard:
+            self.active = self.active[self.read(guard.lstrip("!"), TYPES["pred"]) != guard.startswith("!")]
+        if not len(self.active):
+            return
+        match opcode:
+            case ["bra", *_]:
+                self.counter[self.active] = self.program.labels[operands[0]]
+            case ["ret"]:
+                self.running[self.active] = False
+            case ["bar", "sync"]:
+                self.waiting[self.active] = True
+            case ["shfl", "sync", "bfly", "b32"]:
+                partners = self.active ^ self.read(operands[2], TYPES["s32"])
+                self.write(operands[0].split("|")[0], self.registers[operands[1]][partners])
+            case ["ld", "param", _]:
+                self.write(operands[0], np.full(len(self.active), self.parameters[operands[1][1:-1]]))
+            case ["ld", "global" | "shared" as space, *_, kind]:
+                memory, places = self.locate(space, operands[-1], TYPES[kind].itemsize * len(operands[:-1]), False)
+                for register, values in zip(operands[:-1], memory[places].view(TYPES[kind]).T, strict=True):
+                    self.write(register, values)
+            case ["st", "global" | "shared" as space, *_, kind]:
+                memory, places = self.locate(space, operands[0], TYPES[kind].itemsize * len(operands[1:]), True)
+                memory[places] = np.stack([self.read(value, TYPES[kind]) for value in operands[1:]], 1).view(np.uint8)
+            case ["mov", kind] if len(operands) == 3:
+                self.move_halves(operands, TYPES[kind])
+            case _:
+                self.write(operands[0], compute(opcode, lambda i, dtype: self.read_sources(operands[1:], i, dtype)))
+
+    def move_halves(self, operands, whole):
+        """`mov {low, high}, whole` and `mov whole, {low, high}`. The halves' registers have names of one kind."""
+        half, kinds = np.dtype(f"u{whole.itemsize // 2}"), [name.rstrip("0123456789") for name in operands]
+        if kinds[1] == kinds[2]:
+            self.write(operands[0], np.stack([self.read(name, half) for name in operands[1:]], 1).view(whole)[:, 0])
+        else:
+            for name, values in zip(operands, self.read(operands[2], whole)[:, None].view(half).T, strict=False):
+                self.write(name, values)
+
+    def locate(self, space, reference, width, storing):
+        """The memory that holds an access, and each thread's bytes in it."""
+        base, _, offset = reference[1:-1].partition("+")
+        # Shared addresses have 32 bits.
+        addresses = self.read(base, TYPES["s32" if space == "shared" else "s64"]) + int(offset or 0)
+        if (addresses % width).any():
+            raise Fault(f"a misaligned access of {width} bytes")
+        for start, memory in [(0, self.shared.bytes)] if space == "shared" else self.arrays:
+            if start <= addresses.min() and addresses.max() + width <= start + len(memory):
+                places = (addresses - start)[:, None] + np.arange(width)
+                if space == "shared":
+                    self.shared.note(places, self.active, storing)
+                return memory, places
+        raise Fault(f"an access out of bounds in {space} memory")
+
+    def read_sources(self, sources, index, dtype):
+        return [self.read(source, dtype) for source in sources] if index is None else self.read(sources[index], dtype)
+
+    def read(self, operand, dtype):
+        if operand[0].isdigit() or operand[0] == "-":
+            literal = int(operand[2:], 16) if operand[:2] in ("0f", "0d") else int(operand, 0)
+            bits = np.full(len(self.active), literal % 2**64, np.uint64)
+        else:
+            bits = self.register(operand)[self.active]
+        return bits != 0 if dtype == TYPES["pred"] else bits.astype(f"u{dtype.itemsize}").view(dtype)
+
+    def write(self, name, values):
+        # A signed value is extended, as a narrow load into a wide register is.
+        bits = values if values.dtype.kind in "iub" else values.view(f"u{values.itemsize}")
+        self.register(name)[self.active] = bits.astype(np.uint64)
+
+    def register(self, name):
+        if name not in self.registers:
+            self.registers[name] = np.full(self.size, 2**64 - 1, np.uint64)
+        return self.registers[name]
+
+
+@np.errstate(all="ignore")
+def run(ptx, grid, arguments):
+    program, flat = Program(ptx), flatten(arguments)
+    words = [np.array(a.address if isinstance(a, DeviceArray) else a).view(np.uint64) for a in flat]
+    parameters = dict(zip(program.parameters, words, strict=True))
+    arrays = [(a.extent()[0], host_memory(a).view(np.uint8)) for a in flat if isinstance(a, DeviceArray) and a.size]
+    for index in range(grid.blocks):
+        Block(program, parameters, arrays, grid, index).run()
+
+
+class InterpreterQueue(PosingQueue):
+    def edit(self, ptx):
+        """Tests replace this to plant faults."""
+        return ptx
+
+    def prepare(self, kernel, grid, *arguments):
+        def launch(first_argument=None):
+            given = arguments if first_argument is None else (first_argument, *arguments[1:])
+            run(self.edit(ptx_of(kernel, arguments)), grid, given)
+
+        return launch
