@@ -14,7 +14,7 @@ from ._operations import OPERATIONS
 from ._records import Check, Effort
 from ._verification import STRICT_ULP, Verification, run_cases
 
-_GPU_ULP = 32
+_GPU_ULP = 16
 
 
 def verify_kernel(op: str, dtype: str, level: str, effort: Effort, backend: str) -> Verification:

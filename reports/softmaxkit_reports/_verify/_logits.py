@@ -46,7 +46,7 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
     more = effort > Effort.QUICK
     for width in sorted(_QUICK_WIDTHS + more * _MORE_WIDTHS):
         rows = 3 + width % 7 if width < 4_000 else 3
-        yield case("size", f"rows of {width:,}", normal(rows, width), smoke=width == 129)
+        yield case("size", f"rows of {width:,}", normal(rows, width), smoke=width in (129, 1_025, 4_096))
         # An idle lane that holds 0 would outweigh these rows.
         yield case("size", f"rows of {width:,} far below 0", normal(rows, width) - _LEAD)
         yield case("size", f"rows of {width:,} led by a late entry", _led_late(normal(rows, width)))

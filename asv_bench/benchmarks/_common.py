@@ -1,0 +1,78 @@
+"""Seeded data, and the base of every benchmark that measures one call."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+import softmaxkit
+
+DTYPES = ("float32", "float64")
+
+Call = Callable[[], Any]
+
+
+class OneCall:
+    """The time and peak memory of the call that `prepare` returns."""
+
+    params: Sequence[Sequence[Any]]
+    repeat = (5, 10, 1.0)
+    warmup_time = 0.05
+
+    def prepare(self, *params: Any) -> Call:
+        raise NotImplementedError
+
+    def compile(self) -> None:
+        """For `setup_cache`, which runs in a process of its own. The compiler's memory is then never measured.
+
+        asv shares one `setup_cache` among the classes that inherit it, so each class has to define its own.
+        """
+        for params in itertools.product(*self.params):
+            with suppress(NotImplementedError):  # a skipped benchmark
+                self.setup(*params)
+
+    def setup(self, *params: Any) -> None:
+        self.call = self.prepare(*params)
+        # The first call loads the kernel, and `asv run --quick` has no warm-up.
+        self.call()
+
+    def time_call(self, *params: Any) -> None:
+        self.call()
+
+    def peakmem_call(self, *params: Any) -> None:
+        self.call()
+
+
+def public(name: str) -> Any:
+    return getattr(softmaxkit, name)
+
+
+def sizes(shape: str) -> tuple[int, ...]:
+    return tuple(map(int, shape.split("x")))
+
+
+def normal(shape: tuple[int, ...], dtype: str, scale: float = 1.0, seed: int = 0) -> np.ndarray:
+    # Made in place, so that no temporary sets the peak of memory.
+    values = np.random.default_rng(seed).standard_normal(shape, np.dtype(dtype))
+    values *= scale
+    return values
+
+
+def labels(rows: int, classes: int) -> np.ndarray:
+    return np.random.default_rng(1).integers(classes, size=rows)
+
+
+def model(shape: str, dtype: str) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+    """X, W, b and labels for "NxDxK", or for "NxDxK sparse" with a dozen entries to a row."""
+    size, _, is_sparse = shape.partition(" ")
+    rows, features, classes = sizes(size)
+    if is_sparse:
+        from scipy.sparse import random_array
+
+        X = random_array((rows, features), density=12 / features, format="csr", dtype=dtype, random_state=0)
+    else:
+        X = normal((rows, features), dtype)
+    W = normal((classes, features), dtype, features**-0.5, seed=2)
+    return X, W, np.zeros(classes, dtype), labels(rows, classes)
