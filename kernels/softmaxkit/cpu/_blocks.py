@@ -229,7 +229,7 @@ class Rows(Block):
                 # Four chains hide the latency of a bare maximum. Sums add their registers in a tree first.
                 fold.start(self.dtype, self.width, _tuning.ROW_REGISTERS if isinstance(fold, Maximum) else 1)
             own = self._lane_reader(row, before_rows, position())
-            for column, registers, mask in spans(0, self.n_classes, self.width, _tuning.ROW_REGISTERS):
+            for column, registers, mask in spans(*self._columns(), self.width, _tuning.ROW_REGISTERS):
                 if prefetch:
                     _prefetch(arrays.advanced(column + ahead), registers * self.width)
                 yield self._cell(arrays, column, registers, mask, own)
@@ -238,6 +238,9 @@ class Rows(Block):
                 result.value = select(this_lane, across_lanes(fold.combine, fold.lanes()), result.value)
         for fold, result in zip(folds, results, strict=True):
             fold.result = result.value
+
+    def _columns(self) -> tuple[Any, Value]:
+        return 0, self.n_classes
 
     def _lane_reader(self, row: Value, before_rows: Any, before_columns: Any) -> Callable[[Value], Value]:
         def own(per_row: Value) -> Value:
@@ -307,7 +310,7 @@ class Columns(Block):
 
 
 class Tile(Columns):
-    """Needs between 2 and TILE_MAX_CLASSES classes."""
+    """Needs between 2 and `tile_max_classes` classes."""
 
     source: Arrays
 
@@ -315,7 +318,7 @@ class Tile(Columns):
     def over_rows(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
         dtype = arrays.logits.dtype
         lanes = cls.registers * lanes_of(dtype)
-        logits, targets, spare = (Pointer.on_stack(dtype, _tuning.TILE_MAX_CLASSES * lanes) for _ in range(3))
+        logits, targets, spare = (Pointer.on_stack(dtype, _tuning.tile_max_classes(dtype) * lanes) for _ in range(3))
         transposed = Arrays(logits, logits, arrays.targets and targets)
         for first in loop(start, stop, lanes):
             tile = cls(transposed, n_classes, first, minimum(stop - first, lanes))
@@ -367,7 +370,7 @@ class Tile(Columns):
 
 def blocks(arrays: Arrays, n_rows: Value, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
     """Rows `start` to `stop` of a row-major array, in the layout that suits its shape."""
-    few_classes = (n_classes >= 2) & (n_classes <= _tuning.TILE_MAX_CLASSES)
+    few_classes = (n_classes >= 2) & (n_classes <= _tuning.tile_max_classes(arrays.logits.dtype))
     for tiled in either(few_classes & (n_rows >= _tuning.TILE_MIN_ROWS)):
         yield from (Tile.over_rows if tiled else Rows.over)(arrays, n_classes, start, stop)
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 # Not fastmath=True: `nnan` and `ninf` delete the checks for NaN and infinity, `reassoc` undoes exp's range
 # reduction and the compensated sums, and `arcp` and `afn` allow an approximate division.
@@ -32,6 +34,11 @@ def jit(function: Callable[..., Any], variant: str = "", **options: Any) -> Any:
     return numba.njit(**settings | options)(named(function, variant))
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """`jit` for a small function in a hot loop. Unlike inline="always", this keeps the function's own flags."""
+    return jit(function, forceinline=True)
+
+
 class Kernel:
     """A function with one signature, compiled or loaded from disk on first use. It releases the GIL.
 
@@ -43,7 +50,7 @@ class Kernel:
         if numba.config.DISABLE_JIT:
             raise RuntimeError("softmaxkit's kernels must be compiled, but NUMBA_DISABLE_JIT is set")
         self.function = jit(function, variant, **{"nogil": True, "no_cpython_wrapper": False} | options)
-        # With no writable folder Numba finds no place for a cache, and the kernel is compiled each time.
+        # Without a source file, as in a frozen program, Numba finds no place for a cache.
         with suppress(RuntimeError):
             self.function._cache = _Cache(self.function, signature)
         self.entry: Callable[..., Any] = self.function.compile(signature)
@@ -65,12 +72,25 @@ def kernel(signature: Callable[..., Any], **options: Any) -> Callable[[Callable[
     return decorate
 
 
+class _ReadOnlyLocator(caching.InTreeCacheLocator):
+    """The last resort: an image's cache can be read even where nothing can be written."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):
+    _locator_classes = (*caching.CompileResultCacheImpl._locator_classes, _ReadOnlyLocator)
+
+
 class _Cache(caching.FunctionCache):
     """Numba's cache, with a file for each state of the sources, signature and target.
 
     Numba's own key covers only the function's file, so it would run old code after an edit elsewhere.
     It also numbers the entries of a shared index, so that racing processes can swap them.
     """
+
+    _impl_class = _CacheImpl
 
     def __init__(self, dispatcher: Any, signature: Any) -> None:
         super().__init__(dispatcher.py_func)
@@ -83,7 +103,17 @@ class _Cache(caching.FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> str:
         return self._key
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import its whole library and scipy.linalg, which only a compile needs.
+        rtsys.initialize(context)
+        # A damaged or unreadable file is a miss.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return self._load_overload(signature, context)
+        return None
+
     def save_overload(self, signature: Any, data: Any) -> None:
         # A full disk or another user's files must not fail the call.
         with suppress(OSError):
+            # Start the index anew, in case it is damaged.
+            self.flush()
             super().save_overload(signature, data)

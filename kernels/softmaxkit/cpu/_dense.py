@@ -1,8 +1,6 @@
 """Products of a block of dense rows: scores X Wᵀ + b, the gradient Rᵀ X, and the input gradient R W.
 
-A block is a table of row addresses, so shuffled rows are used where they lie. A second table holds the
-rows to come. Of each four of those, the scores prefetch two and the gradient the other two, which
-spreads the memory traffic evenly over the arithmetic.
+A block is a table of row addresses, so shuffled rows are used where they lie.
 """
 
 # Closures here are traced at once, in the turn of the loop that makes them.
@@ -47,6 +45,7 @@ def _scores_by_dots(X: Matrix, block: RowBlock, model: Model, scores: Pointer) -
 
     for k, n_classes, slots in _groups(model.n_classes, _tuning.DOT_CLASSES):
         classes = [model.W + (k + j) * model.stride for j in range(n_classes)]
+        slots = slots[0], slots[1] + 2 * block.alone.to("i8")
         quads = block.count & -_QUAD
         for start, stop, height in ((0, quads, _QUAD), (quads, block.count, 1)):
             for i in loop(start, stop, height):
@@ -154,7 +153,7 @@ def _gradient(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, updat
             def features(i: Value) -> Value:
                 for slot in slots:
                     upcoming = Pointer.at(block.upcoming[(i & -_QUAD) + 2 + slot], dtype)
-                    (upcoming + d + (i & (registers - 1)) * width).prefetch(level=_tuning.PRODUCT_PREFETCH_LEVEL)
+                    (upcoming + d + (i & (_QUAD - 1)) * width).prefetch(level=_tuning.PRODUCT_PREFETCH_LEVEL)
                 return (Pointer.at(block.rows[i], dtype) + d).load(width, registers, mask)
 
             sums = outer_tile(row_residuals, features, block.count, [constant(0, dtype, width, registers)] * height)

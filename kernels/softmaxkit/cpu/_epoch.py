@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ._compile import jit, kernel
+from ._compile import inlined, jit, kernel
 from ._linear import Outputs, accumulate_part, add_column_sums, merge_part, merge_sums, outputs_type
 from ._pipeline import Problem, block_loss, problem_type, row_at, scratch_of, take_block
 from ._pointers import DOUBLES, PointerType, call, present
@@ -121,7 +121,7 @@ def _step_part(problem: Problem, model: Model, dW: Any, vW: Any, step: Any, part
     update_part(model.W, dW, vW, step, problem.plan.size, part, parts)
 
 
-@jit
+@inlined
 def _batch_count(problem: Problem, start: int, stop: int) -> float:
     count = 0.0
     for position in range(start, stop):
@@ -129,6 +129,6 @@ def _batch_count(problem: Problem, start: int, stop: int) -> float:
     return count
 
 
-@jit
+@inlined
 def _scaled(model: Model, scale: float) -> Model:
     return Model(model.W, model.b, model.n_classes, model.stride, scale)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from ._simd import Value, broadcast, builder, first_lanes
+from ._simd import Value, broadcast, builder, constant, first_lanes, join
 
 
 class Variable:
@@ -46,13 +46,22 @@ def _keep_rolled(module: Any) -> Any:
     return node
 
 
-def spans(start: Any, stop: Value, width: int, registers: int) -> Iterator[tuple[Value, int, Value | None]]:
-    """Cover a range as (offset, registers, mask): several whole registers at a time, then masked single ones."""
-    whole = stop - ((stop - start) % (width * registers))
-    for offset in loop(start, whole, width * registers):
-        yield offset, registers, None
-    for offset in loop(whole, stop, width):
-        yield offset, 1, first_lanes(stop - offset, width)
+class Span(NamedTuple):
+    """Some registers' worth of a range. Only the last register can be partly masked."""
+
+    start: Value
+    registers: int
+    mask: Value | None
+
+
+def spans(start: Any, stop: Value, width: int, registers: int) -> Iterator[Span]:
+    """Cover a range in steps of several whole registers, then one step of as many as the rest needs."""
+    rest = (stop - start) % (width * registers)
+    for offset in loop(start, stop - rest, width * registers):
+        yield Span(offset, registers, None)
+    last = first_lanes(((stop - start - 1) & (width - 1)) + 1, width)
+    for needed in cases((rest + (width - 1)) // width, range(1, registers + 1)):
+        yield Span(stop - rest, needed, join([constant(True, np.bool_, width)] * (needed - 1) + [last]))
 
 
 def when(condition: Value) -> AbstractContextManager[None]:

@@ -6,11 +6,12 @@ import numpy as np
 from numba import types
 
 from . import _tuning
-from ._compile import FASTMATH, jit, kernel
+from ._compile import FASTMATH, inlined, jit, kernel
 from ._flow import Variable, loop
-from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
-from ._pointers import INDICES, PointerType, call, present
-from ._products import Model, Update, input_gradient_routine, model_type
+from ._matrix import Matrix
+from ._pipeline import Problem, block_loss, problem_type, scratch_of, take_block
+from ._pointers import INDICES, PointerType, address_of, call, pointer_at, present, table_of
+from ._products import Model, RowBlock, Update, input_gradient_routine, model_type, scores_routine
 from ._sgd import GRAIN
 from ._simd import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
 from ._softmax import row_routine
@@ -58,7 +59,17 @@ def _predict_part(
                 classes[first + i] = _argmax(z + i * n_classes, n_classes)
 
 
-@jit
+@kernel(lambda real: types.void(scores_routine(real), row_routine(real), *[PointerType(real)] * 4, *[types.int64] * 2))
+def predict_row(score: Any, softmax: Any, x: Any, W: Any, b: Any, scores: Any, n_classes: int, n_features: int) -> None:
+    """`predict` for one contiguous row, with no plan to set up."""
+    rows, nothing = table_of(address_of(x)), pointer_at(0, np.uint8)
+    X = Matrix(nothing, 0, 0, n_features, nothing, nothing)
+    call(score, (X, RowBlock(rows, rows, 1, False), Model(W, b, n_classes, n_features, 1.0), scores))
+    if present(softmax):
+        call(softmax, (alone(), scores, scores, 1, n_classes, 1))
+
+
+@inlined
 def _argmax(scores: Any, n_classes: int) -> int:
     """The first of the largest, or the first NaN, as in NumPy."""
     best, top = 0, scores[0]
@@ -85,12 +96,6 @@ def add_column_sums(residuals: Pointer, count: Value, n_classes: Value, factor: 
 
 
 @jit
-def gradient_of(scratch: Scratch, dW: Any, part: int) -> Any:
-    """Part 0 sums straight into the result."""
-    return dW if part == 0 else scratch.dW
-
-
-@jit
 def accumulate_part(
     problem: Problem,
     model: Model,
@@ -104,7 +109,8 @@ def accumulate_part(
 ) -> None:
     """Add this part's share of the positions in `span` to its sums, which start from zero if `fresh`."""
     plan, scratch, n_classes = problem.plan, scratch_of(problem, model, part), model.n_classes
-    into = Model(gradient_of(scratch, outputs.dW, part), model.b, n_classes, model.stride, 1.0)
+    # Part 0 sums straight into the result.
+    into = Model(outputs.dW if part == 0 else scratch.dW, model.b, n_classes, model.stride, 1.0)
     start, stop = share(span[1] - span[0], 4, part, parts)
     start, stop = start + span[0], stop + span[0]
     if fresh:

@@ -12,6 +12,7 @@ from ._blocks import Arrays, Block, Cell, Sum, blocks
 from ._compile import Kernel, jit, kernel
 from ._elementary import CompensatedSum, headroom, log1p, negligible
 from ._flow import Variable, when
+from ._long_rows import Layout, long_rows_kernel
 from ._pointers import INDICES, PointerType, RoutineType, call, data_of
 from ._simd import Pointer, Value, across_lanes, constant, fma, integers_like, lanes_of, minimum, select, traced
 from ._softmax import exponentials, share_rows
@@ -117,50 +118,56 @@ def _ones(block: Block) -> Value:
     return constant(1, block.dtype, block.width, block.registers)
 
 
+def _sum_of_losses(kind: Kind, gradient: bool, layout: Layout, *args: Any) -> Value:
+    logits, out, losses, targets, scale, n_rows, n_classes = args
+    formula = _against_labels if kind is Kind.LABELS else _against_distributions
+    arrays = Arrays(logits, out if gradient else None, targets.distributions if kind is Kind.DISTRIBUTIONS else None)
+    total = CompensatedSum(np.dtype(np.float64), lanes_of(logits.dtype), may_be_infinite=True)
+    for block in layout(arrays, n_rows, n_classes):
+        rows = _row_terms(block, targets, kind)
+        loss = select(rows.counted, formula(block, targets, rows, scale.to(logits.dtype)), 0)
+        with when(losses.present()):
+            block.write(losses, loss)
+        total.add(loss.to(np.float64))
+    return across_lanes(Value.__add__, total.value)
+
+
+def _loss_args(real: Any) -> Any:
+    """(logits, out, losses, targets, scale, n_rows, n_classes)
+
+    Each row's loss goes to `losses` unless that is None, and `scale` · gradient to `out` if there is one.
+    """
+    floats = PointerType(real)
+    return types.Tuple([floats, floats, floats, targets_type(real), types.float64, types.int64, types.int64])
+
+
 def loss_routine(real: Any) -> RoutineType:
-    floats, size = PointerType(real), types.int64
-    return RoutineType(types.float64(floats, floats, floats, targets_type(real), types.float64, size, size, size, size))
+    return RoutineType(types.float64(_loss_args(real), types.int64, types.int64))
 
 
 @functools.cache
 def loss_kernel(dtype: np.dtype, kind: Kind, gradient: bool) -> Kernel:
-    """Sum the losses of rows `start` to `stop`. Write each to `losses`, if given, and `scale` · gradient to `out`."""
-    formula = _against_labels if kind is Kind.LABELS else _against_distributions
+    """`(args, start, stop)` sums the losses of those rows."""
 
     @traced(types.float64)
-    def apply(logits: Pointer, out: Pointer, losses: Pointer, targets: Targets, scale: Value, *shape: Value) -> Value:
-        arrays = Arrays(
-            logits, out if gradient else None, targets.distributions if kind is Kind.DISTRIBUTIONS else None
-        )
-        total = CompensatedSum(np.dtype(np.float64), lanes_of(dtype), may_be_infinite=True)
-        for block in blocks(arrays, *shape):
-            rows = _row_terms(block, targets, kind)
-            loss = select(rows.counted, formula(block, targets, rows, scale.to(dtype)), 0)
-            with when(losses.present()):
-                block.write(losses, loss)
-            total.add(loss.to(np.float64))
-        return across_lanes(Value.__add__, total.value)
+    def apply(args: list[Any], start: Value, stop: Value) -> Value:
+        return _sum_of_losses(kind, gradient, functools.partial(blocks, start=start, stop=stop), *args)
 
-    def loss_rows(
-        logits: Any,
-        out: Any,
-        losses: Any,
-        targets: Targets,
-        scale: float,
-        n_rows: int,
-        n_classes: int,
-        start: int,
-        stop: int,
-    ) -> float:
-        return apply(logits, out, losses, targets, scale, n_rows, n_classes, start, stop)
+    def loss_rows(args: Any, start: int, stop: int) -> float:
+        return apply(args, start, stop)
 
-    variant = kind.name.lower() + ("_gradient" if gradient else "")
-    return Kernel(loss_rows, loss_routine(numba.from_dtype(dtype)).signature, variant)
+    return Kernel(loss_rows, loss_routine(numba.from_dtype(dtype)).signature, f"{kind.name}_{gradient}")
 
 
-@kernel(lambda real: types.float64(TEAM, loss_routine(real), types.Tuple(loss_routine(real).signature.args[:-2])))
+@functools.cache
+def long_row_loss_kernel(dtype: np.dtype, kind: Kind, gradient: bool) -> Kernel:
+    body = functools.partial(_sum_of_losses, kind, gradient)
+    return long_rows_kernel(body, _loss_args(numba.from_dtype(dtype)), 2 + gradient, f"{kind.name}_{gradient}")
+
+
+@kernel(lambda real: types.float64(TEAM, loss_routine(real), _loss_args(real)))
 def total_loss(team: Any, loss_rows: Any, args: Any) -> float:
-    """Run a `loss_kernel` over all the rows. `args` are its own, without `start` and `stop`."""
+    """Run a `loss_kernel` over all the rows."""
     sums = np.empty(team[1])
     spread(team, _loss_part, (loss_rows, args, data_of(sums)))
     total = 0.0
@@ -171,7 +178,8 @@ def total_loss(team: Any, loss_rows: Any, args: Any) -> float:
 
 @jit
 def _loss_part(loss_rows: Any, args: Any, sums: Any, part: int, parts: int) -> None:
-    sums[part] = call(loss_rows, args + share_rows(args[-2], part, parts))
+    start, stop = share_rows(args[-2], part, parts)
+    sums[part] = call(loss_rows, (args, start, stop))
 
 
 @kernel(lambda bits: types.void(TEAM, INDICES, PointerType(bits), PointerType(bits), types.int64, types.int64))

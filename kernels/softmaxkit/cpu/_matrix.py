@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from . import _tuning
-from ._compile import Kernel, jit, kernel
+from ._compile import Kernel, inlined, jit, kernel
 from ._flow import loop
 from ._pointers import BYTES, INDICES, PointerType, RoutineType, pointer_at
 from ._simd import Pointer, Value, traced
@@ -80,15 +80,15 @@ def _decoder(stored: np.dtype) -> tuple[Any, Callable[[Any], Any]]:
                 word = word << np.uint64(8) | np.uint64(element) >> np.uint64(8 * byte) & np.uint64(255)
         return finish(bits(word).view(number))
 
-    return bits, jit(decode, f"{native.name}_{swapped}")
+    return bits, jit(decode, f"{native.name}_{swapped}", forceinline=True)
 
 
-@jit
+@inlined
 def _as_read(element: Any) -> Any:
     return element
 
 
-@jit
+@inlined
 def _from_half(bits: Any) -> Any:
     magnitude = bits & 0x7FFF
     # Move the fields into place, and the exponent's bias from 15 to 127, or to the top for inf and NaN.

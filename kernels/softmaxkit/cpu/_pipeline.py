@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from . import _tuning
-from ._compile import jit
+from ._compile import inlined
 from ._loss import loss_routine
 from ._matrix import MATRIX, conversion_routine
 from ._pointers import BYTES, INDICES, address_of, call, pointer_at, present
@@ -87,7 +87,7 @@ def allocate(plan: Plan, parts: int) -> Any:
     return np.empty(parts * plan.offsets[-1] + CACHE_LINE, np.uint8)
 
 
-@jit
+@inlined
 def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
     at = problem.plan.offsets
     start = (address_of(problem.memory) + CACHE_LINE - 1 & -CACHE_LINE) + part * at[-1]
@@ -107,12 +107,12 @@ def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
     )
 
 
-@jit
+@inlined
 def row_at(problem: Problem, position: int) -> int:
     return problem.order[position] if present(problem.order) else position
 
 
-@jit
+@inlined
 def take_block(problem: Problem, scratch: Scratch, start: int, stop: int, lookahead: int) -> RowBlock:
     """Gather the rows at these positions. Ignored rows are left out, so that a NaN in one goes nowhere."""
     plan, X, targets = problem.plan, problem.X, problem.targets
@@ -131,16 +131,16 @@ def take_block(problem: Problem, scratch: Scratch, start: int, stop: int, lookah
         call(plan.convert, (X, scratch.ids, count, scratch.converted, plan.converted_stride))
         for i in range(count):
             scratch.rows[i] = address_of(scratch.converted + i * plan.converted_stride)
-        return RowBlock(scratch.rows, scratch.rows, count)
+        return RowBlock(scratch.rows, scratch.rows, count, False)
 
     first, last = start + max(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
     for i in range(count + 3):
         row = row_at(problem, min(first + i, last))
         scratch.upcoming[i] = address_of(X.rows) + row * X.row_stride
-    return RowBlock(scratch.rows, scratch.upcoming, count)
+    return RowBlock(scratch.rows, scratch.upcoming, count, not present(plan.gradient))
 
 
-@jit
+@inlined
 def block_loss(problem: Problem, scratch: Scratch, block: RowBlock, model: Model, scale: float, per_row: bool) -> float:
     """The sum of the block's losses. A plan with a gradient leaves `scale` · (p − t) in place of the scores."""
     plan, targets, n_classes = problem.plan, problem.targets, model.n_classes
@@ -152,6 +152,5 @@ def block_loss(problem: Problem, scratch: Scratch, block: RowBlock, model: Model
         scratch.labels, scratch.distributions, targets.weight, sample_weight, targets.ignore_index, targets.smoothing
     )
     losses = scratch.losses if per_row else pointer_at(0, model.W)
-    return call(
-        plan.loss, (scratch.scores, scratch.scores, losses, gathered, scale, block.count, n_classes, 0, block.count)
-    )
+    args = scratch.scores, scratch.scores, losses, gathered, scale, block.count, n_classes
+    return call(plan.loss, (args, 0, block.count))

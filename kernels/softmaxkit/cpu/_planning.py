@@ -49,6 +49,7 @@ def row_cycles(non_zeros: float, n_classes: int, dtype: np.dtype, products: int,
     return products * multiply_adds + n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 20
 
 
+@functools.lru_cache(maxsize=256)
 def layout_for(features: Features, n_classes: int, dtype: np.dtype, reused: bool) -> Layout:
     """W is copied to a better layout only if it is `reused` enough to repay that."""
     transposed = features.index is not None and reused
@@ -64,13 +65,14 @@ def _padded(length: int, dtype: np.dtype) -> int:
     return (-(-length // line) | 1) * line
 
 
+@functools.lru_cache(maxsize=256)
 def block_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -> int:
     n_features = features.n_features
     rows = _tuning.MAX_BLOCK_ROWS
     if features.index is None:
         rows = min(rows, _tuning.X_BLOCK_BYTES // (n_features * dtype.itemsize + 1))
         rows = max(rows - rows % _tuning.MIN_BLOCK_ROWS, _tuning.MIN_BLOCK_ROWS)
-        if n_features * n_classes * dtype.itemsize > _tuning.SMALL_MODEL_BYTES or n_classes > _tuning.TILE_MAX_CLASSES:
+        if n_features * n_classes * dtype.itemsize > _tuning.SMALL_MODEL_BYTES or n_classes > _tuning.WIDE_CLASSES:
             rows = max(rows, min(_tuning.WIDE_BLOCK_ROWS, 4 * rows))
     return max(1, min(rows, most_rows(features, n_classes, dtype, parts)))
 
@@ -90,7 +92,7 @@ def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) ->
     lanes = lanes_of(dtype)
     by_dots = n_classes * (-(-n_features // lanes) + _tuning.DOT_SUM_CYCLES)
     by_panels = n_features * -(-n_classes // lanes) * (1 + _tuning.PACK_CYCLES / rows)
-    return n_features >= 4 and by_panels < by_dots
+    return n_features >= 4 and rows > 1 and by_panels < by_dots
 
 
 @functools.lru_cache(maxsize=256)
@@ -136,7 +138,8 @@ def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout
 
 def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:
     """Each further part has a gradient of its own to write and merge, which its rows must repay."""
-    return parts_for(cycles, min(n_rows // 4, int(cycles * _tuning.MODEL_BYTES_PER_CYCLE / (2 * model_bytes + 1))))
+    # The merge is a second launch.
+    return parts_for(cycles / 2, min(n_rows // 4, int(cycles * _tuning.MODEL_BYTES_PER_CYCLE / (2 * model_bytes + 1))))
 
 
 def schedule_steps(
@@ -144,8 +147,7 @@ def schedule_steps(
 ) -> tuple[int, int, bool]:
     """For an epoch: parts, block rows, and whether each batch is one block whose gradient goes straight into W."""
     model_bytes = features.n_features * n_classes * dtype.itemsize
-    # A step launches the threads twice.
-    parts = parts_for_gradient(cycles_per_row * batch_size / 2, batch_size, model_bytes)
+    parts = parts_for_gradient(cycles_per_row * batch_size, batch_size, model_bytes)
     rows = block_rows(features, n_classes, dtype, parts)
     if features.index is None:
         fits = batch_size <= rows

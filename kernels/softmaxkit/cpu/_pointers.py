@@ -83,6 +83,16 @@ def address_of(typing_context: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def table_of(typing_context: Any, address: Any) -> Any:
+    """A table of one address, on the caller's stack."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once_value(builder, args[0])
+
+    return INDICES(types.int64), codegen
+
+
+@intrinsic
 def present(typing_context: Any, pointer: Any) -> Any:
     """Whether a pointer or routine is not null."""
 

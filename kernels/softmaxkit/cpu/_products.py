@@ -9,11 +9,16 @@ from ._pointers import INDICES, PointerType, RoutineType
 
 
 class RowBlock(NamedTuple):
-    """Addresses of `count` rows, and of rows worth prefetching, which may be read up to three past `count`."""
+    """Addresses of `count` rows, and of rows worth prefetching, which may be read up to three past `count`.
+
+    Of each four upcoming rows, the scores prefetch two and the gradient the other two, which spreads the
+    memory traffic over the arithmetic. With no gradient to follow, the scores are `alone` in that.
+    """
 
     rows: Any
     upcoming: Any
     count: Any
+    alone: Any
 
 
 class Model(NamedTuple):
@@ -37,7 +42,7 @@ class Update(NamedTuple):
     l2: Any
 
 
-_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64], RowBlock)
+_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64, types.boolean], RowBlock)
 _UPDATE = types.NamedTuple([types.boolean, types.float64, types.float64], Update)
 
 

@@ -1,7 +1,7 @@
 """softmax, log_softmax and logsumexp."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -11,8 +11,9 @@ from numba import types
 from ._blocks import Arrays, Block, Cell, Columns, Count, Fold, Sum, blocks
 from ._compile import Kernel, jit
 from ._elementary import Shift, log1p, negligible, shift_for, shifted_exp
+from ._long_rows import Layout, long_rows_kernel
 from ._pointers import PointerType, RoutineType
-from ._simd import Pointer, Value, fma, select, traced
+from ._simd import Pointer, Value, constant, fma, select, traced
 from ._threads import TEAM, share, spread
 
 # Parts start at a multiple of every tile's height, unless that would unbalance them.
@@ -79,28 +80,33 @@ def exponentials(
     return Exponentials(below.result, fma(ties.result, largest, below.result), ratio)
 
 
+def _each_block(formula: Callable[[Block], Any], layout: Layout, x: Pointer, out: Pointer, *shape: Value) -> Value:
+    for block in layout(Arrays(x) if formula is logsumexp else Arrays(x, out), *shape):
+        if (per_row := formula(block)) is not None:
+            block.write(out, per_row)
+    return constant(0, np.float64)
+
+
 def row_routine(real: Any) -> RoutineType:
     return RoutineType(types.void(TEAM, PointerType(real), PointerType(real), types.int64, types.int64, types.int64))
 
 
 @functools.cache
-def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool = True) -> Kernel:
+def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool) -> Kernel:
     """`(team, x, out, n_rows, n_classes, inner)`, for x of shape (n_rows / inner, n_classes, inner)."""
     variant = formula.__name__ + ("" if last_axis else "_columns")
 
     @traced()
-    def apply(x: Pointer, out: Pointer, n_rows: Value, n_classes: Value, inner: Value, *span: Value) -> None:
-        arrays = Arrays(x) if formula is logsumexp else Arrays(x, out)
-        layout = (
-            blocks(arrays, n_rows, n_classes, *span) if last_axis else Columns.over(arrays, n_classes, inner, *span)
-        )
-        for block in layout:
-            if (per_row := formula(block)) is not None:
-                block.write(out, per_row)
+    def apply(x: Pointer, out: Pointer, n_rows: Value, n_classes: Value, inner: Value, span: list[Value]) -> None:
+        def layout(arrays: Arrays, n_rows: Value, n_classes: Value) -> Iterator[Block]:
+            return (
+                blocks(arrays, n_rows, n_classes, *span) if last_axis else Columns.over(arrays, n_classes, inner, *span)
+            )
+
+        _each_block(formula, layout, x, out, n_rows, n_classes)
 
     def rows_part(x: Any, out: Any, n_rows: int, n_classes: int, inner: int, part: int, parts: int) -> None:
-        start, stop = share_rows(n_rows, part, parts)
-        apply(x, out, n_rows, n_classes, inner, start, stop)
+        apply(x, out, n_rows, n_classes, inner, share_rows(n_rows, part, parts))
 
     task = jit(rows_part, variant)
 
@@ -108,6 +114,14 @@ def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool
         spread(team, task, (x, out, n_rows, n_classes, inner))
 
     return Kernel(rows, row_routine(numba.from_dtype(dtype)).signature, variant)
+
+
+@functools.cache
+def long_row_kernel(formula: Callable[[Block], Any], dtype: np.dtype) -> Kernel:
+    """Its arguments are `(x, out, n_rows, n_classes)`."""
+    args = types.Tuple(row_routine(numba.from_dtype(dtype)).signature.args[1:-1])
+    sweeps = 2 if formula is logsumexp else 3
+    return long_rows_kernel(functools.partial(_each_block, formula), args, sweeps, formula.__name__)
 
 
 @jit

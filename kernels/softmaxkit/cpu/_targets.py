@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ._compile import jit, kernel
+from ._compile import inlined, jit, kernel
 from ._pointers import INDICES, PointerType, data_of, present
 from ._threads import TEAM, share, spread
 
 INVALID = -1.0
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     LABELS = enum.auto()
     SMOOTHED_LABELS = enum.auto()
     DISTRIBUTIONS = enum.auto()
@@ -98,14 +98,14 @@ def _total_share(targets: Targets, start: int, stop: int) -> float:
     return total
 
 
-@jit
+@inlined
 def is_counted(targets: Targets, row: int) -> bool:
     if present(targets.labels) and targets.labels[row] == targets.ignore_index:
         return False
     return not present(targets.sample_weight) or targets.sample_weight[row] != 0
 
 
-@jit
+@inlined
 def share_of_mean(targets: Targets, row: int) -> float:
     """As in PyTorch, a labelled row counts as much as its class weighs, and a distribution counts once."""
     if not is_counted(targets, row):

@@ -4,11 +4,13 @@ A kernel takes a team, `(launcher, parts)`, and hands its task to `spread`. With
 run one after another, through the same machine code and with the same result.
 """
 
+import ctypes
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from llvmlite import ir
 from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.ufunc import parallel
 
 from . import _tuning
 from ._compile import Kernel, jit
@@ -54,11 +57,32 @@ _pool_in_use = threading.Lock()
 
 def parts_for(cycles: float, at_most: int) -> int:
     """Into how many parts to split work of about that many processor cycles."""
-    if cycles < 2 * _tuning.PART_CYCLES or at_most < 2 or _forked or numba.config.NUMBA_NUM_THREADS == 1:
+    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or _forked or numba.config.NUMBA_NUM_THREADS == 1:
         return 1
-    threads = numba.get_num_threads()
-    least = _tuning.WORKQUEUE_PART_CYCLES if numba.threading_layer() == "workqueue" else _tuning.PART_CYCLES
-    return max(1, min(threads, at_most, int(cycles // least)))
+    thread_count, least = _pool()
+    return min(thread_count(), at_most, int(cycles // least) or 1)
+
+
+@functools.cache
+def _pool() -> tuple[Callable[[], int], int]:
+    """Start Numba's pool. Return a quick `numba.get_num_threads`, and the least cycles worth a part."""
+    with _openmp_setting_kept():
+        numba.get_num_threads()
+    workqueue = numba.threading_layer() == "workqueue"
+    return parallel._get_num_threads, _tuning.WORKQUEUE_PART_CYCLES if workqueue else _tuning.PART_CYCLES
+
+
+@contextmanager
+def _openmp_setting_kept() -> Iterator[None]:
+    """Numba's start-up sets OpenMP's thread count, which would undo a user's `torch.set_num_threads`."""
+    try:
+        openmp = ctypes.CDLL("libgomp.so.1", getattr(os, "RTLD_NOLOAD", 0))
+    except OSError:
+        openmp = None
+    before = openmp and openmp.omp_get_max_threads()
+    yield
+    if openmp:
+        openmp.omp_set_num_threads(before)
 
 
 def run(entry: Callable[..., Any], parts: int, *args: Any) -> Any:
@@ -76,7 +100,7 @@ def run(entry: Callable[..., Any], parts: int, *args: Any) -> Any:
 
 @functools.cache
 def launcher() -> Kernel:
-    """Compiling or loading this starts Numba's thread pool."""
+    """Compiling or loading this would start Numba's pool, so `parts_for` must have asked for threads first."""
 
     def launch(task: Any, args: Any, parts: int) -> None:
         for part in prange(parts):

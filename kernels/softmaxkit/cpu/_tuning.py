@@ -12,12 +12,18 @@ def _e(n, d):
 # Threads.
 # An OpenMP launch costs about 2.5 µs, so a part should last about twice that.
 PART_CYCLES = _e("PC", 15_000)
+THREADED_CYCLES = 2 * PART_CYCLES
 # The workqueue layer's threads sleep between launches, which then cost about 125 µs.
 WORKQUEUE_PART_CYCLES = 800_000
 
+
 # Row operations.
-# Up to here, transposing rows into the lanes costs less than a horizontal maximum and sum for each row.
-TILE_MAX_CLASSES = _e("TMC", 48)
+def tile_max_classes(dtype):
+    return _e("TMC", 5) * VECTOR_BYTES // dtype.itemsize
+
+
+WIDE_CLASSES = 48
+SPLIT_ROW_CYCLES = _e("SRC", 60000)
 # With fewer rows, most of a tile's lanes would idle.
 TILE_MIN_ROWS = 8
 # Independent chains that hide the latency of exp's polynomial without spilling registers.
@@ -72,5 +78,6 @@ DOT_SUM_CYCLES = 2.5
 PACK_CYCLES = 8
 # With fewer rows, an aligned copy of W costs more than it saves.
 REUSE_ROWS = 256
+REUSE_CYCLES = 300_000
 # Writing a gradient, or reading one that another core wrote.
 MODEL_BYTES_PER_CYCLE = 4

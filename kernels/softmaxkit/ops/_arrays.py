@@ -12,7 +12,7 @@ from ..cpu import _tuning
 
 Array = NDArray[Any]
 
-FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
+FLOAT16, FLOAT32, FLOAT64, INT64 = map(np.dtype, (np.float16, np.float32, np.float64, np.int64))
 NATIVE = frozenset({FLOAT32, FLOAT64})
 
 
@@ -67,9 +67,30 @@ def writable_like(name: str, array: Any, shape: tuple[int, ...], dtype: np.dtype
     return array
 
 
+def may_overlap(a: Array, b: Array) -> bool:
+    # Two arrays that own their memory are told apart without a call into NumPy.
+    return a is b or ((a.base is not None or b.base is not None) and np.may_share_memory(a, b))
+
+
+def fits(out: Any, source: Array) -> bool:
+    """Whether a kernel can write `out` as it stands, while it reads a ready `source` element by element."""
+    return (
+        type(out) is np.ndarray
+        and out.shape == source.shape
+        and out.dtype == source.dtype
+        and out.flags.carray
+        and (out is source or not may_overlap(out, source))
+    )
+
+
+def is_plain(array: Any) -> bool:
+    """The common input, which needs no conversion and is worth a short cut when it is small."""
+    return type(array) is np.ndarray and array.dtype in NATIVE and array.flags.c_contiguous and array.size > 0
+
+
 def overlaps_out_of_step(a: Array, b: Array) -> bool:
     """Whether writing an element of one might change a different element of the other."""
-    if a is b or not np.may_share_memory(a, b):
+    if a is b or not may_overlap(a, b):
         return False
     return (a.ctypes.data, a.strides, a.dtype) != (b.ctypes.data, b.strides, b.dtype)
 
@@ -78,7 +99,7 @@ def destination(out: Any, source: Array, dtype: np.dtype, *others: Array | None)
     """A contiguous array for a result shaped like `source`: `out` itself, where writing to it at once is safe."""
     if out is not None:
         out = writable_like("out", out, source.shape, dtype)
-        clashes = any(other is not None and np.may_share_memory(out, other) for other in others)
+        clashes = any(other is not None and may_overlap(out, other) for other in others)
         if is_ready(out, dtype) and not clashes and not overlaps_out_of_step(out, source):
             return out
     return np.empty(source.shape, dtype)
@@ -87,7 +108,7 @@ def destination(out: Any, source: Array, dtype: np.dtype, *others: Array | None)
 def deliver(result: Array, out: Any) -> Any:
     if out is None:
         return result if result.ndim else result[()]
-    if not np.may_share_memory(result, out):
+    if not may_overlap(result, np.asarray(out)):
         out[...] = result
     return out
 

@@ -101,9 +101,10 @@ def _train(
     features, n_classes, dtype = data.features, len(W), bias.dtype
     n_positions = data.n_rows if order is None else len(order)
     batch_size = min(batch_size, n_positions)
-    layout = _planning.layout_for(features, n_classes, dtype, reused=True)
-    model = model_of(packed(W, layout, dtype), bias, layout.stride)
     cycles = row_cycles(data, bias, products=2)
+    reused = data.sparse or cycles * n_positions >= _tuning.REUSE_CYCLES
+    layout = _planning.layout_for(features, n_classes, dtype, reused)
+    model = model_of(packed(W, layout, dtype), bias, layout.stride)
     parts, rows, direct = _planning.schedule_steps(features, n_classes, dtype, cycles, batch_size, bool(step.momentum))
     problem = problem_for(data, model, layout, targets, gradient=True, rows=rows, parts=parts, order=order)
     args: tuple[Any, ...] = (problem, model, cpu.Stepper(step, batch_size, b is not None, state))

@@ -27,7 +27,8 @@ from ._sgd import sgd_update
 from ._softmax import log_softmax, logsumexp, softmax
 
 # Stated, or the first caller's fastmath=True would delete the checks for NaN, for every later caller too.
-_OPTIONS = {"fastmath": False, "error_model": "numpy"}
+# Inlining lets Numba cancel reference counts, which would cost more than a short row does.
+_OPTIONS = {"fastmath": False, "error_model": "numpy", "forceinline": True}
 _helper = register_jitable(**_OPTIONS)
 
 
@@ -289,18 +290,8 @@ def _loss_runner(logits: Any, target: Any, label_smoothing: Any, reduction: Any,
             _explain(labels, n_classes, ignore_index)
         divisor = count if averaged else 1.0
         scale = 1 / divisor if divisor else 0.0
-        args = (
-            data_of(logits),
-            _pointer(grad, real),
-            _pointer(losses, real),
-            targets,
-            scale,
-            n_rows,
-            n_classes,
-            0,
-            n_rows,
-        )
-        total = 0.0 if logits.size == 0 else smoothed(*args) if smoothing else plain(*args)
+        args = data_of(logits), _pointer(grad, real), _pointer(losses, real), targets, scale, n_rows, n_classes
+        total = 0.0 if logits.size == 0 else smoothed(args, 0, n_rows) if smoothing else plain(args, 0, n_rows)
         return total / divisor if divisor else np.nan
 
     variant = f"{reduction}_{smoothed_kind.name}_{gradient}"

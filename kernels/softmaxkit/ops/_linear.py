@@ -11,7 +11,7 @@ from ..cpu._planning import Layout
 from ..cpu._products import Model
 from ..cpu._targets import Targets
 from ..cpu._threads import parts_for, run
-from ._arrays import Array, result_dtype
+from ._arrays import FLOAT16, Array, is_plain, result_dtype
 from ._devices import gpu, on_gpu
 from ._features import Data
 from ._loss import gradient_scale, reduced, rounded
@@ -28,6 +28,8 @@ def linear_scores(X: Any, W: Any, b: Any = None) -> Any:
     >>> linear_scores([[1.0, 2.0]], [[1.0, 0.0], [1.0, 1.0]], [0.5, 0.0])
     array([[1.5, 3. ]])
     """
+    if _is_one_plain_row(X, W, b):
+        return _score_row(X, W, b, normalised=False)
     if on_gpu(X, W, b):
         return gpu().linear_scores(X, W, b)
     return _scores(X, W, b, normalised=False)
@@ -39,6 +41,8 @@ def predict_proba(X: Any, W: Any, b: Any = None) -> Any:
     >>> predict_proba([[1.0, 0.0]], [[2.0, 5.0], [2.0, -5.0]])
     array([[0.5, 0.5]])
     """
+    if _is_one_plain_row(X, W, b):
+        return _score_row(X, W, b, normalised=True)
     if on_gpu(X, W, b):
         return gpu().predict_proba(X, W, b)
     return _scores(X, W, b, normalised=True)
@@ -133,13 +137,31 @@ def linear_objective(
     return _objective(X, W, b, target, penalty(l2, reduction), options, gradient=True)[0]
 
 
+def _is_one_plain_row(X: Any, W: Any, b: Any) -> bool:
+    """A server's call, where planning would cost several times the arithmetic."""
+    if not (is_plain(X) and is_plain(W) and W.ndim == 2 and X.shape == (1, W.shape[1]) and X.dtype == W.dtype):
+        return False
+    return b is None or (is_plain(b) and b.shape == W.shape[:1] and b.dtype == W.dtype)
+
+
+def _score_row(X: Array, W: Array, b: Array | None, normalised: bool) -> Array:
+    (n_classes, n_features), dtype = W.shape, W.dtype
+    scores = np.empty((1, n_classes), dtype)
+    routines = _dense.scores_by_dots(dtype).address, _softmax_address(dtype) if normalised else 0
+    b = np.zeros(n_classes, dtype) if b is None else b
+    cpu.predict_row(dtype).entry(*routines, X, W, b, scores, n_classes, n_features)
+    return scores
+
+
+def _softmax_address(dtype: np.dtype) -> int:
+    return _softmax.row_kernel(_softmax.softmax, dtype, True).address
+
+
 def _scores(X: Any, W: Any, b: Any, normalised: bool) -> Array:
     data, W, b, dtype = checked_model(X, W, b)
     scores = np.empty((data.n_rows, len(W)), dtype)
     if scores.size:
-        _predict(
-            data, W, b, _softmax.row_kernel(_softmax.softmax, dtype, True).address if normalised else 0, scores, None
-        )
+        _predict(data, W, b, _softmax_address(dtype) if normalised else 0, scores, None)
     return scores if W.dtype == dtype else rounded(scores, result_dtype(W.dtype))
 
 
@@ -150,13 +172,13 @@ def _predict(data: Data, W: Array, b: Array, softmax: int, scores: Array | None,
 
 def _prepared(data: Data, W: Array, b: Array, targets: Targets, products: int) -> tuple[int, Problem, Model, Layout]:
     features, n_classes, dtype = data.features, len(b), b.dtype
+    cycles = data.n_rows * row_cycles(data, b, products)
     if data.sparse:
         reused = products > 1 or data.non_zeros > features.n_features
     else:
-        reused = data.n_rows >= _tuning.REUSE_ROWS
+        reused = data.n_rows >= _tuning.REUSE_ROWS and cycles >= _tuning.REUSE_CYCLES
     layout = _planning.layout_for(features, n_classes, dtype, reused)
     model = model_of(packed(W, layout, dtype), b, layout.stride)
-    cycles = data.n_rows * row_cycles(data, b, products)
     parts = (
         _planning.parts_for_gradient(cycles, data.n_rows, W.nbytes) if products > 1 else parts_for(cycles, data.n_rows)
     )
@@ -205,7 +227,7 @@ def _objective(
 
 
 def _in_result_dtype(result: LinearGradient, dtype: np.dtype) -> LinearGradient:
-    return LinearGradient(
-        rounded(result.loss, dtype),
-        *(array if array is None or array.dtype == dtype else rounded(array, dtype) for array in result[1:]),
-    )
+    loss, *arrays = result
+    if dtype is FLOAT16:
+        arrays = [None if array is None else rounded(array, dtype) for array in arrays]
+    return LinearGradient(rounded(loss, dtype), *arrays)

@@ -8,12 +8,26 @@ from numpy.typing import DTypeLike
 
 from ..cpu import _loss as cpu
 from ..cpu import _tuning
-from ..cpu._targets import Targets
+from ..cpu._long_rows import parts_for_long_rows, run_long_rows
+from ..cpu._targets import Kind, Targets
 from ..cpu._threads import parts_for, run
-from ._arrays import FLOAT64, Array, compute_dtype, deliver, destination, is_ready, real_array, result_dtype, stages
+from ._arrays import (
+    INT64,
+    Array,
+    compute_dtype,
+    deliver,
+    destination,
+    fits,
+    is_plain,
+    is_ready,
+    may_overlap,
+    real_array,
+    result_dtype,
+    stages,
+)
 from ._devices import gpu, on_gpu
 from ._options import DEFAULT_IGNORE_INDEX, LossOptions, integer, loss_options
-from ._targets import checked_indices, checked_targets
+from ._targets import MAX_CLASSES, checked_indices, checked_targets, count_rows
 
 
 def one_hot(labels: Any, n_classes: int, *, dtype: DTypeLike = np.float32) -> Any:
@@ -56,6 +70,10 @@ def cross_entropy(
     >>> cross_entropy([[0.0, 0.0], [9.0, -np.inf]], [1, 0], reduction="none")
     array([0.69314718, 0.        ])
     """
+    if weight is sample_weight is None and _is_common(logits, target, ignore_index, label_smoothing, reduction):
+        loss = _common_loss(logits, None, target, ignore_index, reduction)
+        if loss is not None:
+            return loss
     options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
     if on_gpu(logits, target, weight, sample_weight):
         return gpu().cross_entropy(logits, target, options)
@@ -82,6 +100,12 @@ def cross_entropy_grad(
     >>> grad
     array([[ 0.5, -0.5]])
     """
+    common = weight is sample_weight is None and _is_common(logits, target, ignore_index, label_smoothing, reduction)
+    if common and (out is None or (fits(out, logits) and not may_overlap(out, target))):
+        grad = np.empty(logits.shape, logits.dtype) if out is None else out
+        loss = _common_loss(logits, grad, target, ignore_index, reduction)
+        if loss is not None:
+            return loss, grad
     options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
     if on_gpu(logits, target, out, weight, sample_weight):
         return gpu().cross_entropy_grad(logits, target, out, options)
@@ -104,10 +128,37 @@ def reduced(total: float, count: float, reduction: str) -> float:
 
 def rounded(loss: Any, dtype: np.dtype) -> Any:
     """A float64 loss, or an array of losses, in the result's dtype. One too large for it becomes inf."""
-    if type(loss) is float and (dtype is FLOAT64 or 1e-4 < loss < 6e4):
+    # Within float16's normal range, no warning needs silencing.
+    if type(loss) is float and 1e-4 < loss < 6e4:
         return dtype.type(loss)
     with np.errstate(over="ignore", under="ignore"):
         return np.asarray(loss, dtype)[()]
+
+
+def _is_common(logits: Any, target: Any, ignore_index: int, label_smoothing: float, reduction: str) -> bool:
+    """Plain logits and labels with a reduced loss. On a small batch the general checks would outlast the kernel."""
+    return (
+        is_plain(logits)
+        and type(target) is np.ndarray
+        and target.dtype == INT64
+        and target.flags.c_contiguous
+        and logits.shape[:-1] == target.shape != ()
+        and logits.shape[-1] <= MAX_CLASSES
+        and type(ignore_index) is int
+        and abs(ignore_index) <= MAX_CLASSES
+        and label_smoothing == 0
+        and reduction in ("mean", "sum")
+    )
+
+
+def _common_loss(logits: Array, grad: Array | None, labels: Array, ignore_index: int, reduction: str) -> Any:
+    """None, with nothing written, if a label is bad or no row counts."""
+    targets = labels, None, None, None, ignore_index, 0.0
+    count = count_rows(targets, labels.size, logits.shape[-1], logits.dtype, labels.nbytes)
+    if count <= 0:
+        return None
+    divisor = count if reduction == "mean" else 1.0
+    return rounded(_launch(logits, grad, None, targets, Kind.LABELS, 1 / divisor) / divisor, logits.dtype)
 
 
 def _checked(logits: Any, target: Any, options: LossOptions) -> tuple[Array, Targets, float]:
@@ -124,7 +175,7 @@ def _loss(logits: Array, grad: Array | None, targets: Targets, count: float, red
     if logits.size == 0:
         total = 0.0
     elif is_ready(logits, dtype) and (targets.distributions is None or is_ready(targets.distributions, dtype)):
-        total = _launch(logits, grad, losses, targets, scale)
+        total = _launch(logits, grad, losses, targets, targets.kind, scale)
     else:
         total = _in_stages(logits, grad, losses, targets, scale)
     return rounded(reduced(total, count, reduction) if losses is None else losses, result_dtype(logits.dtype))
@@ -144,17 +195,22 @@ def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets:
         some = targets._replace(labels=labels, sample_weight=sample_weight)
         if distributions is not None:
             some = some._replace(distributions=np.ascontiguousarray(distributions[rows], dtype))
-        total += _launch(staged, None if grad is None else staged, row_losses, some, scale)
+        total += _launch(staged, None if grad is None else staged, row_losses, some, some.kind, scale)
         if grad is not None:
             with np.errstate(over="ignore", under="ignore"):
                 grad.reshape(matrix)[rows] = staged
     return total
 
 
-def _launch(logits: Array, grad: Array | None, losses: Array | None, targets: Targets, scale: float) -> float:
+def _launch(logits: Array, grad: Array | None, losses: Array | None, targets: Any, kind: Kind, scale: float) -> float:
     dtype, n_classes = logits.dtype, logits.shape[-1]
-    n_rows = logits.size // n_classes
-    loss_rows = cpu.loss_kernel(dtype, targets.kind, grad is not None)
-    parts = parts_for(logits.nbytes * _tuning.ROW_CYCLES_PER_BYTE, n_rows)
+    n_rows, cycles, parts = logits.size // n_classes, logits.nbytes * _tuning.ROW_CYCLES_PER_BYTE, 1
     args = logits, grad, losses, targets, scale, n_rows, n_classes
+    if cycles >= _tuning.THREADED_CYCLES:
+        if segments := parts_for_long_rows(cycles, n_rows, dtype):
+            return run_long_rows(cpu.long_row_loss_kernel(dtype, kind, grad is not None), segments, args)
+        parts = parts_for(cycles, n_rows)
+    loss_rows = cpu.loss_kernel(dtype, kind, grad is not None)
+    if parts == 1:
+        return loss_rows.entry(args, 0, n_rows)
     return run(cpu.total_loss(dtype).entry, parts, loss_rows.address, args)

@@ -11,14 +11,17 @@ from ._arrays import (
     Array,
     check_shape,
     compute_dtype,
+    fits,
+    is_plain,
     is_ready,
+    may_overlap,
     overlaps_out_of_step,
     real_array,
     writable,
     writable_like,
 )
 from ._devices import gpu, on_gpu
-from ._options import step_options
+from ._options import StepOptions, step_options
 
 
 def sgd_update(
@@ -36,13 +39,15 @@ def sgd_update(
     Momentum needs `velocity`: an array like `param` that starts at zero and is updated in place.
 
     >>> w = np.array([1.0, 2.0])
-    >>> sgd_update(w, np.array([10.0, -10.0]), lr=0.1)
+    >>> sgd_update(w, np.array([2.0, -2.0]), lr=0.5)
     >>> w
     array([0., 3.])
     """
     step = step_options(lr, l2, momentum, nesterov)
     if step.momentum and velocity is None:
         raise ValueError("momentum needs velocity, an array like param that starts at zero and is kept between steps")
+    if velocity is None and is_plain(grad) and fits(param, grad):
+        return _launch(param, grad, None, step)
     if on_gpu(param, grad, velocity):
         return gpu().sgd_update(param, grad, velocity, step)
     param, grad = writable("param", param), real_array("grad", grad)
@@ -55,12 +60,16 @@ def sgd_update(
     if not is_ready(grad, dtype) or any(overlaps_out_of_step(array, grad) for array in arrays):
         grad = grad.astype(dtype, order="C")
     ready = [np.asarray(array, dtype, order="C") for array in arrays]
-    parts = parts_for(3 * grad.nbytes / _tuning.STREAM_BYTES_PER_CYCLE, grad.size)
-    run(cpu.update(dtype).entry, parts, ready[0], grad, ready[-1], step, grad.size)
+    _launch(ready[0], grad, ready[-1], step)
     for array, updated in zip(arrays, ready, strict=True):
         if updated is not array:
             array[...] = updated
     return None
+
+
+def _launch(param: Array, grad: Array, velocity: Array | None, step: StepOptions) -> None:
+    parts = parts_for(3 * grad.nbytes / _tuning.STREAM_BYTES_PER_CYCLE, grad.size)
+    run(cpu.update(grad.dtype).entry, parts, param, grad, velocity, step, grad.size)
 
 
 def check_separate(**arrays: Array | None) -> None:
@@ -68,5 +77,5 @@ def check_separate(**arrays: Array | None) -> None:
     given = [(name, array) for name, array in arrays.items() if array is not None]
     for i, (name, array) in enumerate(given):
         for other_name, other in given[:i]:
-            if np.shares_memory(array, other):
+            if may_overlap(array, other) and np.shares_memory(array, other):
                 raise ValueError(f"{name} shares memory with {other_name}")

@@ -8,8 +8,20 @@ import numpy as np
 
 from ..cpu import _softmax as cpu
 from ..cpu import _tuning
+from ..cpu._long_rows import parts_for_long_rows, run_long_rows
 from ..cpu._threads import parts_for, run
-from ._arrays import NATIVE, Array, compute_dtype, deliver, destination, is_ready, real_array, result_dtype, stages
+from ._arrays import (
+    Array,
+    compute_dtype,
+    deliver,
+    destination,
+    fits,
+    is_plain,
+    is_ready,
+    real_array,
+    result_dtype,
+    stages,
+)
 from ._devices import gpu, on_gpu
 from ._options import Axis, class_axes
 
@@ -22,8 +34,8 @@ def softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
     >>> softmax(np.array([0.0, -np.inf, np.log(3)]))
     array([0.25, 0.  , 0.75])
     """
-    if out is None and _is_plain(x, axis):
-        return _launch(cpu.softmax, x, np.empty(x.shape, x.dtype), x.shape[-1])
+    if _has_plain_rows(x, axis) and (out is None or fits(out, x)):
+        return _launch(cpu.softmax, x, np.empty(x.shape, x.dtype) if out is None else out, x.shape[-1])
     if on_gpu(x, out):
         return gpu().softmax(x, axis, out)
     return _transform(cpu.softmax, x, axis, out)
@@ -35,8 +47,8 @@ def log_softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
     >>> print(f"{log_softmax([0.0, -50.0])[0]:.4e}")
     -1.9287e-22
     """
-    if out is None and _is_plain(x, axis):
-        return _launch(cpu.log_softmax, x, np.empty(x.shape, x.dtype), x.shape[-1])
+    if _has_plain_rows(x, axis) and (out is None or fits(out, x)):
+        return _launch(cpu.log_softmax, x, np.empty(x.shape, x.dtype) if out is None else out, x.shape[-1])
     if on_gpu(x, out):
         return gpu().log_softmax(x, axis, out)
     return _transform(cpu.log_softmax, x, axis, out)
@@ -48,7 +60,7 @@ def logsumexp(x: Any, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     >>> logsumexp([[1000.0, 1000.0], [0.0, -np.inf]])
     array([1000.69314718,    0.        ])
     """
-    if not keepdims and _is_plain(x, axis):
+    if not keepdims and _has_plain_rows(x, axis):
         return _launch(cpu.logsumexp, x, np.empty(x.shape[:-1], x.dtype), x.shape[-1])[()]
     if on_gpu(x):
         return gpu().logsumexp(x, axis, keepdims)
@@ -61,18 +73,13 @@ def logsumexp(x: Any, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     return result.reshape(kept)[()]
 
 
-def _is_plain(x: Any, axis: Axis) -> bool:
-    """The common call, which needs no conversion and is worth a short cut when the array is small."""
-    if type(x) is not np.ndarray or type(axis) is not int or x.dtype not in NATIVE:
-        return False
-    return (axis == -1 or axis == x.ndim - 1) and x.ndim > 0 and x.size > 0 and x.flags.c_contiguous
+def _has_plain_rows(x: Any, axis: Axis) -> bool:
+    return is_plain(x) and type(axis) is int and x.ndim > 0 and (axis == -1 or axis == x.ndim - 1)
 
 
 def _transform(formula: Callable[..., Any], x: Any, axis: Axis, out: Any) -> Any:
     x = real_array("x", x)
     result = destination(out, x, result_dtype(x.dtype))
-    if _is_plain(x, axis):
-        return deliver(_launch(formula, x, result, x.shape[-1]), out)
     order, shape = _arrangement(x.shape, class_axes(axis, x.ndim))
     moved = result.transpose(order)
     rows = moved if moved.flags.c_contiguous else np.empty(moved.shape, result.dtype)
@@ -110,7 +117,11 @@ def _in_stages(formula: Callable[..., Any], x: Array, result: Array) -> None:
 
 
 def _launch(formula: Callable[..., Any], x: Array, out: Array, n_classes: int, inner: int = 1) -> Array:
-    n_rows = x.size // n_classes
-    parts = parts_for(x.nbytes * _tuning.ROW_CYCLES_PER_BYTE, n_rows if inner == 1 else n_rows // cpu.GRAIN)
+    n_rows, cycles, parts = x.size // n_classes, x.nbytes * _tuning.ROW_CYCLES_PER_BYTE, 1
+    if cycles >= _tuning.THREADED_CYCLES:
+        if inner == 1 and (segments := parts_for_long_rows(cycles, n_rows, x.dtype)):
+            run_long_rows(cpu.long_row_kernel(formula, x.dtype), segments, (x, out, n_rows, n_classes))
+            return out
+        parts = parts_for(cycles, n_rows if inner == 1 else n_rows // cpu.GRAIN)
     run(cpu.row_kernel(formula, x.dtype, inner == 1).entry, parts, x, out, n_rows, n_classes, inner)
     return out

@@ -12,7 +12,7 @@ from ._arrays import Array, check_shape, is_ready, real_array
 from ._options import LossOptions, bad_entry, is_distribution
 
 # The float32 kernels compare labels in 32-bit lanes.
-_MAX_CLASSES = 2**31 - 1
+MAX_CLASSES = 2**31 - 1
 
 
 def checked_targets(
@@ -22,8 +22,8 @@ def checked_targets(
 
     Distributions are as large as the logits, so they come back as they are, to be converted piece by piece.
     """
-    if shape[-1] > _MAX_CLASSES:
-        raise ValueError(f"the loss takes at most {_MAX_CLASSES} classes, got {shape[-1]}")
+    if shape[-1] > MAX_CLASSES:
+        raise ValueError(f"the loss takes at most {MAX_CLASSES} classes, got {shape[-1]}")
     target = real_array("target", target)
     weight = _weights("weight", options.weight, shape[-1:], dtype)
     sample_weight = _weights("sample_weight", options.sample_weight, shape[:-1], dtype)
@@ -38,7 +38,7 @@ def checked_targets(
 
     # The split decides the order of the weights' sum, so it must not depend on the target's dtype.
     n_rows = math.prod(shape[:-1])
-    count = _count(targets, n_rows, shape[-1], dtype, target.size * (dtype.itemsize if labels is None else 8))
+    count = count_rows(targets, n_rows, shape[-1], dtype, target.size * (dtype.itemsize if labels is None else 8))
     if count == INVALID:
         for name, values in (("weight", weight), ("sample_weight", sample_weight), ("target", distributions)):
             if values is not None:
@@ -53,7 +53,7 @@ def checked_indices(name: str, values: Any, limit: int) -> Array:
     indices = whole_numbers(name, values)
     # Ignoring 0 excuses nothing that is out of range, provided 0 is in it.
     as_labels = Targets(indices, None, None, None, 0, 0.0)
-    if not limit or _count(as_labels, indices.size, limit, np.dtype(np.float32), indices.nbytes) == INVALID:
+    if not limit or count_rows(as_labels, indices.size, limit, np.dtype(np.float32), indices.nbytes) == INVALID:
         check_range(name, values, limit)
     return indices
 
@@ -77,7 +77,8 @@ def check_range(name: str, values: Array, limit: int, ignore_index: int | None =
     _refuse(name, values, ((indices < 0) | (indices >= limit)) & (indices != ignore_index), rule)
 
 
-def _count(targets: Targets, n_rows: int, n_classes: int, dtype: np.dtype, nbytes: int) -> float:
+def count_rows(targets: Any, n_rows: int, n_classes: int, dtype: np.dtype, nbytes: int) -> float:
+    """The denominator of the mean, or INVALID."""
     parts = parts_for(nbytes / _tuning.STREAM_BYTES_PER_CYCLE, n_rows)
     return run(census(dtype).entry, parts, targets, n_rows, n_classes)
 
