@@ -54,8 +54,11 @@ def assert_ulp(actual, exact, limit=CONTRACT_ULP, *, scale=0, note=""):
 def assert_close(actual, exact, limit, *, note=""):
     """Within `limit` ULP of the largest entry: the fair measure for sums whose terms cancel."""
     __tracebackhide__ = True
-    exact = np.asarray(exact)
-    assert_ulp(actual, exact, limit, scale=np.abs(exact).max(initial=0, where=np.isfinite(exact)), note=note)
+    assert_ulp(actual, exact, limit, scale=largest(exact), note=note)
+
+
+def largest(values):
+    return np.abs(values).max(initial=0, where=np.isfinite(values))
 
 
 def assert_same(actual, expected):

@@ -4,7 +4,7 @@ import numpy as np
 
 import softmaxkit
 import softmaxkit_reference as reference
-from support.accuracy import assert_close, widen
+from support.accuracy import assert_close, assert_ulp, largest, widen
 from support.losses import exactly
 
 # In ULP of a result's largest entry. The rounding of the products sets it.
@@ -45,7 +45,9 @@ def check_gradient(X, W, b, target, *, input_grad=True, **options):
             assert value is None
         else:
             assert value.dtype == W.dtype
-            assert_close(value, expected, LINEAR_ULP, note=f"{name} {note}")
+            # db is one more column of dW, and its few entries may all cancel.
+            beside = [expected, exact.dW] if name == "db" else [expected]
+            assert_ulp(value, expected, LINEAR_ULP, scale=max(map(largest, beside)), note=f"{name} {note}")
     assert_close(softmaxkit.linear_cross_entropy(X, W, b, target, **options), exact.loss, LINEAR_ULP, note=note)
 
 

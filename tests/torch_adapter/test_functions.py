@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import softmaxkit  # noqa: E402
 import softmaxkit.torch as adapter  # noqa: E402
@@ -133,10 +134,17 @@ def test_a_confident_row_keeps_its_loss_and_gradient(device):
 
 def test_gradients_accumulate_over_a_retained_graph(leaf, labels):
     logits, target = leaf(7, 3), labels(3, 7)
-    loss = adapter.cross_entropy(logits, target)
-    for _ in range(3):
-        loss.backward(retain_graph=True)
+    # Through a view, autograd would adopt a saved gradient as logits.grad and then add to it.
+    loss = adapter.cross_entropy(logits.view(7, 3), target)
+    for retain in (True, True, False):
+        loss.backward(retain_graph=retain)
     assert_close(logits.grad, 3 * torch.autograd.grad(functional.cross_entropy(logits, target), logits)[0])
+
+
+def test_under_activation_checkpointing(leaf, labels):
+    X, W, target = leaf(7, 4), leaf(3, 4), labels(3, 7)
+    loss = checkpoint(adapter.linear_cross_entropy, X, W, None, target, use_reentrant=False)
+    assert_agree(loss, functional.cross_entropy(X @ W.T, target), (X, W))
 
 
 def test_a_loss_may_be_changed_in_place(leaf, labels):
@@ -197,7 +205,8 @@ def test_no_copies(monkeypatch):
     monkeypatch.setattr(softmaxkit, "cross_entropy_grad", spy)
     logits, target = torch.ones(9, 4, requires_grad=True), torch.ones(9, dtype=torch.int64)
     loss = adapter.cross_entropy(logits, target)
-    tensors = [logits, target, *loss.grad_fn.saved_tensors]
+    loss.backward()
+    tensors = [logits, target, logits.grad]
     assert [tensor.data_ptr() for tensor in tensors] == [seen[i].ctypes.data for i in (0, 1, 3)]
 
 

@@ -1,5 +1,6 @@
 """The derivatives. A loss finds its gradient in the forward pass, while the data is still in cache."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -77,11 +78,17 @@ def _has_short_rows(x: Tensor, dim: int) -> bool:
     return x.is_cpu and x.numel() > 4096 and 5 < x.shape[dim] < 64 // x.element_size() and x.stride(dim) == 1
 
 
-def _scaled_gradients(ctx: Any, upstream: Tensor) -> list[Tensor]:
+def _scaled_gradients(ctx: Any, upstream: Tensor) -> Sequence[Tensor]:
     # `once_differentiable` would stay silent here and treat the gradient as a constant.
     if torch.is_grad_enabled():
         raise NotImplementedError(
             "softmaxkit.torch's losses have no second derivative, so create_graph=True is not supported. "
             "Use torch.nn.functional.nll_loss on softmaxkit.torch.log_softmax instead"
         )
-    return [gradient * upstream for gradient in ctx.saved_tensors]
+    gradients = ctx.saved_tensors
+    if torch.compiler.is_compiling() or upstream.ndim or torch._C._autograd._get_current_graph_task_keep_graph():
+        return [gradient * upstream for gradient in gradients]
+    # Nothing will read the saved gradients again, so hand them over. Reading a CUDA scalar would wait for the GPU.
+    if upstream.is_cpu and upstream.item() == 1:
+        return gradients
+    return [gradient.mul_(upstream) for gradient in gradients]

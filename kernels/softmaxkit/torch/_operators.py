@@ -31,9 +31,10 @@ def _operator(describe: Callable[..., Any]) -> Callable[[Callable[..., Any]], Ca
 
 
 def _array(tensor: Tensor | None) -> Any:
+    """Operators run with autograd off, so `numpy` needs no `detach`."""
     if tensor is None:
         return None
-    return tensor.detach() if tensor.is_cuda else tensor.detach().numpy()
+    return tensor.detach() if tensor.is_cuda else tensor.numpy()
 
 
 def _tensor(array: Any) -> Tensor:

@@ -55,13 +55,14 @@ class RecordingQueue(PosingQueue):
     def __init__(self):
         super().__init__()
         self.zero(self.mailbox())
-        self.launches = {}
+        self.launches, self.grids = {}, {}
 
     def download(self, array):
         return np.zeros_like(super().download(array))
 
     def prepare(self, kernel, grid, *arguments):
         self.launches[identity(kernel, arguments)] = kernel, arguments
+        self.grids[kernel.function.__name__] = grid
         return lambda first_argument=None: None
 
 
