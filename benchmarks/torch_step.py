@@ -21,7 +21,12 @@ LOSSES: dict[str, Loss] = {
     "cross_entropy": lambda x, head, y: softmaxkit.torch.cross_entropy(head(x), y),
     "linear_cross_entropy": lambda x, head, y: softmaxkit.torch.linear_cross_entropy(x, head.weight, head.bias, y),
 }
-SHAPES = ["256x128x10", "256x784x10", "4096x128x10", "4096x784x10", "256x128x1000", "256x784x1000", "4096x128x1000"]
+SHAPES = [
+    f"{rows}x{features}x{classes}"
+    for classes in (10, 1000)
+    for rows in (64, 256, 1024, 4096)
+    for features in (128, 784)
+]
 
 
 def training_step(loss: Loss, shape: str, hidden_layer: bool) -> Callable[[], Tensor]:
@@ -56,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, metavar="NxDxK")
     parser.add_argument("--hidden-layer", action="store_true", help="put a D x D layer and a ReLU before the head")
-    parser.add_argument("--rounds", type=int, default=15, help="interleaved rounds, of which the median counts")
+    parser.add_argument("--rounds", type=int, default=9, help="interleaved rounds, of which the median counts")
     arguments = parser.parse_args()
 
     print("| N x D x K | torch, µs | " + " | ".join(f"`{name}`" for name in list(LOSSES)[1:]) + " |")

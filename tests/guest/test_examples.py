@@ -1,6 +1,7 @@
 """The examples, and those in the docstrings, run and give the results that they claim."""
 
 import doctest
+import re
 import runpy
 
 import numpy as np
@@ -38,3 +39,13 @@ def test_docstring(name):
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted
     assert not result.failed
+
+
+def test_snippets_in_the_guide(capsys):
+    pytest.importorskip("torch")
+    guide = (TESTS.parent / "docs/integration.md").read_text("utf-8")
+    jitted, with_torch = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    exec(jitted, {"__name__": __name__})
+    assert capsys.readouterr().out == "[1.38629436 1.38629436]\n"
+    exec(with_torch, names := {})
+    assert names["head"].weight.grad.any()

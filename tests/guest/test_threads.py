@@ -94,6 +94,30 @@ def test_a_fork_while_another_thread_is_in_a_kernel(run):
     run(fork_during_calls, OPENBLAS_NUM_THREADS=1)
 
 
+def more_threads_than_two():
+    import numpy as np
+    from scipy import sparse
+
+    from support.linear import check_epoch, check_gradient, check_predictions, linear_problem
+    from support.rows import check_row_operations, hard_rows, mixed_labels
+
+    rng = np.random.default_rng(0)
+    for shape in [(100_003, 3), (1001, 301), (3, 200_003), (9, 100_003)]:
+        x = hard_rows("confident", rng, shape, np.float32)
+        check_row_operations(x, mixed_labels(rng, x))
+    for shape in [(3001, 200, 10), (5, 3000, 300), (901, 100, 300)]:
+        X, W, b = linear_problem(rng, *shape, np.float32)
+        labels = rng.integers(len(W), size=len(X))
+        for features in (X, sparse.csr_array(X)):
+            check_predictions(features, W, b)
+            check_gradient(features, W, b, labels)
+            check_epoch(features, W, b, labels, lr=0.01, batch_size=len(X) // 2 + 1, l2=0.25, momentum=0.5)
+
+
+def test_an_odd_count_of_threads_gives_right_results():
+    run_function(more_threads_than_two, NUMBA_NUM_THREADS=7, OMP_WAIT_POLICY="passive")
+
+
 def share_of_other_threads(limit):
     import time
 

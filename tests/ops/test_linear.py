@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import softmaxkit
 import softmaxkit_reference as reference
@@ -73,11 +74,23 @@ def test_exact_scores_keep_the_row_contract(width, dtype, rng):
     assert_ulp(result.dX, grad)
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(100, 20_000, 10), (60_000, 32, 10)], ids=["features", "rows"])
+def test_long_sums_are_about_as_good_as_blas(shape, container, rng):
+    """OpenBLAS is within 11 ULP on these."""
+    X, W, b = linear_problem(rng, *shape, np.float32)
+    labels = rng.integers(len(W), size=len(X))
+    assert_close(softmaxkit.linear_scores(container(X), W, b), exactly(reference.linear_scores, X, W, b), 16)
+    exact = exactly(reference.linear_cross_entropy_grad, X, W, b, labels).dW
+    assert_close(softmaxkit.linear_cross_entropy_grad(container(X), W, b, labels).dW, exact, 16)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("shape", [(2_000_000, 3, 3), (100_000, 3, 150)])
-def test_error_does_not_grow_with_the_rows(shape, rng):
+def test_error_does_not_grow_with_the_rows(shape, container, rng):
     X, W, b = linear_problem(rng, 1, *shape[1:], np.float32)
     exact = exactly(reference.linear_cross_entropy_grad, X, W, b, [1])
-    actual = softmaxkit.linear_cross_entropy_grad(X.repeat(shape[0], 0), W, b, np.ones(shape[0], int))
+    actual = softmaxkit.linear_cross_entropy_grad(container(X.repeat(shape[0], 0)), W, b, np.ones(shape[0], int))
     # Identical terms are the worst case for the float32 sum within one block.
     for value, expected in zip(actual[:3], exact[:3], strict=True):
         assert_close(value, expected, 256)
@@ -207,3 +220,12 @@ def test_bad_arrays(name, bad, error, message):
 def test_bad_penalty(function, options):
     with pytest.raises(ValueError, match="l2"):
         function(np.ones((2, 4)), np.ones((3, 4)), None, [0, 1], **options)
+
+
+@each_dtype
+@pytest.mark.parametrize("n_classes", [1, 3, 10, 100, 1001])
+def test_one_row_at_a_time(n_classes, dtype, rng):
+    for n_features in (1, 19, 785):
+        X, W, b = linear_problem(rng, 1, n_features, n_classes, dtype)
+        for arguments in [(X, W, b), (X, W, None), (X.astype(np.float16), W, b), (X[:, ::-1], W.copy("F"), b[::-1])]:
+            check_predictions(*arguments)

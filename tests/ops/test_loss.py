@@ -41,7 +41,7 @@ def test_options(names, reduction, dtype, rng):
 
 
 @pytest.mark.parametrize("names", EVERY_OPTION)
-@pytest.mark.parametrize("shape", [(30_001, 7), (701, 300), (1, 140_001), (3, 70_001)])
+@pytest.mark.parametrize("shape", [(30_001, 7), (701, 300), (1, 140_001), (3, 100_003)])
 def test_options_across_threads(names, shape, rng):
     x, target, options = problem(names, rng, shape, np.float32)
     check(x, target, **options)

@@ -58,7 +58,7 @@ def test_enough_rows_for_threads(width, dtype, rng):
 @pytest.mark.parametrize("kind", ["ordinary", "flat", "confident", "offset"])
 @pytest.mark.parametrize("options", ["one-hot", "soft", "labels+smoothing"])
 def test_losses_of_distributions(options, kind, dtype, rng):
-    for shape in [(67, 2), (67, 10), (19, 37), (5, 1001), (1, 70_001)]:
+    for shape in [(67, 2), (67, 10), (19, 37), (5, 1001), (1, 100_003)]:
         x = hard_rows(kind, rng, shape, dtype)
         target, keywords = target_and_options(options, rng, *shape, dtype)
         if options == "one-hot":

@@ -13,7 +13,7 @@ from support.rows import DTYPES, mixed_rows
 
 each_operation = pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
 each_with_out = pytest.mark.parametrize("function", [softmaxkit.softmax, softmaxkit.log_softmax])
-SHAPES = [(37, 5), (9, 45), (301, 700), (1, 140_001)]
+SHAPES = [(37, 5), (9, 45), (301, 700), (1, 140_001), (3, 100_003)]
 
 
 def check(name, x, *args, dtype, limit=8, **options):

@@ -64,6 +64,12 @@ def test_chunks_of_one_long_row(plant, dtype, rng):
         check_row_operations(planted_rows(plant, [position], width, dtype, rng)[:1], np.array([position]))
 
 
+def test_a_bad_long_row_leaves_its_neighbours_alone(dtype, rng):
+    x = rng.normal(0, 2, (3, 100_003)).astype(dtype)
+    x[1, 50_001], x[2, 50_002] = NAN, -INF
+    check_row_operations(x, np.array([50_001, 0, 50_002]))
+
+
 @pytest.mark.parametrize("width", [5, 40, 1001, 140_001])
 def test_masked_stretches(width, dtype, rng):
     """A chunk that is wholly masked meets -inf minus -inf."""
@@ -79,7 +85,17 @@ def test_masked_stretches(width, dtype, rng):
 def test_with_distributions_and_smoothing(smoothing, plant, width, dtype, rng):
     positions = np.arange(19) % width
     x = planted_rows(plant, positions, width, dtype, rng)
-    labels = (positions.repeat(2) + rng.integers(2, size=len(x))) % width
+    check_with_distributions(x, (positions.repeat(2) + rng.integers(2, size=len(x))) % width, smoothing)
+
+
+@pytest.mark.parametrize("plant", ["nan", "masked", "only-unmasked"])
+def test_one_long_row_with_distributions_and_smoothing(plant, dtype, rng):
+    x = planted_rows(plant, [80_000], 80_003, dtype, rng)[:1]
+    check_with_distributions(x, np.array([80_000]), 0 if plant == "only-unmasked" else 0.125)
+
+
+def check_with_distributions(x, labels, smoothing):
+    width, dtype = x.shape[1], x.dtype
     weight = (np.arange(width) % 3).astype(dtype)
     for target in [labels, reference.one_hot(labels, width, dtype=dtype)]:
         for options in [{}, {"weight": weight}]:
@@ -92,7 +108,7 @@ def test_with_distributions_and_smoothing(smoothing, plant, width, dtype, rng):
             assert_ulp(grad, exact_grad, scale=2, note=note)
 
 
-@pytest.mark.parametrize("width", [3, 17, 100, 70_001])
+@pytest.mark.parametrize("width", [3, 17, 100, 100_003])
 @pytest.mark.parametrize("way", ["ignore_index", "sample_weight", "sample_weight-with-distributions"])
 @pytest.mark.parametrize("smoothing", [0, 0.125])
 def test_ignored_rows_are_skipped_whatever_they_hold(smoothing, way, width, dtype, rng):

@@ -4,6 +4,7 @@ import numpy as np
 
 import softmaxkit
 import softmaxkit_reference as reference
+from softmaxkit.cpu import _tuning
 from support.accuracy import assert_ulp, widen
 
 DTYPES = [np.float32, np.float64]
@@ -11,7 +12,14 @@ DTYPES = [np.float32, np.float64]
 # Every tail of every vector width up to 16 lanes, then both sides of each power of two.
 NARROW = list(range(1, 35))
 MIDDLE = [47, 48, 49, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 1000, 1025, 4095, 4097]
-LONG = [16_385, 70_001]
+# Wherever tuning puts them, both sides of the end of the tiles and of a row's first block.
+MIDDLE += [
+    limit + step
+    for dtype in map(np.dtype, DTYPES)
+    for limit in (_tuning.tile_max_classes(dtype), _tuning.BLOCK_BYTES // dtype.itemsize)
+    for step in (0, 1)
+]
+LONG = [16_385, 100_003]
 
 
 def underflow_gap(dtype):

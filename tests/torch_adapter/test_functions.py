@@ -270,3 +270,11 @@ def test_docstring_examples(name):
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted
     assert not result.failed
+
+
+def test_unsupported_transforms_raise_rather_than_lose_a_derivative():
+    x = torch.ones(2, 3)
+    with pytest.raises(RuntimeError, match="functorch"):
+        torch.func.vmap(adapter.softmax)(x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        adapter.softmax(torch.autograd.forward_ad.make_dual(x, x))

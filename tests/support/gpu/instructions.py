@@ -3,7 +3,11 @@
 import numpy as np
 
 TYPES = {
-    **{f"{prefix}{bits}": np.dtype(f"{kind}{bits // 8}") for prefix, kind in ("si", "uu", "bu") for bits in (8, 16, 32, 64)},
+    **{
+        f"{prefix}{bits}": np.dtype(f"{kind}{bits // 8}")
+        for prefix, kind in ("si", "uu", "bu")
+        for bits in (8, 16, 32, 64)
+    },
     **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
     "f16x2": np.dtype("u4"),
     "pred": np.dtype(bool),

@@ -116,6 +116,8 @@ class Block:
             case ["shfl", "sync", "bfly", "b32"]:
                 partners = self.active ^ self.read(operands[2], TYPES["s32"])
                 self.write(operands[0].split("|")[0], self.registers[operands[1]][partners])
+            case ["prefetch", "global", _]:
+                self.locate("global", operands[0], 1, False)
             case ["ld", "param", _]:
                 self.write(operands[0], np.full(len(self.active), self.parameters[operands[1][1:-1]]))
             case ["ld", "global" | "shared" as space, *_, kind]:

@@ -2,12 +2,15 @@
 
 import functools
 import re
+import subprocess
+import tempfile
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-from cuda.bindings import nvjitlink
+from cuda.pathfinder import find_nvidia_binary_utility
 
 from softmaxkit.cuda import _compile
 from softmaxkit.cuda._simulator import HostQueue
@@ -68,15 +71,12 @@ class RecordingQueue(PosingQueue):
 
 @functools.cache
 def assemble(ptx, architecture):
-    """What ptxas reports about a kernel. nvJitLink holds the same assembler, and comes with the cuda extra."""
-    linker = nvjitlink.create(3, [f"-arch={architecture}", "-Xptxas=-v", "-no-cache"])
-    try:
-        source = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")
-        nvjitlink.complete(linker)
-        log = bytearray(nvjitlink.get_info_log_size(linker))
-        nvjitlink.get_info_log(linker, log)
-    finally:
-        nvjitlink.destroy(linker)
+    """What ptxas reports about a kernel. It comes from the nvidia-cuda-nvcc package or from a CUDA toolkit."""
+    ptxas = find_nvidia_binary_utility("ptxas") or "ptxas"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [ptxas, "-v", f"-arch={architecture}", "kernel.ptx"]
+        report = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert report.returncode == 0, report.stderr
     patterns = {"registers": r"Used (\d+) reg", "stack": r"(\d+) bytes stack", "spills": r"(\d+) bytes spill stores"}
-    return {name: max(map(int, re.findall(pattern, log.decode()))) for name, pattern in patterns.items()}
+    return {name: max(map(int, re.findall(pattern, report.stderr))) for name, pattern in patterns.items()}
