@@ -30,6 +30,8 @@ class Comparison:
 
 def compare(old: Results, new: Results) -> Comparison:
     found = Comparison(warnings=list(_differences(old.machine, new.machine)))
+    for name, results in (("old", old), ("new", new)):
+        found.warnings += [f"in the {name} run: {limits.warning}" for limits in results.limits[:1] if limits.warning]
     _compare_times(old, new, found)
     _compare_errors(old, new, found)
     _compare_training(old, new, found)

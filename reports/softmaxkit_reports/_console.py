@@ -44,6 +44,8 @@ def print_summary(results: Results) -> None:
             mean = f"{target.format(s.mean)} {target.against}"
             print(f"  {target.title}, {units.counted(s.points, 'point')}: {mean}{verdict}")
             print(f"      worst {target.format(s.worst)} at {s.worst_at.point}")
+    if warning := max((limits.warning for limits in results.limits), default=""):
+        print(f"\nwarning: {warning}")
 
 
 def _line(m: Measurement, timing: Timing) -> str:

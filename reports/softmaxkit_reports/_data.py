@@ -37,7 +37,7 @@ def load_dataset(path: Path | None) -> Dataset:
 
 def _read(path: Path) -> tuple[Any, Array, Array | None]:
     try:
-        archive = np.lib.npyio.NpzFile(path, own_fid=True)
+        archive = np.lib.npyio.NpzFile(path)
     except OSError as error:
         raise ValueError(error.strerror or describe(error)) from error
     except Exception as error:

@@ -5,11 +5,12 @@ from functools import partial
 
 import numba
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_info
 
 from ._operations import DTYPES
 from ._records import Limits
-from ._timing import Stopwatch, race
+from ._timing import Stopwatch, race, settle
 from ._workloads import Array, Call, Cost
 
 # From the first level of cache to well past the last.
@@ -68,13 +69,16 @@ def measure_limits() -> Limits:
     def rates(write: bool) -> tuple[float, ...]:
         return tuple(size / _fastest(stream_watches(size, write=write)) for size in _WORKING_SETS)
 
+    settle()
+    load = psutil.cpu_percent(interval=0.25) / 100
     flops = {dtype: 2 * _MATRIX_SIDE**3 / _fastest([Stopwatch(_product(dtype))]) for dtype in DTYPES}
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'kernel unknown')})"
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     }
-    return Limits(numba.get_num_threads(), _WORKING_SETS, rates(True), rates(False), flops, ", ".join(sorted(blas)))
+    threads = numba.get_num_threads()
+    return Limits(threads, _WORKING_SETS, rates(True), rates(False), flops, ", ".join(sorted(blas)), load)
 
 
 def _fastest(watches: list[Stopwatch]) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 LIBRARY = "softmaxkit"
+_BUSY = 0.25
 
 
 class Effort(IntEnum):
@@ -107,6 +108,12 @@ class Limits:
     read_bytes_per_second: tuple[float, ...]
     flops_per_second: dict[str, float]  # of a large BLAS product, by dtype
     blas: str
+    background_load: float = 0.0  # the share of the machine's processor time that other programs were using
+
+    @property
+    def warning(self) -> str:
+        busy = f"Other programs were using {self.background_load:.0%} of the processor, so the times are unreliable."
+        return busy if self.background_load > _BUSY else ""
 
 
 @dataclass(frozen=True)

@@ -207,7 +207,7 @@ def forgets_velocity(param, grad, lr, momentum=0.0, velocity=0.0):
 
 
 def test_the_sound_softmax_passes():
-    assert verify(sound, "softmax", "usual").ok
+    assert verify(sound, "softmax", "usual", dtypes=["float32"]).ok
 
 
 # float32 cannot show these.

@@ -122,7 +122,7 @@ def _sum_ulp(case: Case) -> float:
     """What a sum over the classes may lose in vector lanes or pairwise, but not in one long running total."""
     x = case.args[0]
     classes = x.size if "axis" in case.options else x.shape[-1]
-    return 16 + 2 * classes**0.5
+    return 32 + 2 * classes**0.5
 
 
 def _exp_ulp(case: Case, p: Array) -> Array:

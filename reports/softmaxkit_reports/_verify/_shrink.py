@@ -72,15 +72,17 @@ def _pattern(like: Array) -> Array:
 
 def _mostly_constant(x: Array) -> Array:
     """The median, apart from the entries that stand far from it."""
-    middle = np.round(np.nan_to_num(np.sort(x, axis=None)[x.size // 2]))
     with np.errstate(all="ignore"):
-        return np.where(np.abs(x - middle) < 30, middle, x)
+        return np.where(np.abs(x - _median(x)) < 30, _median(x), x)
 
 
-def _two_values(like: Array) -> Array:
-    x = np.zeros_like(like)
-    x.flat[0] = 1
-    return x
+def _two_values(x: Array) -> Array:
+    """The median, apart from the largest entry."""
+    return np.where(np.arange(x.size).reshape(x.shape) == x.argmax(), x, _median(x))
+
+
+def _median(x: Array) -> Any:
+    return np.round(np.nan_to_num(np.sort(x, axis=None)[x.size // 2]))
 
 
 def _literal(value: Any) -> str:
