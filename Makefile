@@ -22,3 +22,17 @@ lint: .venv/installed-dev
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+# Runs from the checkout, offline, with the Python of a machine that has a GPU, numba-cuda, torch and pytest.
+RESULTS ?= build/gpu-check
+# Compiling takes most of the tests' time, so they run in parallel where pytest-xdist is installed.
+PYTEST_JOBS = $(shell $(PYTHON) -c "import xdist; print('-n logical --maxprocesses 12')" 2>/dev/null)
+
+gpu-check: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports
+gpu-check:
+	$(PYTHON) -c "from softmaxkit.ops._gpu import to_device; to_device([0])"
+	mkdir -p "$(RESULTS)"
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -m gpu -q -o addopts=--import-mode=importlib \
+		$(PYTEST_JOBS) --junitxml="$(RESULTS)/tests.xml" $$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py')
+	$(PYTHON) -m softmaxkit_reports verify --backend cuda --json "$(RESULTS)/verify.json"
+	$(PYTHON) -m softmaxkit_reports profile --backend cuda --json "$(RESULTS)/profile.json"

@@ -31,20 +31,30 @@ _LINEAR_SHAPES = ((60_000, 784, 10), (16_384, 1024, 8192))
 
 
 def device_name() -> str:
+    from numba import config, cuda
+
+    if config.ENABLE_CUDASIM:
+        return "Numba's simulator"
     require("cuda", "numba_cuda")
+    if not cuda.is_available():
+        raise UsageError("--backend cuda needs an NVIDIA GPU and its driver, and none was found")
+    name = cuda.get_current_device().name
+    return name.decode() if isinstance(name, bytes) else name
+
+
+def _require_torch_on_a_gpu() -> None:
     require("peers", "torch")
     import torch
+    from numba import config
 
-    if not torch.cuda.is_available():
-        raise UsageError(
-            "profiling on a GPU needs a CUDA device, its driver, and a CUDA build of torch to compare with"
-        )
-    return torch.cuda.get_device_name()
+    if config.ENABLE_CUDASIM or not torch.cuda.is_available():
+        raise UsageError("profiling needs a real GPU, and a CUDA build of torch to compare with")
 
 
 def profile(
     points: list[Point] | None, *, operations: list[str], dtypes: list[str], effort: Effort
 ) -> Iterator[Measurement]:
+    _require_torch_on_a_gpu()
     import torch
 
     points = points or [point for op in operations for point in _sweep(op, dtypes, effort)]

@@ -8,28 +8,19 @@ import softmaxkit
 import softmaxkit_reference as reference
 from support.accuracy import assert_close, assert_same
 from support.gpu.checks import check_gradient
+from support.gpu.sizes import LINEAR_SHAPES
 from support.linear import LINEAR_ULP, linear_problem
 from support.losses import exactly, target_and_options
 
-# (rows, features, classes) in the simulator, and on a GPU.
-SHAPES = {
-    "fused-one-short-tile": ((3, 70, 2), (3, 70, 2)),
-    "fused-many-tiles": ((270, 3, 3), (50_001, 33, 3)),
-    "fused-8-classes": ((9, 5, 7), (1000, 1025, 7)),
-    "fused-12-classes": ((20, 9, 10), (6000, 784, 10)),
-    "fused-class-groups": ((9, 5, 29), (3000, 129, 29)),
-    "wide": ((9, 5, 33), (1000, 65, 33)),
-    "wide-blocks": ((20, 500, 70), (8000, 16, 5000)),
-}
-
 
 @pytest.fixture(
-    params=[(branch, np.float32) for branch in SHAPES] + [("fused-12-classes", np.float64), ("wide", np.float64)],
+    params=[(branch, np.float32) for branch in LINEAR_SHAPES]
+    + [("fused-12-classes", np.float64), ("wide", np.float64)],
     ids=lambda p: f"{p[0]}-{p[1].__name__}",
 )
 def problem(request, gpu, rng):
     branch, dtype = request.param
-    return linear_problem(rng, *SHAPES[branch][gpu.real], dtype)
+    return linear_problem(rng, *LINEAR_SHAPES[branch][gpu.real], dtype)
 
 
 def test_predictions(gpu, problem):

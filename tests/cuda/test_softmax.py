@@ -8,17 +8,8 @@ import softmaxkit
 import softmaxkit_reference as reference
 from support.accuracy import assert_same, assert_ulp, widen
 from support.gpu.checks import GPU_ULP, check_rows, special_rows
+from support.gpu.sizes import WIDTHS
 from support.rows import DTYPES, KINDS, hard_rows, mixed_rows
-
-# For each branch, a width that reaches it in the simulator, and widths around its limits on a GPU.
-WIDTHS = {
-    "tiled": (7, [1, 2, 3, 10, 31, 32, 48, 63, 64]),
-    "lanes": (67, [65, 68, 100, 127, 128, 255, 512, 513]),
-    "warp": (600, [1000, 1023, 1024]),
-    "block": (1030, [1025, 4096, 5001, 16_384, 16_385, 32_767, 32_768]),
-    "streamed": (2101, [32_769, 50_257]),
-    "split": (4500, [262_145, 1_000_003]),
-}
 
 
 def widths(gpu, branch):
@@ -126,7 +117,7 @@ def test_wrong_arrays_are_refused(gpu):
         softmaxkit.softmax(gpu.put(x), out=x)
     with pytest.raises(TypeError, match="x is on the host, but out is on a GPU"):
         softmaxkit.softmax(x, out=gpu.put(x))
-    with pytest.raises(TypeError, match="real numbers.*complex64"):
+    with pytest.raises(TypeError, match=r"real numbers.*complex64"):
         gpu.softmax(x.astype(np.complex64))
     with pytest.raises(TypeError, match="out has dtype float64"):
         gpu.softmax(x, out=x.astype(np.float64))

@@ -1,15 +1,18 @@
-"""From a kernel's Python source to machine code, with a cache on disk. None of it needs a GPU."""
+"""From a kernel's Python source to PTX, with a cache on disk.
+
+The driver assembles the PTX. Numba's linker would keep shuffles as calls on sm_80, which makes registers spill.
+"""
 
 import contextlib
 import functools
 import hashlib
 import importlib.metadata
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from cuda.bindings import nvjitlink
 from numba import config
 from numba.cuda import types
 from numba.misc.appdirs import user_cache_dir
@@ -38,43 +41,32 @@ def _numba_type(argument: Any) -> Any:
 
 def to_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> str:
     signature = tuple(_numba_type(argument) for argument in arguments)
-    target = min(capability, PTX_CAPABILITY)
     bounds = kernel.max_threads, kernel.min_blocks
-    return cuda.compile_ptx(kernel.function, signature, cc=target, launch_bounds=bounds)[0]
-
-
-def to_cubin(ptx: str, capability: Capability) -> bytes:
-    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
-    try:
-        source = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-    finally:
-        nvjitlink.destroy(linker)
-    return bytes(cubin)
+    ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=capability, launch_bounds=bounds)
+    # A driver refuses PTX that is labelled newer than itself, and the kernels use nothing newer than CUDA 12.0's.
+    return re.sub(r"(?m)^\.version .*$", ".version 8.0", ptx, count=1)
 
 
 @functools.cache
 def _cache_folder() -> Path:
-    """Named after every kernel source and the compilers, so that no edit or upgrade runs old code."""
-    digest = hashlib.sha256(repr((importlib.metadata.version("numba-cuda"), nvjitlink.version())).encode())
+    """Named after every kernel source and the compiler, so that no edit or upgrade runs old code."""
+    digest = hashlib.sha256(importlib.metadata.version("numba-cuda").encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     return Path(config.CACHE_DIR or user_cache_dir("numba", False), f"softmaxkit-cuda-{digest.hexdigest()[:16]}")
 
 
-def machine_code(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> bytes:
-    identity = repr((kernel.name, argument_types(arguments), capability))
-    path = _cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
+def cached_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> str:
+    target = min(capability, PTX_CAPABILITY)
+    identity = repr((kernel.name, argument_types(arguments), target))
+    path = _cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.ptx"
     with contextlib.suppress(OSError):
-        return path.read_bytes()
-    cubin = to_cubin(to_ptx(kernel, arguments, capability), capability)
+        return path.read_text()
+    ptx = to_ptx(kernel, arguments, target)
     # With nowhere to write, the next process compiles again. The rename keeps others from reading half a file.
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(cubin)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            draft.write(ptx)
         os.replace(draft.name, path)
-    return cubin
+    return ptx

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from ._arrays import ITEMSIZE, DeviceArray
-from ._compile import PTX_CAPABILITY, machine_code
+from ._compile import PTX_CAPABILITY, cached_ptx
 from ._queue import Grid, Kernel, Launch, Queue, flatten, storage_dtype
 from ._toolkit import cuda
 from ._tuning import Tuning
@@ -63,10 +64,10 @@ class Device:
         if self.capability < PTX_CAPABILITY and any(getattr(a, "dtype", "").endswith("float16") for a in flat):
             raise TypeError("float16 and bfloat16 need a GPU of compute capability 8.0 or later")
         with cuda.gpus[self.index]:
-            cubin = machine_code(kernel, arguments, self.capability)
-        module = checked(driver.cuModuleLoadData(cubin))
-        (function,) = checked(driver.cuModuleEnumerateFunctions(1, module))
-        checked(driver.cuFuncLoad(function))
+            ptx = cached_ptx(kernel, arguments, self.capability)
+        module = checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
+        (entry,) = re.findall(r"\.entry (\w+)", ptx)
+        function = checked(driver.cuModuleGetFunction(module, entry.encode()))
         return function, struct.Struct("q" * HEADER_WORDS + "".join("d" if type(a) is float else "q" for a in flat))
 
 

@@ -17,7 +17,7 @@ from ._tuning import WARP, WARP_ROWS
 
 F32, F64 = ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-SHARED_ADDRESS_SPACE = 3
+GLOBAL_ADDRESS_SPACE, SHARED_ADDRESS_SPACE = 1, 3
 PTX_NAME = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 device = cuda.jit(device=True, forceinline=True)
@@ -47,11 +47,11 @@ class _PointerModel(models.PrimitiveModel):
         super().__init__(manager, pointer, pointer.element.as_pointer())
 
 
-def _assembly(builder: Any, result: ir.Type, text: str, *operands: Any, ordered: bool = False) -> Any:
-    letters = {F32: "f", F64: "d", I16: "h", I32: "r"}
+def _assembly(builder: Any, result: ir.Type, text: str, *operands: Any) -> Any:
+    letters = {F32: "f", F64: "d", I16: "h", I32: "r", I64: "l"}
     kinds = [operand.type for operand in operands]
     constraints = ",".join(["=" + letters[result], *(letters[kind] for kind in kinds)])
-    return builder.asm(ir.FunctionType(result, kinds), text, constraints, operands, ordered)
+    return builder.asm(ir.FunctionType(result, kinds), text, constraints, operands, False)
 
 
 def _widened(builder: Any, stored: str, element: Any) -> Any:
@@ -139,6 +139,28 @@ def _next_index(context: Any, builder: Any, signature: Any, args: Any, result: A
     result.set_valid(builder.icmp_signed("<", index, state.stop))
     result.yield_(index)
     builder.store(builder.add(index, state.step), state.next)
+
+
+@intrinsic
+def pinned(typing: Any, pointer: Any) -> Any:
+    """The same pointer to global memory, computed once. The compiler would add up its terms again at each use."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _assembly(builder, I64, "mov.b64 $0, $1;", builder.ptrtoint(args[0], I64))
+        in_global = builder.inttoptr(address, pointer.element.as_pointer(GLOBAL_ADDRESS_SPACE))
+        return builder.addrspacecast(in_global, args[0].type)
+
+    return pointer(pointer), codegen
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.ptrtoint(args[0], I64)
+        builder.asm(ir.FunctionType(ir.VoidType(), [I64]), "prefetch.global.L1 [$0];", "l", [address], True)
+        return context.get_dummy_value()
+
+    return types.void(pointer), codegen
 
 
 @functools.cache

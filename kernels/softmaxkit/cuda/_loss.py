@@ -6,10 +6,10 @@ from typing import Any
 
 from ._arrays import DeviceArray, absent
 from ._exp import precision
-from ._primitives import Pointer, Real, device, float64, int32, log1p, present, reciprocal, thread_index
+from ._primitives import Pointer, Real, device, float64, int32, log1p, prefetch, present, reciprocal, thread_index
 from ._queue import Kernel, Queue
 from ._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
-from ._rows import RowOperation, map_rows
+from ._rows import RowOperation, Summary, map_rows
 from ._targets import Targets
 
 
@@ -19,13 +19,13 @@ def loss_operation(dtype: str, spread: bool) -> RowOperation:
     _, real, exp, unit, per_unit, zero, one, _, _ = precision(dtype)
 
     @device
-    def begin(targets: Targets, row: int, logits: Pointer) -> tuple[Real, int, Real, int]:
+    def begin(targets: Targets, row: int, logits: Pointer) -> tuple[Real, int, int]:
         label = int32(targets.codes[row])
-        picked = row_weight = zero
-        if label >= 0:
-            picked = zero if spread else logits[label]
-            row_weight = targets.sample_weight[row] if present(targets.sample_weight) else one
-        return picked, label, row_weight, row
+        return zero if spread or label < 0 else logits[label], label, row
+
+    @device
+    def anticipate(targets: Targets, row: int) -> None:
+        prefetch(targets.codes + row)
 
     @device
     def class_weight(targets: Targets, k: int) -> Real:
@@ -33,27 +33,38 @@ def loss_operation(dtype: str, spread: bool) -> RowOperation:
 
     @device
     def target(targets: Targets, context: Any, k: int) -> Real:
-        _, label, _, row = context
+        _, label, row = context
         t = one if k == label else zero
         if present(targets.distributions):
             t = targets.distributions[row * targets.classes + k]
         return class_weight(targets, k) * (real(targets.sharpness) * t + real(targets.floor))
 
     @device
-    def finish(targets: Targets, context: Any, top: Real, rest: Real, mass: Real, cost: Real) -> tuple[Real, Any]:
-        picked, label, row_weight, _ = context
+    def row_weight(targets: Targets, row: int) -> Real:
+        return targets.sample_weight[row] if present(targets.sample_weight) else one
+
+    @device
+    def evaluate(targets: Targets, context: Any, summary: Summary) -> Real:
+        (picked, label, row), (top, rest, mass, cost) = context, summary
+        if label < 0:
+            return zero
+        if not spread:
+            mass = class_weight(targets, label)
+            cost = zero if mass == zero else mass * (top - picked)
         # A logit of +inf makes `rest` infinite, and the row NaN.
-        rest += rest - rest
-        p_top = reciprocal(one + rest)
+        return row_weight(targets, row) * (cost + mass * log1p(rest)) + (rest - rest)
+
+    @device
+    def normalise(targets: Targets, context: Any, summary: Summary) -> Any:
+        (picked, label, row), (top, rest, mass, _) = context, summary
+        p_top = reciprocal(one + rest) + (rest - rest)
         # p − 1 would cancel at the top, where it equals minus the sum of the others.
         p_less_one = -rest * p_top
         if not spread and label >= 0:
             mass = class_weight(targets, label)
-            cost = zero if mass == zero else mass * (top - picked)
-            e = exp(picked, top)
-            p_less_one = p_less_one if e == unit else e * per_unit * p_top - one
-        loss = zero if label < 0 else row_weight * (cost + mass * log1p(rest))
-        return loss, (context, row_weight * real(targets.scale[0]), mass, p_top * per_unit, p_less_one)
+            p_less_one = p_less_one if picked == top else exp(picked, top) * per_unit * p_top - one
+        scale = zero if label < 0 else row_weight(targets, row) * real(targets.scale[0])
+        return context, scale, mass, p_top * per_unit, p_less_one
 
     @device
     def emit(targets: Targets, state: Any, k: int, x: Real, e: Real) -> Real:
@@ -68,10 +79,12 @@ def loss_operation(dtype: str, spread: bool) -> RowOperation:
 
     @device
     def may_write(targets: Targets) -> bool:
-        return targets.scale[0] >= 0
+        return real(targets.scale[0]) >= zero
 
     name = "spread_loss" if spread else "label_loss"
-    return RowOperation(name, dtype, begin, target if spread else None, finish, emit, may_write, totals=True)
+    return RowOperation(
+        name, dtype, anticipate, begin, target if spread else None, evaluate, normalise, emit, may_write, totals=True
+    )
 
 
 def row_losses(

@@ -21,6 +21,7 @@ thread_index, block_size = _source.thread_index, _source.block_size
 block_index, grid_size = _source.block_index, _source.grid_size
 
 present, registers, shared, pack_mover = _source.present, _source.registers, _source.shared, _source.pack_mover
+pinned, prefetch = _source.pinned, _source.prefetch
 
 fmax, fmin, fma, reciprocal = _source.fmax, _source.fmin, _source.fma, _source.reciprocal
 exp2, log1p, low_bits_as_exponent = _source.exp2, _source.log1p, _source.low_bits_as_exponent

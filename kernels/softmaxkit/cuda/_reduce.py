@@ -106,9 +106,9 @@ def elementwise_grid(queue: Queue, count: int) -> Grid:
 
 
 def reducing_grid(queue: Queue, count: int) -> Grid:
-    """Just enough blocks to fill the device, so that their partial sums are few."""
+    """Enough blocks to share the work evenly, and few enough that their partial sums are quickly totalled."""
     blocks, threads, _ = elementwise_grid(queue, count)
-    return Grid(min(blocks, queue.tuning.multiprocessors * 8), threads, REDUCTION_BYTES)
+    return Grid(min(blocks, queue.tuning.multiprocessors * 32), threads, REDUCTION_BYTES)
 
 
 def totalling_grid(queue: Queue, count: int) -> Grid:

@@ -28,6 +28,7 @@ from ._primitives import (
     grid_size,
     int32,
     pack_mover,
+    pinned,
     present,
     registers,
     shared,
@@ -37,7 +38,7 @@ from ._primitives import (
 )
 from ._queue import Grid, Kernel, Queue
 from ._reduce import REDUCTION_BYTES, SECOND_SUM_SLOT, SUM_SLOT, group_reductions, store_partial
-from ._tuning import REGISTER_BUDGETS, WARP, RegisterBudget, ceil_div, power_of_two_above
+from ._tuning import REGISTER_BUDGETS, UNROLLED_CLASSES, WARP, RegisterBudget, ceil_div, power_of_two_above
 
 Sums = tuple[Real, Real, Real, Real]
 
@@ -51,21 +52,34 @@ BOTH_PASSES, FIRST_PASS, SECOND_PASS = range(3)
 PART_VALUES = 5
 
 
+class Summary(NamedTuple):
+    """A whole row: its maximum, rest = Σ exp(x − top) − 1, mass = Σ t and cost = Σ t (top − x)."""
+
+    top: Real
+    rest: Real
+    mass: Real
+    cost: Real
+
+
 class RowOperation(NamedTuple):
     """Device functions that say what to compute. `arguments` is the operation's own tuple of kernel arguments.
 
-    begin(arguments, row, logits) -> context
+    anticipate(arguments, row) asks for what `begin` will read of this row and the next 31
+    begin(arguments, row, logits) -> context, the tuple (the label's logit, the label, row)
     target(arguments, context, k) -> t_k, or None if no sum needs it
-    finish(arguments, context, top, rest, mass, cost) -> (the row's value, state), where 1 + rest = Σ exp(x − top)
+    evaluate(arguments, context, summary) -> the row's value
+    normalise(arguments, context, summary) -> state
     emit(arguments, state, k, x, e) -> the output for class k, where e = unit · exp(x − top)
     may_write(arguments) -> whether to write at all
     """
 
     name: str
     dtype: str
+    anticipate: Any
     begin: Any
     target: Any
-    finish: Any
+    evaluate: Any
+    normalise: Any
     emit: Any
     may_write: Any
     # Whether `emit` reads x, or else e. Only that one is kept.
@@ -87,7 +101,7 @@ def _steps(operation: RowOperation) -> _Steps:
     """The arithmetic on sums that all three walks share."""
     _, _, exp, unit, per_unit, zero, one, _, _ = precision(operation.dtype)
     _, group_sums = group_reductions(computed_in(operation.dtype))
-    has_target, finish, half = operation.target is not None, operation.finish, one / 2
+    has_target, half = operation.target is not None, one / 2
     target = operation.target or device(lambda arguments, context, k: zero)
 
     @device
@@ -123,9 +137,9 @@ def _steps(operation: RowOperation) -> _Steps:
         return ties, rest, mass, cost
 
     @device
-    def conclude(arguments: Any, context: Any, top: Real, sums: Sums) -> tuple[Real, Any]:
+    def conclude(top: Real, sums: Sums) -> Summary:
         ties, rest, mass, cost = sums
-        return finish(arguments, context, top, fma(rest, per_unit, ties - one), mass, cost + cost)
+        return Summary(top, fma(rest, per_unit, ties - one), mass, cost + cost)
 
     return _Steps(include, add, merge, rebase, conclude)
 
@@ -135,7 +149,7 @@ def short_row(operation: RowOperation) -> Any:
     """A device function with which one thread computes a whole row in shared memory, in place."""
     _, _, exp, _, _, zero, _, largest, _ = precision(operation.dtype)
     include, add, _, _, conclude = _steps(operation)
-    begin, emit, reads_logits = operation.begin, operation.emit, operation.reads_logits
+    _, _, _, begin, _, evaluate, normalise, emit, _, reads_logits, _ = operation
 
     @device
     def compute(arguments: Any, row: int, values: Pointer, classes: int, twist: int, write: bool) -> Real:
@@ -159,20 +173,23 @@ def short_row(operation: RowOperation) -> Any:
                     values[k] = e
             sums = add(sums, run)
 
-        value, state = conclude(arguments, context, top, sums)
+        summary = conclude(top, sums)
         if write:
+            state = normalise(arguments, context, summary)
             for i in range(classes):
                 k = int32(i ^ twist)
                 values[k] = emit(arguments, state, k, values[k], values[k])
-        return value
+        return evaluate(arguments, context, summary)
 
     return compute
 
 
 @functools.cache
-def _tiled_kernel(operation: RowOperation, aligned: bool) -> Kernel:
+def _tiled_kernel(operation: RowOperation, aligned: bool, known_classes: int) -> Kernel:
+    """`known_classes` is built into the kernel, unless it is 0."""
     width, name = PACK_BYTES // ITEMSIZE[operation.dtype], computed_in(operation.dtype)
     compute, may_write, totals = short_row(operation), operation.may_write, operation.totals
+    anticipate = operation.anticipate
     load, stage, store = (
         pack_mover(width, False, aligned),
         pack_mover(width, True, False),
@@ -212,10 +229,12 @@ def _tiled_kernel(operation: RowOperation, aligned: bool) -> Kernel:
         tile_rows: int,
         common_banks: int,
     ) -> None:
-        tile, n, total = shared_values(REDUCTION_BYTES), int32(classes), float64(0)
+        tile, n, total = shared_values(REDUCTION_BYTES), int32(known_classes or classes), float64(0)
         twist = int32(((thread_index() & (WARP - 1)) * common_banks) >> 5)
         for first in stride(block_index() * tile_rows, rows, grid_size() * tile_rows):
             count = int32(min(tile_rows, rows - first))
+            for row in stride(int32(thread_index() * WARP), count, block_size() * WARP):
+                anticipate(arguments, first + row)
             fill(tile, x + first * classes, int32(count * n))
             write = may_write(arguments) and present(y)
             barrier()
@@ -231,7 +250,7 @@ def _tiled_kernel(operation: RowOperation, aligned: bool) -> Kernel:
         if totals:
             store_partial(partials, total)
 
-    return Kernel(tiled, f"{operation.name}, {operation.dtype}, {aligned=}", 256)
+    return Kernel(tiled, f"{operation.name}, {operation.dtype}, {aligned=}, {known_classes=}", 128)
 
 
 class _Share(NamedTuple):
@@ -245,7 +264,7 @@ class _Share(NamedTuple):
 @functools.cache
 def _pack_steps(operation: RowOperation, values: int, aligned: bool) -> tuple[Any, ...]:
     """Device functions on `values` registers, which hold a thread's packs of a row."""
-    name, _, exp, _, _, zero, _, largest, infinity = precision(operation.dtype)
+    name, _, exp, _, _, zero, _, largest, _ = precision(operation.dtype)
     width, (include, add, *_) = PACK_BYTES // ITEMSIZE[operation.dtype], _steps(operation)
     packs, emit, reads_logits = values // width, operation.emit, operation.reads_logits
     load_pack, store_pack = pack_mover(width, False, aligned), pack_mover(width, aligned, False)
@@ -260,46 +279,55 @@ def _pack_steps(operation: RowOperation, values: int, aligned: bool) -> tuple[An
         return _Share(int32(head + lane * width), int32(lanes * width), tail), edge
 
     @device
-    def load(held: Pointer, row: Pointer, share: _Share) -> None:
-        for j in range(packs):
-            k = int32(share.own + j * share.step)
-            if k < share.tail:
-                load_pack(held + j * width, row + k)
-            else:
-                for i in range(width):
-                    held[j * width + i] = -infinity
+    def has_pack(share: _Share, j: int) -> bool:
+        return int32(j * share.step) < int32(share.tail - share.own)
 
     @device
-    def maximum(held: Pointer, top: Real) -> Real:
-        for i in range(values):
-            top = fmax(top, held[i])
+    def load(held: Pointer, row: Pointer, share: _Share) -> None:
+        pack = pinned(row + share.own)
+        for j in range(packs):
+            if has_pack(share, j):
+                load_pack(held + j * width, pack + int32(j * share.step))
+
+    @device
+    def maximum(held: Pointer, share: _Share, top: Real) -> Real:
+        for j in range(packs):
+            if has_pack(share, j):
+                for i in range(width):
+                    top = fmax(top, held[j * width + i])
         return fmin(top, largest)
 
     @device
     def exponentiate(j: int, sums: Sums, fixed: Any) -> Sums:
         arguments, context, held, share, offset, top = fixed
-        k, pack = int32(share.own + j * share.step), held + j * width
-        if k < share.tail:
+        k, pack = int32(offset + share.own + j * share.step), held + j * width
+        if has_pack(share, j):
             run = zero, zero, zero, zero
             for i in range(width):
                 e = exp(pack[i], top)
-                run = include(arguments, context, run, int32(offset + k + i), pack[i], e, top)
+                run = include(arguments, context, run, int32(k + i), pack[i], e, top)
                 if not reads_logits:
                     pack[i] = e
             sums = add(sums, run)
         return sums
 
     @device
-    def write(j: int, row: Pointer, fixed: Any) -> Pointer:
+    def write_pack(j: int, first: Pointer, fixed: Any) -> Pointer:
         arguments, state, held, share, offset = fixed
-        k, pack, results = int32(share.own + j * share.step), held + j * width, pack_registers()
-        if k < share.tail:
+        k, pack, results = int32(offset + share.own + j * share.step), held + j * width, pack_registers()
+        if has_pack(share, j):
             for i in range(width):
-                results[i] = emit(arguments, state, int32(offset + k + i), pack[i], pack[i])
-            store_pack(row + k, results)
-        return row
+                results[i] = emit(arguments, state, int32(k + i), pack[i], pack[i])
+            store_pack(first + int32(j * share.step), results)
+        return first
 
-    return split, load, maximum, unrolled(packs, exponentiate), unrolled(packs, write)
+    write_packs = unrolled(packs, write_pack)
+
+    @device
+    def write(arguments: Any, state: Any, row: Pointer, held: Pointer, share: _Share, offset: int) -> None:
+        write_packs(pinned(row + share.own), (arguments, state, held, share, offset))
+
+    return split, load, maximum, unrolled(packs, exponentiate), write
 
 
 def _budget(operation: RowOperation) -> RegisterBudget:
@@ -310,7 +338,7 @@ def _budget(operation: RowOperation) -> RegisterBudget:
 def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
     name, _, exp, _, _, zero, _, largest, infinity = precision(operation.dtype)
     include, _, merge, _, conclude = _steps(operation)
-    _, _, begin, _, _, emit, may_write, reads_logits, totals = operation
+    _, _, anticipate, begin, _, evaluate, normalise, emit, may_write, reads_logits, totals = operation
     threads, values, _ = _budget(operation)
     split, load, maximum, exponentiate, write = _pack_steps(operation, values, aligned)
     group_max, row_registers = group_reductions(name)[0], registers(name, values)
@@ -343,23 +371,27 @@ def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             share, edge_class = split(start, length, lane, group)
             load(held, x + start, share)
             edge = x[start + edge_class] if edge_class < length else -infinity
+            anticipate(arguments, row)
+            top = group_max(maximum(held, share, fmax(edge, -largest)), group)
+            # Any earlier, and the row's loads would queue behind the wait for its label.
             context = begin(arguments, row, x + start)
-            top = group_max(maximum(held, fmax(edge, -largest)), group)
 
             sums = exponentiate((zero, zero, zero, zero), (arguments, context, held, share, 0, top))
             if edge_class < length:
                 e = exp(edge, top)
                 sums = include(arguments, context, sums, edge_class, edge, e, top)
                 edge = edge if reads_logits else e
-            value, state = conclude(arguments, context, top, merge(sums, group))
+            summary = conclude(top, merge(sums, group))
 
             if lane == 0 and length > 0:
+                value = evaluate(arguments, context, summary)
                 if present(row_values):
                     row_values[row] = value
                 if totals:
                     total[0] += value
             if present(y) and may_write(arguments):
-                write(y + start, (arguments, state, held, share, 0))
+                state = normalise(arguments, context, summary)
+                write(arguments, state, y + start, held, share, 0)
                 if edge_class < length:
                     y[start + edge_class] = emit(arguments, state, edge_class, edge, edge)
         if totals:
@@ -372,7 +404,7 @@ def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
 def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
     name, _, exp, _, _, zero, _, largest, _ = precision(operation.dtype)
     include, add, merge, rebase, conclude = _steps(operation)
-    _, _, begin, _, _, emit, may_write, _, totals = operation
+    _, _, _, begin, _, evaluate, normalise, emit, may_write, _, totals = operation
     threads, _, values = _budget(operation)
     split, load, maximum, exponentiate, write = _pack_steps(operation, values, aligned)
     group_max, chunk_registers = group_reductions(name)[0], registers(name, values)
@@ -388,7 +420,7 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
         for first in stride(own, tail, block_size() * values):
             share = _Share(first, step, tail)
             load(held, x + start, share)
-            new_top = maximum(held, top)
+            new_top = maximum(held, share, top)
             run = exponentiate((zero, zero, zero, zero), (arguments, context, held, share, offset, new_top))
             top, sums = new_top, add(rebase(sums, top, new_top), run)
         return top, sums
@@ -425,7 +457,7 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             share = _Share(first, step, tail)
             load(held, x + start, share)
             exponentiate((zero, zero, zero, zero), (arguments, context, held, share, offset, top))
-            write(y + start, (arguments, state, held, share, offset))
+            write(arguments, state, y + start, held, share, offset)
             first = int32(first - chunk)
 
     def streamed(
@@ -450,7 +482,7 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             context = begin(arguments, row, x + row * classes)
             if passes == SECOND_PASS:
                 # Another block may have overwritten the logit that `begin` picks, so take the first pass's.
-                context = (picked[row], context[1], context[2], context[3])
+                context = picked[row], context[1], row
                 own_top, sums = scan_parts(parts + row * row_parts * PART_VALUES, row_parts)
             else:
                 own_top, sums = scan(arguments, context, x, start, offset, length)
@@ -465,12 +497,14 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
                     if offset == 0:
                         picked[row] = context[0]
                 continue
-            value, state = conclude(arguments, context, top, sums)
+            summary = conclude(top, sums)
             if thread_index() == 0 and offset == 0:
+                value = evaluate(arguments, context, summary)
                 if present(row_values):
                     row_values[row] = value
                 total += value
             if present(y) and may_write(arguments):
+                state = normalise(arguments, context, summary)
                 revisit(arguments, context, state, x, y, start, offset, length, top)
         if totals:
             store_partial(partials, total)
@@ -510,7 +544,8 @@ def map_rows(
         filled = min(tuning.tile_values * 4 // ITEMSIZE[name] // classes, rows // tuning.multiprocessors)
         tile_rows = max(filled // threads, 1) * threads
         tile_bytes = tile_rows * classes * ITEMSIZE[name]
-        kernel, tiles = _tiled_kernel(operation, aligned), ceil_div(rows, tile_rows)
+        known_classes = classes if classes <= UNROLLED_CLASSES else 0
+        kernel, tiles = _tiled_kernel(operation, aligned, known_classes), ceil_div(rows, tile_rows)
         launch, partials = prepare(kernel, tiles, threads, tile_bytes, (), tile_rows, math.gcd(classes, WARP))
     elif classes <= max_threads * budget.resident_values:
         # The values around a row's aligned packs need a lane each.

@@ -7,7 +7,7 @@ from ._arrays import DeviceArray, absent
 from ._exp import precision
 from ._primitives import Pointer, Real, device, log1p, reciprocal
 from ._queue import Queue
-from ._rows import RowOperation, map_rows
+from ._rows import RowOperation, Summary, map_rows
 
 
 @functools.cache
@@ -15,17 +15,22 @@ def _operation(dtype: str, logarithm: bool) -> RowOperation:
     _, _, _, _, per_unit, zero, one, _, _ = precision(dtype)
 
     @device
-    def begin(arguments: Any, row: int, logits: Pointer) -> tuple[Real, ...]:
-        return zero, zero, zero, zero
+    def anticipate(arguments: Any, row: int) -> None:
+        pass
 
     @device
-    def finish(arguments: Any, context: Any, top: Real, rest: Real, mass: Real, cost: Real) -> tuple[Real, Any]:
-        # A logit of +inf makes `rest` infinite. logsumexp is then +inf, and every other result NaN.
-        spoilt = rest - rest
-        if logarithm:
-            log_sum = log1p(rest)
-            return top + log_sum, (top, log_sum + spoilt)
-        return zero, (top, per_unit * reciprocal(one + rest) + spoilt)
+    def begin(arguments: Any, row: int, logits: Pointer) -> tuple[Real, int, int]:
+        return zero, 0, row
+
+    @device
+    def evaluate(arguments: Any, context: Any, summary: Summary) -> Real:
+        return summary.top + log1p(summary.rest) if logarithm else zero
+
+    @device
+    def normalise(arguments: Any, context: Any, summary: Summary) -> tuple[Real, Real]:
+        top, rest, _, _ = summary
+        # A logit of +inf makes `rest` infinite, and the row NaN.
+        return top, (log1p(rest) if logarithm else per_unit * reciprocal(one + rest)) + (rest - rest)
 
     @device
     def emit(arguments: Any, state: Any, k: int, x: Real, e: Real) -> Real:
@@ -37,7 +42,9 @@ def _operation(dtype: str, logarithm: bool) -> RowOperation:
         return True
 
     name = "log_softmax" if logarithm else "softmax"
-    return RowOperation(name, dtype, begin, None, finish, emit, may_write, reads_logits=logarithm)
+    return RowOperation(
+        name, dtype, anticipate, begin, None, evaluate, normalise, emit, may_write, reads_logits=logarithm
+    )
 
 
 def softmax(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:

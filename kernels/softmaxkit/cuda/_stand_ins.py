@@ -135,6 +135,14 @@ def present(pointer: Pointer) -> bool:
     return pointer.memory is not None
 
 
+def pinned(pointer: Pointer) -> Pointer:
+    return pointer
+
+
+def prefetch(pointer: Pointer) -> None:
+    pointer[0]
+
+
 def registers(dtype: str, count: int) -> Callable[[], Pointer]:
     return lambda: Pointer(np.full(count, np.nan, dtype))
 

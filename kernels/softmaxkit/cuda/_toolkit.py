@@ -8,7 +8,7 @@ from numba import config
 
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
 
-if not SIMULATED and importlib.util.find_spec("numba_cuda") is None:
+if not SIMULATED and not importlib.util.find_spec("numba_cuda"):
     raise ImportError("arrays on a GPU need the cuda extra: pip install 'softmaxkit[cuda]'")
 
 if not hasattr(np, "row_stack"):

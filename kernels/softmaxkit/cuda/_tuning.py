@@ -22,6 +22,8 @@ REGISTER_BUDGETS = {
     ("float64", True): RegisterBudget(512, 8, 8),
 }
 
+# Up to here each number of classes has a kernel of its own, since looping would cost more than the values.
+UNROLLED_CLASSES = 8
 # The fused linear kernel keeps this many rows times one of these class counts in each thread's registers.
 WARP_ROWS = 4
 CLASS_GROUPS = (4, 8, 12)

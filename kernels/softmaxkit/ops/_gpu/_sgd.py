@@ -72,7 +72,7 @@ def sgd_epoch(
         dtype, rows = model.W.dtype, model.X.shape[0]
         if velocity is not None:
             if vW is None or (vb is None and b is not None):
-                raise ValueError("velocity must be a pair of arrays like W and b; the second may be None only if b is")
+                raise TypeError("velocity must be a pair of arrays like W and b; the second may be None only if b is")
             for name, like in zip(("velocity[0]", "velocity[1]"), list(written.values()), strict=False):
                 written[name] = writable(name, arrays[name], like.shape, like.dtype)
         _check_separate(written, X=model.X)

@@ -1,0 +1,134 @@
+"""Every kernel compiles for sm_80 and sm_90, and its code is what was meant.
+
+The calls below go through the public functions, so the kernels and their argument types are the real ones.
+Set SOFTMAXKIT_HUGE_TESTS=1 for every combination of operation, dtype and alignment.
+"""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import softmaxkit
+from softmaxkit.cuda import _compile
+from support.gpu.offline import HostArray, RecordingQueue, assemble, launching_on, ptx_of
+
+FLOAT64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma|div|rcp|min|max|setp)\.[\w.]*f64")
+ROW_CALLS = {
+    "softmax": lambda x: softmaxkit.softmax(x),
+    "log_softmax": lambda x: softmaxkit.log_softmax(x),
+    "label_loss": lambda x: softmaxkit.cross_entropy(x, zeros(x.shape[0], np.int64)),
+    "spread_loss": lambda x: softmaxkit.cross_entropy(x, zeros(x.shape[0], np.int64), label_smoothing=0.5),
+}
+# The loss with labels is the closest to running out of registers.
+USUAL_ROW_CASES = [
+    *itertools.product(ROW_CALLS, ["float32"], [True]),
+    *itertools.product(["label_loss"], ["float64", "float16"], [True]),
+    ("softmax", "bfloat16", True),
+    ("softmax", "float32", False),
+]
+ALL_ROW_CASES = itertools.product(ROW_CALLS, ["float32", "float64", "float16", "bfloat16"], [True, False])
+USUAL_LINEAR_CASES = [(10, "float32", "float32", 0), (3, "float64", "uint8", 0.5), (40, "float32", "uint8", 0)]
+ALL_LINEAR_CASES = [
+    (classes, dtype, features, smoothing)
+    for classes, dtype, smoothing in itertools.product([3, 7, 10, 40], ["float32", "float64"], [0, 0.5])
+    for features in (dtype, "uint8")
+]
+EXHAUSTIVE = os.environ.get("SOFTMAXKIT_HUGE_TESTS") == "1"
+
+
+def zeros(shape, dtype, aligned=True):
+    dtype = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
+    memory = np.zeros(np.prod(shape) + 1, dtype)
+    return HostArray((memory[:-1] if aligned else memory[1:]).reshape(shape))
+
+
+def launches(calls, *args):
+    with launching_on(RecordingQueue()) as queue:
+        calls(*args)
+    return queue.launches.values()
+
+
+def row_calls(operation, dtype, aligned):
+    for classes in 10, 100, 5000:
+        ROW_CALLS[operation](zeros((2, classes), dtype, aligned))
+
+
+def linear_calls(classes, dtype, features, smoothing):
+    model, labels = (zeros((9, 5), features), zeros((classes, 5), dtype), zeros(classes, dtype)), zeros(9, np.int64)
+    softmaxkit.predict(*model)
+    softmaxkit.linear_cross_entropy_grad(*model, labels, l2=0.5, label_smoothing=smoothing)
+    softmaxkit.sgd_epoch(*model, labels, lr=0.5, label_smoothing=smoothing)
+
+
+def other_calls():
+    softmaxkit.softmax(zeros((2, 3), np.float32), axis=0)
+    softmaxkit.one_hot(zeros(3, np.int32), 2)
+    for dtype in "float32", "float64", "float16":
+        softmaxkit.sgd_update(zeros(3, dtype), zeros(3, dtype), lr=0.5)
+
+
+def sound_ptx(kernel, arguments):
+    ptx = ptx_of(kernel, arguments)
+    for architecture in "sm_80", "sm_90":
+        report = assemble(ptx, architecture)
+        assert report["stack"] == report["spills"] == 0, f"{kernel.name} on {architecture}: {report}"
+    assert not re.search(r"\bcall\b|\.local\b", ptx), kernel.name
+    return ptx
+
+
+@pytest.mark.parametrize(("operation", "dtype", "aligned"), list(ALL_ROW_CASES) if EXHAUSTIVE else USUAL_ROW_CASES)
+def test_row_kernels(operation, dtype, aligned):
+    walks = set()
+    for kernel, arguments in launches(row_calls, operation, dtype, aligned):
+        ptx = sound_ptx(kernel, arguments)
+        if operation not in kernel.variant:
+            continue
+        walks.add(kernel.function.__name__)
+        for access in "ld", "st":
+            assert bool(re.search(rf"{access}\.global\.(v4\.\w32|v2\.\w64)", ptx)) == aligned, kernel.name
+        if dtype != "float64":
+            # Only the total of the losses is float64: one addition for each row, and the block's reduction.
+            expected = {"add.f64"} if "loss" in operation else set()
+            assert set(FLOAT64_ARITHMETIC.findall(ptx)) <= expected, kernel.name
+            assert ptx.count("cvt.f64.f32") <= len(expected), kernel.name
+    assert walks == {"tiled", "resident", "streamed"}
+
+
+@pytest.mark.parametrize("case", ALL_LINEAR_CASES if EXHAUSTIVE else USUAL_LINEAR_CASES, ids=str)
+def test_linear_kernels(case):
+    for kernel, arguments in launches(linear_calls, *case):
+        ptx = sound_ptx(kernel, arguments)
+        if kernel.name.startswith(("few_scores(float32", "few_gradient(float32")):
+            assert set(FLOAT64_ARITHMETIC.findall(ptx)) <= {"add.f64"}, kernel.name
+            assert ptx.count("cvt.f64.f32") <= 1, kernel.name
+
+
+def test_other_kernels():
+    for kernel, arguments in launches(other_calls):
+        ptx = sound_ptx(kernel, arguments)
+        if kernel.name.startswith("update(float32"):
+            assert "ld.global.v4.f32" in ptx
+            assert "cvt.f64.f32" not in ptx
+
+
+def test_no_kernel_is_left_out():
+    sources = "".join(path.read_text() for path in Path(_compile.__file__).parent.glob("*.py"))
+    seen = [*launches(row_calls, *USUAL_ROW_CASES[2]), *launches(other_calls)]
+    seen += [launch for case in USUAL_LINEAR_CASES for launch in launches(linear_calls, *case)]
+    assert {kernel.function.__name__ for kernel, _ in seen} == set(re.findall(r"(?<!class )\bKernel\((\w+)", sources))
+
+
+def test_ptx_is_cached_and_an_unwritable_cache_is_no_obstacle(tmp_path, monkeypatch):
+    kernel, arguments = next(iter(launches(other_calls)))
+    ptx, compiled = ptx_of(kernel, arguments), []
+    monkeypatch.setattr(_compile, "to_ptx", lambda *args: compiled.append(args) or ptx)
+    (tmp_path / "file").touch()
+    for folder, expected in (tmp_path / "cache", 1), (tmp_path / "cache", 1), (tmp_path / "file" / "cache", 2):
+        monkeypatch.setattr(_compile, "_cache_folder", lambda folder=folder: folder)
+        assert _compile.cached_ptx(kernel, arguments, (9, 0)) == ptx
+        assert len(compiled) == expected

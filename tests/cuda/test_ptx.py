@@ -1,0 +1,58 @@
+"""The compiled kernels' own PTX, run by the interpreter through the public functions."""
+
+import re
+
+import numpy as np
+import pytest
+
+from softmaxkit.cuda._tuning import Tuning
+from support.gpu.checks import check_epoch, check_gradient, check_loss, check_rows, special_rows
+from support.gpu.interpreter import Fault
+from support.gpu.sizes import WIDTHS
+from support.linear import linear_problem
+from support.rows import mixed_rows
+
+
+@pytest.mark.parametrize("width", [small for small, _ in WIDTHS.values()], ids=WIDTHS)
+def test_hard_and_special_rows(interpreted, rng, width):
+    x = np.concatenate([mixed_rows(rng, 1, width, np.float32), special_rows(rng, width, np.float32, [width - 1])])
+    check_rows(interpreted, x if width < 1000 else x[[0, 1, -6, -4]], rng)
+
+
+@pytest.mark.parametrize("width", [64, 32_767])
+def test_the_largest_blocks_of_a_real_gpu(interpreted, rng, width):
+    interpreted.queue.tuning = Tuning(multiprocessors=1)
+    check_rows(interpreted, rng.normal(0, 20, (2**15 // width, width)).astype(np.float32), rng)
+
+
+@pytest.mark.parametrize("width", [7, 67, 1030])
+def test_spread_targets(interpreted, rng, width):
+    x = rng.normal(0, 3, (3, width)).astype(np.float32)
+    check_loss(interpreted, x, "soft+weight+sample_weight+smoothing", rng, "mean")
+
+
+@pytest.mark.parametrize("width", [7, 67])
+def test_float16(interpreted, rng, width):
+    check_rows(interpreted, rng.normal(0, 3, (5, width)).astype(np.float16), rng)
+
+
+def test_the_fused_linear_kernel(interpreted, rng):
+    X, W, b = linear_problem(rng, 21, 70, 10, np.float32)
+    labels = rng.integers(10, size=21)
+    check_gradient(interpreted, X, W, b, labels, l2=0.25)
+    check_epoch(interpreted, X, W, b, labels, lr=0.125, batch_size=16)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        (r"bar\.sync\s+0;", "", "race|nothing wrote"),
+        (r"(ld\.global\.v4\.f32.*)\]", r"\1+4]", "misaligned"),
+        (r"(st\.global\.v4\.f32\s+\[%\w+)", r"\1+16", "out of bounds"),
+    ],
+    ids=["barrier", "alignment", "bounds"],
+)
+def test_the_interpreter_catches_planted_faults(interpreted, rng, pattern, replacement, message):
+    interpreted.queue.edit = lambda ptx: re.sub(pattern, replacement, ptx)
+    with pytest.raises(Fault, match=message):
+        interpreted.softmax(rng.normal(size=(1, 2000)).astype(np.float32))
