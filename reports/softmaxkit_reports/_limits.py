@@ -9,15 +9,17 @@ import psutil
 from threadpoolctl import threadpool_info
 
 from ._operations import DTYPES
+from ._pools import settle
 from ._records import Limits
-from ._timing import Stopwatch, race, settle
+from ._timing import Stopwatch, race
 from ._workloads import Array, Call, Cost
 
 # From the first level of cache to well past the last.
 _WORKING_SETS = (2**15, 2**19, 2**23, 2**26, 2**29)
-_MATRIX_SIDE = 1_280
+_MATRIX_SIDE = 1_024
 _CACHE_LINE = 64
 _ROUNDS = 4
+_PRODUCT_ROUNDS = 6
 
 
 @numba.njit(nogil=True, fastmath=False)
@@ -71,7 +73,7 @@ def measure_limits() -> Limits:
 
     settle()
     load = psutil.cpu_percent(interval=0.25) / 100
-    flops = {dtype: 2 * _MATRIX_SIDE**3 / _fastest([Stopwatch(_product(dtype))]) for dtype in DTYPES}
+    flops = {dtype: 2 * _MATRIX_SIDE**3 / _fastest([Stopwatch(_product(dtype))], _PRODUCT_ROUNDS) for dtype in DTYPES}
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'kernel unknown')})"
         for pool in threadpool_info()
@@ -81,8 +83,8 @@ def measure_limits() -> Limits:
     return Limits(threads, _WORKING_SETS, rates(True), rates(False), flops, ", ".join(sorted(blas)), load)
 
 
-def _fastest(watches: list[Stopwatch]) -> float:
-    race(watches, _ROUNDS)
+def _fastest(watches: list[Stopwatch], rounds: int = _ROUNDS) -> float:
+    race(watches, rounds)
     return min(watch.seconds for watch in watches)
 
 

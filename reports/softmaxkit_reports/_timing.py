@@ -2,25 +2,21 @@
 
 import gc
 import statistics
-import threading
 import time
 import tracemalloc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from ._pools import settle, spread_out
 from ._workloads import Call
 
 _ROUND_SECONDS = 0.008
 # Short calls are timed in batches this long, which hides the cost of reading the clock.
 _BATCH_SECONDS = 0.0002
 # A longer call does not notice a cold cache or a sleeping thread pool, so it needs no warm-up.
-_LONG_CALL_SECONDS = 0.03
+_LONG_CALL_SECONDS = 0.06
 # A peer this many times slower than the fastest one cannot catch up, and sits out the later rounds.
 _HOPELESS = 2.0
-# Longer than any thread pool spins.
-_SETTLE_SECONDS = 0.3
-_THREADS = Path("/proc/self/task")
 
 
 @dataclass
@@ -44,6 +40,7 @@ class Stopwatch:
         once = self.rounds[-1] if self.rounds else 0.0
         if once < _LONG_CALL_SECONDS:
             once = self._batch(1)
+            spread_out()
         if once >= _LONG_CALL_SECONDS and not self.rounds:
             self.rounds.append(once)
             return
@@ -79,27 +76,6 @@ def _is_hopeless(watch: Stopwatch, best_peer: float) -> bool:
     # One short round may just have been unlucky.
     sure = len(watch.rounds) > 1 or watch.seconds > _LONG_CALL_SECONDS
     return sure and watch.seconds > _HOPELESS * best_peer
-
-
-def settle() -> None:
-    """Wait for the last contender's threads to sleep. OpenMP, OpenBLAS and XLA spin for a while after their work."""
-    deadline = time.perf_counter() + _SETTLE_SECONDS
-    if not _THREADS.is_dir():
-        time.sleep(_SETTLE_SECONDS / 3)
-        return
-    while _another_thread_runs() and time.perf_counter() < deadline:
-        time.sleep(0.001)
-
-
-def _another_thread_runs() -> bool:
-    for thread in _THREADS.iterdir():
-        try:
-            state = (thread / "stat").read_text().rpartition(")")[2].split()[0]
-        except OSError:  # the thread has just ended
-            continue
-        if state == "R" and int(thread.name) != threading.get_native_id():
-            return True
-    return False
 
 
 def extra_bytes(call: Call) -> int:

@@ -13,8 +13,8 @@ import softmaxkit_reference
 from ._checking import arrays
 from ._data import Dataset
 from ._measure import Contender, contenders
+from ._pools import settle, spread_out
 from ._records import Run, Training
-from ._timing import settle
 from ._workloads import Array, Inputs
 
 _BATCH = 32
@@ -69,6 +69,7 @@ def _run(entrant: Contender, epochs: int) -> tuple[tuple[float, ...], float, lis
         result = entrant.call()
         seconds.append(time.perf_counter() - start)
         losses.append(float(result[0]))
+        spread_out()
     return tuple(losses), statistics.median(seconds[1:]), arrays(result)[1:]
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from softmaxkit_reports._checking import disagreement
 from softmaxkit_reports._operations import OPERATIONS
+from softmaxkit_reports._pools import settle
 from softmaxkit_reports._records import Effort
-from softmaxkit_reports._timing import settle
 
 # The reference takes seconds on anything larger.
 LARGEST_BYTES = 2**25

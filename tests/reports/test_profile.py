@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from softmaxkit_reports import _timing
+from softmaxkit_reports import _pools, _timing
 from softmaxkit_reports._checking import disagreement
 from softmaxkit_reports._limits import limit_of
 from softmaxkit_reports._operations import OPERATIONS
@@ -118,10 +118,10 @@ def test_settle_waits_until_the_other_threads_sleep(monkeypatch, tmp_path):
     stat.parent.mkdir()
     states = iter("RRS")
     stat.write_text("1 (a) pool) R 0")
-    monkeypatch.setattr(_timing, "_THREADS", tmp_path)
-    monkeypatch.setattr(_timing, "_SETTLE_SECONDS", 60)
-    monkeypatch.setattr(_timing.time, "sleep", lambda seconds: stat.write_text(f"1 (a) pool) {next(states)} 0"))
-    _timing.settle()
+    monkeypatch.setattr(_pools, "_THREADS", tmp_path)
+    monkeypatch.setattr(_pools, "_SETTLE_SECONDS", 60)
+    monkeypatch.setattr(_pools.time, "sleep", lambda seconds: stat.write_text(f"1 (a) pool) {next(states)} 0"))
+    _pools.settle()
     assert next(states, None) is None
 
 

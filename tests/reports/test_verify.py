@@ -155,7 +155,7 @@ def test_the_command_takes_a_candidate_by_module_or_by_path(cli, tmp_path):
 def test_verify_and_compare_need_no_extra(tmp_path):
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["scipy", "sklearn", "psutil", "threadpoolctl", "matplotlib", "jinja2", "torch", "jax"]))
+sys.modules.update(dict.fromkeys("scipy sklearn psutil threadpoolctl matplotlib jinja2 torch jax".split()))
 from softmaxkit_reports._cli import main
 assert main("verify --op sgd_update predict --dtype float32 --json a.json".split()) == 0
 assert main("compare a.json a.json".split()) == 0

@@ -13,6 +13,7 @@ from ._case import LAYOUTS, Case
 # Each attempt may cost a jitted candidate a compile.
 _ATTEMPTS = 80
 _LARGEST_PRINTED = 200
+_TOO_LONG = "see Failure.inputs"
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
@@ -28,7 +29,8 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
             found = next(smaller, None)
             case = found or case
             drop = min(drop, case.args[0].shape[axis] // 2) if found else drop // 2
-    return next(filter(fails, _plainer(case)), case)
+        case = next(filter(fails, _printable(case)), case)
+    return next(filter(fails, _rounded(case)), case)
 
 
 def as_code(case: Case) -> str:
@@ -54,12 +56,17 @@ def _keep(arg: Array, x: Array, kept: Array, axis: int) -> Array:
     return np.where((arg >= 0) & (arg < x.shape[1]), np.searchsorted(kept, arg).clip(max=len(kept) - 1), arg)
 
 
-def _plainer(case: Case) -> Iterator[Case]:
-    x = case.args[0]
-    if x.size > _LARGEST_PRINTED:
-        # Too many values to print, so try the ones that a short formula gives.
-        for simplify in (_pattern, _mostly_constant, _two_values):
-            yield replace(case, args=tuple(simplify(arg) if arg.size > _LARGEST_PRINTED else arg for arg in case.args))
+def _printable(case: Case) -> Iterator[Case]:
+    """If the case has too many values to print, ones like it that a short expression gives."""
+    if _TOO_LONG not in as_code(case):
+        return
+    for simplify in (_pattern, _mostly_constant, _two_values):
+        plain = replace(case, args=tuple(simplify(arg) if arg.size > _LARGEST_PRINTED else arg for arg in case.args))
+        if _TOO_LONG not in as_code(plain):
+            yield plain
+
+
+def _rounded(case: Case) -> Iterator[Case]:
     for decimals in (0, 1, 3):
         with np.errstate(all="ignore"):
             rounded = [np.where(np.abs(arg) < 1e6, arg.round(decimals), arg) for arg in case.args]
@@ -101,7 +108,7 @@ def _literal(value: Any) -> str:
     if len(starts) <= _LARGEST_PRINTED:
         lengths = np.diff(starts, append=len(flat)).tolist()
         return f"np.array({_numbers(flat[starts])}, {dtype}).repeat({lengths}).reshape({value.shape})"
-    return f"<{value.dtype.name} array of shape {value.shape}; see Failure.inputs>"
+    return f"<{value.dtype.name} array of shape {value.shape}; {_TOO_LONG}>"
 
 
 def _numbers(array: Array) -> str:
