@@ -3,6 +3,6 @@
 The names in `__all__` and the `softmaxkit` command are the public interface.
 """
 
-from ._verification import Failure, Verification, assert_verified, verify
+from ._verify._run import Failure, Verification, assert_verified, verify
 
 __all__ = ["Failure", "Verification", "assert_verified", "verify"]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import softmaxkit
 
@@ -15,9 +15,10 @@ from . import _commands
 from ._errors import UsageError
 from ._operations import DTYPES, OPERATIONS
 from ._records import Effort
-from ._verification import LEVELS
+from ._verify._run import LEVELS
 
 _INTERRUPTED = 130
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,12 +69,11 @@ def _parser() -> argparse.ArgumentParser:
 
     profile = command("profile", "time the kernels, or your own function, beside the peers and the hardware's limit")
     _add_selection(profile)
-    many = {"nargs": "+", "action": "extend", "default": []}
-    profile.add_argument("--shape", type=_shape, metavar="NxK|NxDxK", help="your own sizes", **many)
+    profile.add_argument("--shape", type=_shape, metavar="NxK|NxDxK", help="your own sizes", **_MANY)
     profile.add_argument("--threads", type=_counts, default=[], metavar="1,2", help="default: all the cores")
     profile.add_argument("--batch", type=_counts, default=[], metavar="1,32", help="for sgd_epoch (default: 32)")
     variants = sorted({variant or "plain" for operation in OPERATIONS.values() for variant in operation.variants})
-    profile.add_argument("--variant", choices=variants, help="kinds of input", **many)
+    profile.add_argument("--variant", choices=variants, help="kinds of input", **_MANY)
     _add_effort(profile, full="the whole sweep: about 8 minutes on two cores")
 
     compare = command("compare", "look for a slowdown or a loss of accuracy between two results files")
@@ -84,10 +84,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
-    many = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument("--op", choices=OPERATIONS, metavar="OP", help="any of: %(choices)s", **many)
+    parser.add_argument("--op", choices=OPERATIONS, metavar="OP", help="any of: %(choices)s", **_MANY)
     parser.add_argument(
-        "--dtype", choices=(*DTYPES, "float16", "bfloat16"), metavar="T", help="float32 or float64", **many
+        "--dtype", choices=(*DTYPES, "float16", "bfloat16"), metavar="T", help="float32 or float64", **_MANY
     )
     parser.add_argument("--candidate", metavar="module:function", help="your own function; needs one --op")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")

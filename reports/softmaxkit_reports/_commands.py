@@ -14,12 +14,14 @@ from ._console import Table, print_summary
 from ._errors import UsageError, require
 from ._machine import new_results
 from ._operations import DTYPES, OPERATIONS
+from ._profile_cuda import device_name
+from ._profile_cuda import profile as profile_on_gpu
 from ._records import LIBRARY, Check, Effort, Results
 from ._selection import selected_points, sweep
 from ._storage import check_writable, load_results, to_json, write_files
 from ._verdicts import verdicts
-from ._verification import verify as verify_function
-from ._verify_library import gpu_name, record, verify_kernel
+from ._verify._library import record, verify_kernel
+from ._verify._run import verify as verify_function
 
 _PROFILE_NEEDS = ("psutil", "threadpoolctl", "scipy")
 
@@ -28,7 +30,7 @@ def verify(options: Namespace) -> bool:
     _check_selection(options)
     if not set(options.dtype) <= set(DTYPES):
         raise UsageError("verify takes --dtype float32 or float64")
-    results = new_results("verify", gpu_name() if options.backend == "cuda" else "")
+    results = new_results("verify", device_name() if options.backend == "cuda" else "")
     dtypes = options.dtype or DTYPES
     print(f"Verifying {options.candidate or LIBRARY}" + (f" on {results.machine.gpu}" if results.machine.gpu else ""))
     if options.candidate:
@@ -56,13 +58,13 @@ def report(options: Namespace) -> bool:
     page, numbers, plot = (options.out / name for name in ("index.html", "results.json", "headline.svg"))
     check_writable(page, numbers, plot)
 
-    from ._data import load_dataset
+    from ._report._data import load_dataset
 
     data = load_dataset(options.data)
 
-    from ._page import headline_plot, render_page
     from ._profile import plan, profile
-    from ._training import train
+    from ._report._page import headline_plot, render_page
+    from ._report._training import train
     from ._worker import worker
 
     work = plan(sweep([], [], options.effort), [], scaling=options.effort > Effort.QUICK)
@@ -136,11 +138,10 @@ def _profile_gpu(options: Namespace) -> Results:
     if options.threads:
         raise UsageError("--threads applies to --backend cpu only")
     points = selected_points(options) if options.shape else None
-    results, show = new_results("profile", gpu_name()), Table()
-
-    from ._profile_cuda import profile
-
-    for m in profile(points, operations=options.op or list(OPERATIONS), dtypes=options.dtype, effort=options.effort):
+    results, show = new_results("profile", device_name()), Table()
+    for m in profile_on_gpu(
+        points, operations=options.op or list(OPERATIONS), dtypes=options.dtype, effort=options.effort
+    ):
         results.measurements.append(m)
         show(m)
     return results

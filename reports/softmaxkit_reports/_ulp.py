@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from ._workloads import Array
 
@@ -11,26 +11,26 @@ from ._workloads import Array
 UNBOUNDED = 1e30
 
 
-def oracle_dtype(dtype: DTypeLike) -> np.dtype:
+def oracle_dtype(dtype: str) -> np.dtype:
     """The precision in which the reference gives the exact result for this dtype."""
-    return np.dtype(np.longdouble if np.dtype(dtype) == np.float64 else np.float64)
+    return np.dtype(np.longdouble if dtype == "float64" else np.float64)
 
 
-def has_oracle(dtype: DTypeLike) -> bool:
+def has_oracle(dtype: str) -> bool:
     """False for float64 where long double is no wider, as on Windows and Apple's processors."""
-    return bool(np.finfo(oracle_dtype(dtype)).eps < np.finfo(np.dtype(dtype)).eps)
+    return bool(np.finfo(oracle_dtype(dtype)).eps < np.finfo(dtype).eps)
 
 
-def widen(value: Any, dtype: DTypeLike) -> Any:
+def widen(value: Any, dtype: str) -> Any:
     """A copy of a floating-point array in the oracle's precision. Anything else is passed on."""
     is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
     return value.astype(oracle_dtype(dtype)) if is_float else value
 
 
 @np.errstate(all="ignore")
-def ulp_error(actual: ArrayLike, exact: ArrayLike, dtype: DTypeLike, scale: ArrayLike = 0) -> Array:
+def ulp_error(actual: ArrayLike, exact: ArrayLike, dtype: str, scale: ArrayLike = 0) -> Array:
     """Each entry's error, in ULP of the larger of the exact value and `scale`."""
-    info, wide = np.finfo(np.dtype(dtype)), oracle_dtype(dtype)
+    info, wide = np.finfo(dtype), oracle_dtype(dtype)
     actual, exact = np.asarray(actual, wide), np.asarray(exact, wide)
     magnitude = np.fmax(np.abs(exact), np.where(np.isfinite(scale), np.abs(scale), 0))
     _, exponent = np.frexp(np.clip(magnitude, info.tiny, info.max))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from softmaxkit_reports._data import load_dataset
-from softmaxkit_reports._training import train
+from softmaxkit_reports._report._data import load_dataset
+from softmaxkit_reports._report._training import train
 
 Y = np.arange(60) % 3
 X = np.random.default_rng(0).integers(1, 60, (60, 4)) + 60 * np.eye(4, dtype=int)[Y]

@@ -6,8 +6,8 @@ import pytest
 
 from softmaxkit_reports._errors import UsageError
 from softmaxkit_reports._operations import OPERATIONS
-from softmaxkit_reports._page import headline_plot, render_page
 from softmaxkit_reports._records import Check, Timing
+from softmaxkit_reports._report._page import headline_plot, render_page
 from softmaxkit_reports._storage import load_results, write_files
 from softmaxkit_reports._verdicts import verdicts
 

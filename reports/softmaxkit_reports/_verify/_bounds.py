@@ -56,15 +56,16 @@ def cross_entropy_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
     x, target = case.args
     p = reference.softmax(x.astype(np.float64))
     largest_row_weight = _largest_weight(case) / (max(len(x), 1) if reduction == "mean" else 1)
+    t = target if target.ndim == 2 else target[:, None] == np.arange(x.shape[-1])
     if target.ndim == 2 or "label_smoothing" in case.options:
-        # p − t cancels, so only its error beside those terms is small.
-        terms = largest_row_weight * np.maximum(p, 1 / x.shape[-1] if target.ndim == 1 else target)
-        true_class = largest_row_weight * (target[:, None] == np.arange(x.shape[-1])) if target.ndim == 1 else 0
-        gradient = Expected("gradient", grad, _exp_ulp(case, p), *[np.maximum(terms, true_class)] * 2, strict_factor=2)
+        # p − t cancels, so its error is small only beside those terms.
+        smoothing = case.options.get("label_smoothing", 0) / x.shape[-1]
+        terms = largest_row_weight * (p + t + smoothing)
+        gradient = Expected("gradient", grad, _exp_ulp(case, p), terms, terms, strict_factor=2)
     else:
-        true_class = largest_row_weight * (target[:, None] == np.arange(x.shape[-1]))
-        ulp = np.where(true_class, _sum_ulp(case), _exp_ulp(case, p))
-        gradient = Expected("gradient", grad, ulp, true_class, strict_factor=_factor(case, reduction))
+        # Libraries subtract 1 from the true class's probability, which leaves an error in ULP of 1.
+        ulp = np.where(t, _sum_ulp(case), _exp_ulp(case, p))
+        gradient = Expected("gradient", grad, ulp, largest_row_weight * t, strict_factor=_factor(case, reduction))
     return [_loss(case, loss, reduction), gradient] if with_loss else [gradient]
 
 

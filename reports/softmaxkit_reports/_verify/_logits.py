@@ -38,8 +38,8 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
         for kind, title, x in _hard_rows(partial(normal, _ROWS, width), np.finfo(dtype)):
             yield case(kind, title, x, overflowed=bool(np.isposinf(x).any()))
     for width in (5, 37):
-        rows = [x[1] for _, _, x in _hard_rows(partial(normal, _ROWS, width), np.finfo(dtype))]
-        yield case("special values", "hard rows side by side", np.array(rows), overflowed=True, smoke=True)
+        one_of_each = [x[1] for _, _, x in _hard_rows(partial(normal, _ROWS, width), np.finfo(dtype))]
+        yield case("special values", "hard rows side by side", np.array(one_of_each), overflowed=True, smoke=True)
     for kind, value in (("shift", _LEAD), ("special values", -np.inf), ("special values", np.nan)):
         yield case(kind, f"{value} at each position in turn", np.where(np.eye(67), value, normal(67, 67)))
 
@@ -87,7 +87,7 @@ def _hard_rows(normal: Callable[[], Array], info: np.finfo) -> Iterator[tuple[st
     yield "precision", "tiny probabilities", normal() - underflow * column / last
     yield "precision", "widely spread logits", normal() * underflow / 6
     yield "precision", "confident rows", normal() / 3 + one * (10 + row * underflow / 8)
-    yield "precision", "equal logits", row - 3.0
+    yield "precision", "equal logits", np.asarray(row - 3.0)
     yield "precision", "tied maxima", np.where(one | (column == 2), 16, normal())
 
     yield "special values", "a masked class", np.where(one, -np.inf, normal())

@@ -60,7 +60,7 @@ def _printable(case: Case) -> Iterator[Case]:
     """If the case has too many values to print, ones like it that a short expression gives."""
     if _TOO_LONG not in as_code(case):
         return
-    for simplify in (_pattern, _mostly_constant, _two_values):
+    for simplify in (_pattern, _mostly_constant, _two_values, _falling_steps):
         plain = replace(case, args=tuple(simplify(arg) if arg.size > _LARGEST_PRINTED else arg for arg in case.args))
         if _TOO_LONG not in as_code(plain):
             yield plain
@@ -86,6 +86,10 @@ def _mostly_constant(x: Array) -> Array:
 def _two_values(x: Array) -> Array:
     """The median, apart from the largest entry."""
     return np.where(np.arange(x.size).reshape(x.shape) == x.argmax(), x, _median(x))
+
+
+def _falling_steps(x: Array) -> Array:
+    return np.flip(np.sort(x.round()), -1)
 
 
 def _median(x: Array) -> Any:

@@ -14,7 +14,7 @@ from .._errors import describe
 from .._ulp import UNBOUNDED, ulp_error, widen
 from .._workloads import Array
 from ._bounds import Exact, Expected
-from ._case import LAYOUTS, NEW_ARRAY, THE_INPUT, Case
+from ._case import LAYOUTS, THE_INPUT, Case
 
 
 class Fault(NamedTuple):
@@ -156,7 +156,7 @@ def lay_out(case: Case) -> list[Any]:
 def _own_options(case: Case, args: list[Any]) -> dict[str, Any]:
     options = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in case.options.items()}
     if "out" in options:
-        options["out"] = {NEW_ARRAY: np.full_like(args[0], np.nan), THE_INPUT: args[0]}[options["out"]]
+        options["out"] = args[0] if case.options["out"] == THE_INPUT else np.full_like(args[0], np.nan)
     return options
 
 
@@ -202,7 +202,7 @@ def _visibly_overflowed(x: Array, actual: Array) -> Array:
     """Where a row that holds +inf gave NaN somewhere, or an infinite loss."""
     rows = np.isposinf(x).any(-1)
     if actual.ndim == 2:
-        return (rows & np.isnan(actual).any(-1))[:, None]
+        return np.expand_dims(rows & np.isnan(actual).any(-1), -1)
     return np.isposinf(actual) & (rows if actual.ndim else rows.any())
 
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _units as units
-from ._candidates import check_takes_candidates, keywords, taking_lr
-from ._operations import DTYPES, OPERATIONS
-from ._records import Effort
-from ._ulp import has_oracle
-from ._verify._case import LAYOUTS, Case
-from ._verify._shrink import as_code, shrink
-from ._verify._trial import Fault, Trial, lay_out
+from .. import _units as units
+from .._candidates import check_takes_candidates, keywords, taking_lr
+from .._operations import DTYPES, OPERATIONS
+from .._records import Effort
+from .._ulp import has_oracle
+from ._case import LAYOUTS, Case
+from ._shrink import as_code, shrink
+from ._trial import Fault, Trial, lay_out
 
 LEVELS = ("strict", "usual")
 STRICT_ULP = 8

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from .. import _units as units
+from .._records import Measurement, Results, Training
+from .._targets import ROW_OPERATIONS, summarise, thread_scaling
+from .._verdicts import verdicts
 from . import _plots as plots
-from . import _units as units
-from ._records import Measurement, Results, Training
-from ._targets import ROW_OPERATIONS, summarise, thread_scaling
-from ._verdicts import verdicts
 
 _HEADLINE_OPERATIONS = (*ROW_OPERATIONS, "linear_cross_entropy_grad", "sgd_epoch")
 _HEADLINE_INCHES = (7.6, 3.5)

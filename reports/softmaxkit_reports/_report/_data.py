@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_digits
 
-from ._errors import UsageError, describe
-from ._workloads import Array
+from .._errors import UsageError, describe
+from .._workloads import Array
 
 _DIGITS_ACCURACY = 0.95
 _HELD_OUT_EVERY = 5
@@ -28,7 +28,8 @@ class Dataset:
 
 def load_dataset(path: Path | None) -> Dataset:
     if path is None:
-        return _prepare("scikit-learn's digits", *load_digits(return_X_y=True), None, _DIGITS_ACCURACY)
+        X, y = load_digits(return_X_y=True)
+        return _prepare("scikit-learn's digits", X, y, None, _DIGITS_ACCURACY)
     try:
         return _prepare(path.name, *_read(path))
     except (ValueError, MemoryError) as error:
@@ -37,7 +38,7 @@ def load_dataset(path: Path | None) -> Dataset:
 
 def _read(path: Path) -> tuple[Any, Array, Array | None]:
     try:
-        archive = np.lib.npyio.NpzFile(path)
+        archive = np.lib.npyio.NpzFile(path)  # type: ignore[arg-type]  # it takes what ZipFile takes
     except OSError as error:
         raise ValueError(error.strerror or describe(error)) from error
     except Exception as error:

@@ -8,11 +8,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from . import _units as units
-from ._errors import UsageError, describe, require
-from ._operations import OPERATIONS
-from ._records import Check, Effort
-from ._verification import STRICT_ULP, Verification, run_cases
+from .. import _units as units
+from .._operations import OPERATIONS
+from .._records import Check, Effort
+from ._run import STRICT_ULP, Verification, run_cases
 
 _GPU_ULP = 16
 
@@ -29,18 +28,6 @@ def verify_kernel(op: str, dtype: str, level: str, effort: Effort, backend: str)
     # A copy to the device does not keep a layout, and the GPU takes no sparse matrix.
     cases = (c for c in cases if c.layout == "C order" and not hasattr(c.args[0], "tocsr") and (c.smoke or not few))
     return run_cases(partial(_call_on_gpu, function), op, dtype, level, cases, _GPU_ULP)
-
-
-def gpu_name() -> str:
-    require("cuda", "numba_cuda")
-    from ._profile_cuda import device_name
-
-    try:
-        return device_name()
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"cannot use a GPU: {describe(error)}") from error
 
 
 def record(result: Verification, name: str, dtype: str) -> Check:

@@ -10,12 +10,12 @@ import numpy as np
 import softmaxkit
 import softmaxkit_reference
 
-from ._checking import arrays
+from .._checking import arrays
+from .._measure import Contender, contenders
+from .._pools import settle, spread_out
+from .._records import Run, Training
+from .._workloads import Array, Inputs
 from ._data import Dataset
-from ._measure import Contender, contenders
-from ._pools import settle, spread_out
-from ._records import Run, Training
-from ._workloads import Array, Inputs
 
 _BATCH = 32
 # The reference's speed sets how many rows a run can visit.

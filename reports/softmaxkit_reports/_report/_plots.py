@@ -7,10 +7,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from ._records import Limits, Measurement, Training
-from ._targets import ROW_OPERATIONS, thread_scaling
+from .._records import Limits, Measurement, Training
+from .._targets import ROW_OPERATIONS, thread_scaling
 
 Axes = Any
 
@@ -20,7 +21,7 @@ _GREY = "#6b7280"
 # Small enough to be read whole on a phone.
 _PANEL_INCHES = (4.3, 3.1)
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

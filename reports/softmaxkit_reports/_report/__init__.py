@@ -1,0 +1,1 @@
+"""The report: its training run, its plots and its page."""
