@@ -1,6 +1,7 @@
 """Seeded data, and the base of every benchmark that measures one call."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,15 +15,15 @@ DTYPES = ("float32", "float64")
 Call = Callable[[], Any]
 
 
-class OneCall:
+class OneCall(ABC):
     """The time and peak memory of the call that `prepare` returns."""
 
     params: Sequence[Sequence[Any]]
     repeat = (5, 10, 1.0)
     warmup_time = 0.05
 
-    def prepare(self, *params: Any) -> Call:
-        raise NotImplementedError
+    @abstractmethod
+    def prepare(self, *params: Any, **named: Any) -> Call: ...
 
     def compile(self) -> None:
         """For `setup_cache`, which runs in a process of its own. The compiler's memory is then never measured.
@@ -69,9 +70,11 @@ def model(shape: str, dtype: str) -> tuple[Any, np.ndarray, np.ndarray, np.ndarr
     size, _, is_sparse = shape.partition(" ")
     rows, features, classes = sizes(size)
     if is_sparse:
-        from scipy.sparse import random_array
+        from scipy.sparse import csr_array
 
-        X = random_array((rows, features), density=12 / features, format="csr", dtype=dtype, random_state=0)
+        entries = 12 * rows
+        positions = np.arange(entries) // 12, labels(entries, features)
+        X = csr_array((normal((entries,), dtype), positions), shape=(rows, features))
     else:
         X = normal((rows, features), dtype)
     W = normal((classes, features), dtype, features**-0.5, seed=2)
