@@ -91,6 +91,13 @@ def test_strided_input_and_output(gpu, rng):
     assert not gpu.get(out)[::2].any()
 
 
+def test_a_broadcast_numba_array(gpu, rng):
+    from numba import cuda
+
+    x = np.broadcast_to(rng.normal(size=5), (3, 5))
+    assert_same(softmaxkit.softmax(cuda.to_device(x)).copy_to_host(), gpu.softmax(x.copy()))
+
+
 def test_output_that_overlaps_the_input(gpu, rng):
     x = rng.normal(0, 3, (200, 4)).astype(np.float32)
     placed = gpu.put(x)

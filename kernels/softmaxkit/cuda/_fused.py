@@ -32,8 +32,8 @@ from ._primitives import (
 )
 from ._queue import Grid, Kernel, Launch, Queue
 from ._reduce import REDUCTION_BYTES, store_partial
-from ._rows import short_row
 from ._targets import Targets
+from ._tiled import short_row
 from ._tuning import CLASS_GROUPS, WARP, WARP_ROWS, ceil_div, power_of_two_above
 
 # Loads that a thread starts before it uses the first: columns for each of a warp's rows, and rows for a feature.
@@ -137,7 +137,8 @@ def _scores_kernel(dtype: str, group: int) -> Kernel:
 
 @functools.cache
 def _gradient_kernel(dtype: str, group: int, spread: bool) -> Kernel:
-    _, real, _, _, _, zero, one, _, _ = precision(dtype)
+    numbers = precision(dtype)
+    real, zero, one = numbers.real, numbers.zero, numbers.one
     score_tile, score = _scoring(dtype, group)
     row_loss = short_row(loss_operation(dtype, spread))
     shared_values, shared_starts = shared(dtype), shared("int64")

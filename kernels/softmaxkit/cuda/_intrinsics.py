@@ -322,7 +322,8 @@ def warp_row_summer(width: int) -> Any:
     @device
     def fold(low: Any, high: Any, distance: int) -> Any:
         upper = (thread_index() & distance) != 0
-        return (high if upper else low) + _exchange(low if upper else high, distance)
+        # Not `if`: Python may copy the call into both branches, and the warp would shuffle in two halves.
+        return cuda.selp(upper, high, low) + _exchange(cuda.selp(upper, low, high), distance)
 
     @device
     def sum_rows(values: Any) -> None:

@@ -9,14 +9,17 @@ from ._exp import precision
 from ._primitives import Pointer, Real, device, float64, int32, log1p, prefetch, present, reciprocal, thread_index
 from ._queue import Kernel, Queue
 from ._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
-from ._rows import RowOperation, Summary, map_rows
+from ._row_operation import RowOperation, Rows, Summary
+from ._rows import map_rows
 from ._targets import Targets
 
 
 @functools.cache
 def loss_operation(dtype: str, spread: bool) -> RowOperation:
     """Unless the targets are `spread`, only the label's class is looked at twice."""
-    _, real, exp, unit, per_unit, zero, one, _, _ = precision(dtype)
+    numbers = precision(dtype)
+    real, exp, unit = numbers.real, numbers.exp, numbers.unit
+    per_unit, zero, one = numbers.per_unit, numbers.zero, numbers.one
 
     @device
     def begin(targets: Targets, row: int, logits: Pointer) -> tuple[Real, int, int]:
@@ -95,7 +98,7 @@ def row_losses(
         queue.zero(losses)
         return absent("float64")
     operation = loss_operation(logits.dtype, targets.spread)
-    return map_rows(queue, operation, targets, logits, gradient, losses, total=not losses.present)
+    return map_rows(queue, operation, targets, Rows(logits, gradient, losses, total=not losses.present))
 
 
 def _reduce_loss(

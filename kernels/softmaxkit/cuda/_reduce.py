@@ -49,7 +49,7 @@ def group_reductions(dtype: str) -> tuple[Any, Any]:
         if lane == 0:
             values[thread_index() >> 5] = value
         barrier()
-        return warp_max(values[lane] if lane < group >> 5 else value, WARP)
+        return warp_max(values[min(lane, int32((group >> 5) - 1))], WARP)
 
     @device
     def group_sums(a: Real, b: Real, group: int, slot: int) -> tuple[Real, Real]:
@@ -61,7 +61,7 @@ def group_reductions(dtype: str) -> tuple[Any, Any]:
             values[thread_index() >> 5], values[WARP + (thread_index() >> 5)] = a, b
         barrier()
         a = b = zero
-        if lane < group >> 5:
+        if lane < int32(group >> 5):
             a, b = values[lane], values[WARP + lane]
         return warp_sums(a, b, WARP)
 

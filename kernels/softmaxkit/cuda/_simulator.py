@@ -21,7 +21,7 @@ _launching = threading.Lock()
 def host_memory(array: DeviceArray) -> Any:
     """Every element between the array's lowest and highest address, as a flat NumPy array."""
     start, stop = array.extent()
-    return np.frombuffer((ctypes.c_char * (stop - start)).from_address(start), storage_dtype(array.dtype))
+    return np.frombuffer(memoryview((ctypes.c_char * (stop - start)).from_address(start)), storage_dtype(array.dtype))
 
 
 class HostQueue(Queue):

@@ -7,12 +7,14 @@ from ._arrays import DeviceArray, absent
 from ._exp import precision
 from ._primitives import Pointer, Real, device, log1p, reciprocal
 from ._queue import Queue
-from ._rows import RowOperation, Summary, map_rows
+from ._row_operation import RowOperation, Rows, Summary
+from ._rows import map_rows
 
 
 @functools.cache
 def _operation(dtype: str, logarithm: bool) -> RowOperation:
-    _, _, _, _, per_unit, zero, one, _, _ = precision(dtype)
+    numbers = precision(dtype)
+    per_unit, zero, one = numbers.per_unit, numbers.zero, numbers.one
 
     @device
     def anticipate(arguments: Any, row: int) -> None:
@@ -48,12 +50,12 @@ def _operation(dtype: str, logarithm: bool) -> RowOperation:
 
 
 def softmax(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, False), 0, x, out, absent(x.dtype))
+    map_rows(queue, _operation(x.dtype, False), 0, Rows(x, out, absent(x.dtype)))
 
 
 def log_softmax(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, True), 0, x, out, absent(x.dtype))
+    map_rows(queue, _operation(x.dtype, True), 0, Rows(x, out, absent(x.dtype)))
 
 
 def logsumexp(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, True), 0, x, absent(x.dtype), out)
+    map_rows(queue, _operation(x.dtype, True), 0, Rows(x, absent(x.dtype), out))

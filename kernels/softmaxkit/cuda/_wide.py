@@ -1,5 +1,7 @@
 """The linear model with many classes: cuBLAS multiplies blocks of rows, and the row kernels do the rest."""
 
+from typing import Any
+
 from ._arrays import DeviceArray, absent
 from ._copy import take_rows
 from ._fused import Model
@@ -44,7 +46,7 @@ def _take_block(queue: Queue, model: Model, targets: Targets, first: int, x: Dev
         return targets
     order = model.order.rows(first, stop)
     take_rows(queue, x, model.X, order, targets.codes)
-    taken = {}
+    taken: dict[str, Any] = {}
     for name in ("codes", "distributions", "sample_weight"):
         if (source := getattr(targets, name)).present:
             taken[name] = queue.empty((order.size, *source.shape[1:]), source.dtype)

@@ -179,13 +179,18 @@ class Block:
 
 
 @np.errstate(all="ignore")
-def run(ptx, grid, arguments):
-    program, flat = Program(ptx), flatten(arguments)
-    words = [np.array(a.address if isinstance(a, DeviceArray) else a).view(np.uint64) for a in flat]
+def run_words(program, grid, words, arrays):
+    """`words` are the parameters' bits, and `arrays` the (address, bytes) of all memory that may be touched."""
     parameters = dict(zip(program.parameters, words, strict=True))
-    arrays = [(a.extent()[0], host_memory(a).view(np.uint8)) for a in flat if isinstance(a, DeviceArray) and a.size]
     for index in range(grid.blocks):
         Block(program, parameters, arrays, grid, index).run()
+
+
+def run(ptx, grid, arguments):
+    flat = flatten(arguments)
+    words = [np.array(a.address if isinstance(a, DeviceArray) else a).view(np.uint64) for a in flat]
+    arrays = [(a.extent()[0], host_memory(a).view(np.uint8)) for a in flat if isinstance(a, DeviceArray) and a.size]
+    run_words(Program(ptx), grid, words, arrays)
 
 
 class InterpreterQueue(PosingQueue):

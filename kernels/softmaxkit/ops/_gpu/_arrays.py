@@ -1,5 +1,6 @@
 """Turn users' device arrays into what the kernels trust, and put results where users asked for them."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -36,7 +37,7 @@ def to_device(array: Any) -> Any:
     """A copy on the GPU, as a Numba array."""
     start_driver()
     array = np.asarray(array)
-    array = np.require(array, array.dtype.newbyteorder("="), "CW")
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
     if array.ndim and array.size:
         return cuda.to_device(array)
     # Numba gives a scalar one axis, and the simulator cannot copy an empty array.
@@ -87,17 +88,24 @@ def view(name: str, array: Any) -> DeviceArray:
         strides = None if array.is_contiguous() else array.stride()
         return DeviceArray(array.data_ptr(), tuple(array.shape), dtype, array, strides)
 
-    interface = array.__array_interface__ if SIMULATED else array.__cuda_array_interface__
+    interface = _interface(array)
     # The interface has no name for bfloat16.
     element = np.dtype(array.dtype if "V" in interface["typestr"] else interface["typestr"])
     dtype, address, strides = element.name, interface["data"][0], interface.get("strides")
     _check_real(name, dtype)
+    if hasattr(array, "__cuda_ndarray__"):
+        # Numba's interface calls a broadcast array contiguous.
+        strides = array.strides
     if interface.get("mask") is not None:
         raise TypeError(f"{name} is a masked array; fill it first (a logit of -inf masks its class)")
     if not element.isnative or any(offset % element.itemsize for offset in (address, *(strides or ()))):
         raise TypeError(f"{name} is byte-swapped or not aligned to its elements, so a GPU cannot read it")
-    strides = strides and tuple(stride // element.itemsize for stride in strides)
+    strides = tuple(stride // element.itemsize for stride in strides) if strides else None
     return DeviceArray(address, tuple(interface["shape"]), dtype, array, strides)
+
+
+def _interface(array: Any) -> dict[str, Any]:
+    return array.__array_interface__ if SIMULATED else array.__cuda_array_interface__
 
 
 def _check_real(name: str, dtype: str) -> None:
@@ -132,10 +140,11 @@ def writable(name: str, value: Any, shape: tuple[int, ...] | None = None, dtype:
     check_shape(name, array, array.shape if shape is None else shape)
     if array.strides and any(n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True)):
         raise ValueError(f"{name} is broadcast, so it cannot be written")
-    if not hasattr(value, "is_cuda"):
-        interface = value.__array_interface__ if SIMULATED else value.__cuda_array_interface__
-        if interface["data"][1]:
-            raise ValueError(f"{name} is read-only")
+    if hasattr(value, "is_cuda"):
+        # Autograd then refuses a backward pass that needs the old values.
+        sys.modules["torch"].autograd.graph.increment_version(value)
+    elif _interface(value)["data"][1]:
+        raise ValueError(f"{name} is read-only")
     return array
 
 
