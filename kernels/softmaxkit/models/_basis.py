@@ -1,0 +1,89 @@
+"""The coordinates in which SGD steps, so that one learning rate suits every column.
+
+Rows are standardised on their way to the kernel, and the penalty is translated so that the objective stays the same.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .. import linear_scores
+from ..cpu._columns import gather, gather_sparse
+from ._blas import blas_threads_for
+from ._data import Array
+from ._moments import Moments
+
+# Up to here, decorrelating a row costs about as much as stepping on it.
+WHITENED_FEATURES = 100
+# Scales include the penalty, so that in a faint column it never curves more than a typical loss does.
+_TYPICAL_CURVATURE = 0.1
+# Sparse rows are scaled to this mean square, against which the intercept's constant 1 does not limit the rate.
+_SPARSE_ROW_SQUARE = 16
+
+
+class Basis(NamedTuple):
+    """z = mixing · ((x − centre) · inverse_scale), in which the penalty is Σⱼ penalty[j] vⱼ² / 2."""
+
+    centre: Array
+    inverse_scale: Array
+    penalty: Array
+    #: The mean of ‖z‖², which limits the learning rate.
+    row_square: float
+    mixing: Array | None = None
+    #: The rotation within `mixing` that makes the penalty diagonal. The rest changes smoothly along a stream.
+    rotation: Array | None = None
+
+    def standardise(self, X: Any, rows: Array) -> Any:
+        """The chosen rows in float32, whose rounding is far below the noise of SGD."""
+        shape = len(rows), len(self.centre)
+        if self.mixing is None and sparse.issparse(X):
+            return sparse.csr_array(gather_sparse(X, rows, self.centre, self.inverse_scale), shape)
+        Z = gather(X, rows, self.centre, self.inverse_scale, np.empty(shape, np.float32))
+        return Z if self.mixing is None else linear_scores(Z, self.mixing)
+
+    def rotate(self, V: Array | None, back: bool = False) -> Any:
+        """Weights as they are kept between calls, in this basis's coordinates; or the other way."""
+        if V is None or self.rotation is None:
+            return V
+        return linear_scores(V, self.rotation if back else self.rotation.T)
+
+    def raw_weights(self, V: Array, b: Array | None) -> tuple[Array, Array]:
+        W = (V if self.mixing is None else linear_scores(V, self.mixing.T.astype(np.float64))) * self.inverse_scale
+        return W, np.zeros(len(W)) if b is None else b - np.einsum("kd,d->k", W, self.centre)
+
+
+def raw_basis(moments: Moments, l2: float) -> Basis:
+    ones = np.ones_like(moments.mean)
+    return Basis(0 * ones, ones, l2 * ones, float(np.sum(moments.variance + moments.mean**2)))
+
+
+def standard_basis(moments: Moments, l2: float, fit_intercept: bool, n_rows: int) -> Basis:
+    mean, variance = moments.mean, moments.variance
+    stays_sparse = moments.is_sparse and moments.scatter.ndim == 1
+    # A column whose mean exceeds its deviation is stored in most rows, so centring it adds few values.
+    dense = mean**2 > variance if stays_sparse else np.ones(len(mean), bool)
+    centre = mean * (dense & fit_intercept)
+    spread = variance + (mean - centre) ** 2
+    live, scale_square = spread > 0, spread.copy()
+    if (thin := live & ~dense).any():
+        # Unit variance would turn a rare word into a huge feature; its largest value tempers that.
+        tempered = np.sqrt(spread[thin]) * np.maximum(moments.high, -moments.low)[thin]
+        scale_square[thin] = tempered * np.sum(spread[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())
+    inverse_scale = live / np.sqrt(scale_square + l2 / _TYPICAL_CURVATURE + ~live)
+    penalty = l2 * inverse_scale**2
+    if moments.scatter.ndim == 1:
+        penalty[~live] = penalty[live].min() if live.any() else 0
+        return Basis(centre, inverse_scale, penalty, float(np.sum(spread * inverse_scale**2)))
+
+    offset = mean - centre
+    correlation = (moments.scatter / moments.weight + np.outer(offset, offset)) * inverse_scale * inverse_scale[:, None]
+    # Few rows show directions as thinner than they are, and float32 resolves none thinner than the last term.
+    ridge = min(len(mean) / n_rows, 1) ** 3 + 1e-10
+    with blas_threads_for():
+        values, vectors = np.linalg.eigh(correlation + np.diag(penalty / _TYPICAL_CURVATURE + ridge + ~live))
+        whitener = vectors / np.sqrt(values) @ vectors.T
+        penalty, rotation = np.linalg.eigh(whitener * penalty @ whitener)
+        mixing = rotation.T @ whitener
+        row_square = float(np.sum(mixing @ correlation * mixing))
+    return Basis(centre, inverse_scale, penalty.clip(0), row_square, mixing.astype("f4"), rotation.astype("f4"))

@@ -1,0 +1,137 @@
+"""Checks of what users pass to the estimators, and its translation into `Rows`."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from ..ops._options import bad_entry
+from ._data import Array, Rows
+
+# Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
+_SUM_TOLERANCE = 0.02
+
+
+def features(X: Any, min_rows: int = 1) -> Any:
+    """X as a plain 2-D array or a CSR matrix, in its own dtype. Its values are checked by the first pass over them."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked values; impute or drop them first")
+    if sparse.issparse(X) and X.ndim == 2 and X.format in ("csr", "csc"):
+        _check_structure(X)
+    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
+    if X.dtype.kind not in "biufO":
+        raise ValueError(f"X must hold real numbers, got {X.dtype}")
+    return X.astype(np.float64) if X.dtype in (object, np.longdouble) else X
+
+
+def _check_structure(X: Any) -> None:
+    """SciPy trusts a matrix's indices, and compiled code would follow bad ones out of bounds."""
+    n_lines, width = X.shape if X.format == "csr" else X.shape[::-1]
+    pointers = X.indptr
+    if (
+        len(pointers) != n_lines + 1
+        or pointers[0] != 0
+        or pointers[-1] > min(len(X.indices), len(X.data))
+        or (pointers[1:] < pointers[:-1]).any()
+    ):
+        raise ValueError("X.indptr must rise from 0 to the number of stored values")
+    indices = X.indices[: pointers[-1]]
+    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
+        raise ValueError(f"X.indices must lie in [0, {width}), but span {indices.min()} to {indices.max()}")
+
+
+def refuse_non_finite(X: Any, first_row: int = 0) -> None:
+    """Raise for the first NaN or infinity. This is slow, so call it once a result shows that there may be one."""
+    step = max(1, 2**20 // X.shape[1]) if isinstance(X, np.ndarray) else X.shape[0]
+    for start in range(0, X.shape[0], step):
+        block = sparse.coo_array(X[start : start + step].astype(np.float64))
+        for entry in np.flatnonzero(~np.isfinite(block.data))[:1]:
+            value, position = block.data[entry], (first_row + start + block.row[entry], block.col[entry])
+            rule = "features must be finite, so impute or drop missing values first"
+            raise bad_entry("X", "NaN" if np.isnan(value) else value, position, rule)
+
+
+def labels(y: Any, name: str = "y") -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None")
+    if type(y) is not np.ndarray or y.ndim != 1:
+        y = column_or_1d(y, warn=True)
+    textual = {issubclass(kind, str) for kind in set(map(type, y))} if y.dtype.kind == "O" else set()
+    if textual == {True, False}:
+        position = next(i for i, label in enumerate(y) if not isinstance(label, str))
+        raise bad_entry(name, y[position], (position,), "labels must not be missing, or mix strings and numbers")
+    if y.dtype.kind not in "biuU" and textual != {True} and len(y):
+        check_classification_targets(y)
+    return y
+
+
+def class_indices(y: Array, classes: Array) -> Array:
+    """The position of each label among the sorted `classes`."""
+    if y.dtype.kind == classes.dtype.kind != "O":
+        indices = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        known = classes[indices] == y
+    else:
+        lookup = {label: index for index, label in enumerate(classes.tolist())}
+        indices = np.fromiter((lookup.get(label, -1) for label in y.tolist()), np.int64, len(y))
+        known = indices >= 0
+    if not known.all():
+        raise ValueError(f"y holds {y[~known][:1].tolist()[0]!r}, which is not among the classes {classes}")
+    return indices
+
+
+def distinct(y: Array) -> Array:
+    """The sorted labels. A set finds few classes among many Python strings sooner than a sort."""
+    return np.array(sorted(set(y)), object) if y.dtype.kind == "O" else np.unique(y)
+
+
+def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
+    """The sorted classes of soft targets, and the column of P that belongs to each."""
+    shape = P.shape if hasattr(P, "shape") else np.shape(P)
+    if len(shape) != 2:
+        raise ValueError(f"P must have shape (n_samples, n_classes), got {shape}")
+    if classes is None:
+        classes = np.asarray(P.columns) if hasattr(P, "columns") else np.arange(shape[1])
+    given = labels(classes, "classes")
+    ordered, columns = np.unique(given, return_index=True)
+    if not len(given) == len(ordered) == shape[1]:
+        raise ValueError(f"classes must name each of P's {shape[1]} columns once, got {given}")
+    return ordered, columns
+
+
+def distributions(P: Any, columns: Array, first_row: int) -> Array:
+    P = check_array(P.toarray() if sparse.issparse(P) else P, dtype=np.float64, ensure_all_finite=False, input_name="P")
+    for row, column in np.argwhere(~(P >= 0))[:1]:
+        raise bad_entry("P", P[row, column], (first_row + row, column), "probabilities must be non-negative")
+    sums = P.sum(1)
+    for row in np.flatnonzero(abs(sums - 1) > _SUM_TOLERANCE)[:1]:
+        raise ValueError(f"P[{first_row + row}] sums to {sums[row]:.6g}; each row must be a distribution")
+    return np.ascontiguousarray(P[:, columns] / sums[:, None])
+
+
+def sample_weights(values: Any, n_rows: int, first_row: int) -> Array | None:
+    if values is None:
+        return None
+    weight = np.array(values, np.float64, order="C")
+    if weight.ndim == 0:
+        weight = np.full(n_rows, weight)
+    if weight.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}; expected ({n_rows},), one for each row of X")
+    for row in np.flatnonzero(~(weight >= 0) | np.isinf(weight))[:1]:
+        raise bad_entry("sample_weight", weight[row], (first_row + row,), "weights must be finite and non-negative")
+    return weight
+
+
+def check_lengths(n_rows: int, n_targets: int) -> None:
+    if n_rows != n_targets:
+        raise ValueError(f"Found inconsistent numbers of samples: X has {n_rows} rows, and the targets {n_targets}")
+
+
+def make_rows(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int = 0) -> Rows:
+    """A block from checked features, and either checked labels or, given their `columns`, soft targets."""
+    target = class_indices(y, classes) if columns is None else distributions(y, columns, first_row)
+    check_lengths(X.shape[0], len(target))
+    return Rows(X, target, sample_weights(weight, len(target), first_row), first_row)

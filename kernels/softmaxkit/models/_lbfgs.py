@@ -1,0 +1,172 @@
+"""L-BFGS that starts each direction from a preconditioner, in place of a multiple of the identity.
+
+SciPy's L-BFGS-B takes no preconditioner, and on a large model spends longer on an iteration than the gradient does.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cpu import _quasi_newton as cpu
+from ._data import Array
+from ._moments import suits_float32
+from ._objective import Objective
+from ._preconditioner import NeedsFloat64, Preconditioner
+
+_MEMORY = 10
+_SUFFICIENT_DECREASE = 1e-4
+_FRESH_TRIALS, _STALE_TRIALS = 30, 4
+_DISAGREEMENT = 100
+# An iteration that costs less than this (about half a millisecond) is not worth saving: such a problem
+# runs in float64, and goes on for a few iterations past `tol`, which settles its last digits.
+_CHEAP_ITERATION = 2.5e7
+_POLISHING_ITERATIONS = 12
+# The least relative gain that float32 gradients resolve reliably.
+_FLOAT32_TOL = 1e-9
+# Separable classes with no penalty have no optimum, only an objective that tends to 0.
+_NEGLIGIBLE_OBJECTIVE = 1e-4
+
+
+class Point(NamedTuple):
+    theta: Array
+    value: float
+    gradient: Array
+
+
+class Solution(NamedTuple):
+    point: Point
+    n_iter: int
+    #: The fall in the objective that the next step promises, relative to the objective.
+    gain: float
+    converged: bool
+
+
+class _History:
+    """The latest steps, and the changes of gradient that they made."""
+
+    def __init__(self, theta: Array) -> None:
+        self._pairs = np.empty((_MEMORY, 2, theta.size), theta.dtype)
+        self._curvatures, self._alphas = np.empty((2, _MEMORY))
+        self._first_loop = cpu.newest_to_oldest(theta.dtype).function
+        self._second_loop = cpu.oldest_to_newest(theta.dtype).function
+        self.count = 0
+
+    def add(self, old: Point, new: Point) -> None:
+        step, change = new.theta - old.theta, new.gradient - old.gradient
+        curvature = _dot(step, change)
+        # The objective is convex, so only rounding can fail this.
+        if curvature > 0:
+            slot = self.count % _MEMORY
+            self._pairs[slot, 0], self._pairs[slot, 1], self._curvatures[slot] = step.ravel(), change.ravel(), curvature
+            self.count += 1
+
+    def newton_step(self, gradient: Array, precondition: Preconditioner) -> Array:
+        """The estimated inverse Hessian times the gradient."""
+        if not self.count:
+            return precondition(gradient)
+        q, newest = gradient.copy(), (self.count - 1) % _MEMORY
+        state = self._pairs, self._curvatures, self.count, self._alphas
+        self._first_loop(*state, q.ravel())
+        step, change = precondition(q), self._pairs[newest, 1].reshape(q.shape)
+        step *= float(self._curvatures[newest]) / (_dot(change, precondition(change)) or np.inf)
+        self._second_loop(*state, step.ravel())
+        return step
+
+
+def _dot(a: Array, b: Array) -> float:
+    return cpu.dot(a.dtype).function(a.ravel(), b.ravel())
+
+
+def _search_line(objective: Objective, start: Point, step: Array, descent: float, trials: int) -> Point | None:
+    """Backtrack along −step, where the objective at first falls at the rate `descent`."""
+    length = 1.0
+    for _ in range(trials if descent > 0 else 0):
+        theta = start.theta - (step if length == 1 else length * step)
+        trial = Point(theta, *objective(theta))
+        rise = trial.value - start.value
+        if rise <= -_SUFFICIENT_DECREASE * length * descent:
+            return trial
+        # Where rounding hides the fall, a slope that has not reversed in full still shows it (Hager and Zhang).
+        if rise <= 8 * objective.noise * start.value and _dot(trial.gradient, step) > -0.8 * descent:
+            return trial
+        parabola = length * descent / (2 * (rise + length * descent))
+        length *= min(parabola, 0.5) if parabola > 0.1 else 0.1
+    return None
+
+
+def _relative_gain(point: Point, step: Array) -> float:
+    return abs(_dot(point.gradient, step)) / 2 / max(point.value, _NEGLIGIBLE_OBJECTIVE)
+
+
+class _Search:
+    """The state of a search, which outlives a change of precision."""
+
+    def __init__(self, objective: Objective, theta: Array, report: Callable[[float], None]) -> None:
+        self.objective, self.theta, self.report = objective, theta, report
+        self.preconditioner = Preconditioner(objective, len(theta))
+        self.n_iter = 0
+
+    def start(self, dtype: type) -> None:
+        self.objective.use(np.dtype(dtype))
+        self.theta = self.theta.astype(dtype)
+        self.history = _History(self.theta)
+        self.preconditioner.renew(self.theta, self.n_iter, force=True)
+        self.point = Point(self.theta, *self.objective(self.theta))
+
+    def _restart(self) -> None:
+        self.history.count = 0
+        self.preconditioner.distrust()
+        self.preconditioner.renew(self.theta, self.n_iter, force=True)
+
+    def descend(self, tol: float, max_iter: int, renew: bool = True) -> float:
+        """Iterate until the promised gain is within `tol`, or no step helps. Return that gain."""
+        while True:
+            point, history, preconditioner = self.point, self.history, self.preconditioner
+            step = history.newton_step(point.gradient, preconditioner)
+            gain = _relative_gain(point, step)
+            if gain <= tol and history.count and renew:
+                # One steep direction in the history can shrink every step, so the preconditioner must agree.
+                gain = max(gain, _relative_gain(point, preconditioner(point.gradient)) / _DISAGREEMENT)
+                if gain > tol and self.n_iter < max_iter:
+                    self._restart()
+                    continue
+            if gain <= tol or self.n_iter >= max_iter:
+                return gain
+            # A step that needs many cuts shows that the curvature has changed, and a fresh estimate does better.
+            trials = _STALE_TRIALS if history.count or not renew else _FRESH_TRIALS
+            trial = _search_line(self.objective, point, step, _dot(point.gradient, step), trials)
+            if trial is None:
+                if not (history.count and renew):
+                    return gain
+                self._restart()
+                continue
+            history.add(point, trial)
+            self.point, self.theta = trial, trial.theta
+            self.n_iter += 1
+            self.report(trial.value)
+            if renew and self.n_iter < max_iter and preconditioner.renew(self.theta, self.n_iter):
+                history.count = 0
+
+
+@np.errstate(over="ignore", invalid="ignore", under="ignore")
+def minimise(
+    objective: Objective, theta: Array, tol: float, max_iter: int, report: Callable[[float], None]
+) -> Solution:
+    """Iterate from θ until the next step promises to lower the objective by less than `tol` of itself."""
+    search = _Search(objective, theta, report)
+    is_cheap = search.preconditioner.iteration_cost < _CHEAP_ITERATION
+    if not is_cheap and suits_float32(objective.moments, objective.centre, objective.inverse_scale):
+        with suppress(NeedsFloat64):
+            search.start(np.float32)
+            gain = search.descend(max(tol, _FLOAT32_TOL), max_iter)
+            if gain <= tol or search.n_iter == max_iter:
+                return Solution(search.point, search.n_iter, gain, gain <= tol)
+    search.start(np.float64)
+    resolved = min(100 * objective.noise**2, 1e-4)
+    gain = search.descend(max(tol, resolved), max_iter)
+    converged = gain <= max(tol, resolved)
+    if converged and is_cheap and search.point.value > tol * _NEGLIGIBLE_OBJECTIVE * 100:
+        search.descend(max(tol**2, resolved), min(search.n_iter + _POLISHING_ITERATIONS, max_iter), renew=False)
+    return Solution(search.point, search.n_iter, gain, converged)

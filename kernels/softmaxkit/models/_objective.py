@@ -1,0 +1,74 @@
+"""J = Σ wᵢ ℓᵢ / Σ wᵢ + l2/2 ‖W‖² as a function of θ, the weights of the standardised columns.
+
+θ is (K, D + 1) with the intercepts last. Only the parameters are transformed: the kernels read X as it is.
+"""
+
+import numpy as np
+
+from .. import linear_cross_entropy_grad
+from ..ops._linear import linear_objective
+from ._data import Array, Data, Rows, add_each
+from ._device import fetch, place
+from ._moments import Moments, offset_ratio
+
+
+class Objective:
+    def __init__(
+        self, data: Data, moments: Moments, l2: float, fit_intercept: bool, label_smoothing: float, device: str
+    ) -> None:
+        self.data, self.moments, self.l2, self.fit_intercept = data, moments, l2, fit_intercept
+        self.label_smoothing = float(label_smoothing)
+        self._options = self.label_smoothing, device, moments.weight
+        self._placed = data if device == "cpu" else data.map(_place_rows, device)
+        self.centre = moments.mean if fit_intercept else np.zeros_like(moments.mean)
+        self.spread = moments.variance + (moments.mean - self.centre) ** 2
+        # A constant column says nothing that the intercept does not, so its weights stay at exactly 0.
+        self.inverse_scale = (self.spread > 0) / np.sqrt(self.spread + l2 + (self.spread == 0))
+        self.penalty = np.append(l2 * self.inverse_scale**2, 0)
+        self.live = np.append(self.inverse_scale > 0, fit_intercept)
+        self.use(np.dtype(np.float64))
+
+    def use(self, dtype: np.dtype) -> None:
+        """Choose the precision of the kernels and of θ."""
+        self.dtype = dtype
+        self._scale, self._shift = self.inverse_scale.astype(dtype), (self.centre * self.inverse_scale).astype(dtype)
+        #: The relative rounding error of the loss and the gradient, which offsets in X magnify.
+        self.noise = float(np.finfo(dtype).eps) * (1 + offset_ratio(self.centre, self.inverse_scale))
+
+    def weights(self, theta: Array) -> tuple[Array, Array]:
+        """W and b for the raw columns."""
+        V = theta[:, :-1]
+        return V * self._scale, theta[:, -1] - np.einsum("kd,d->k", V, self._shift)
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        loss, dW, db = self._placed.reduce(_block_gradient, add_each, *self.weights(theta), self.l2, *self._options)
+        gradient = np.empty_like(theta)
+        np.multiply(dW, self._scale, out=gradient[:, :-1])
+        gradient[:, :-1] -= db[:, None] * self._shift
+        gradient[:, -1] = db if self.fit_intercept else 0
+        return loss, gradient
+
+    def raw_gradient(self, gradient: Array) -> Array:
+        """From the gradient in θ to that in W and b, without the constant columns."""
+        raw = gradient.astype(np.float64)
+        raw[:, :-1] += raw[:, -1:] * self._shift
+        raw[:, :-1] *= self.live[:-1] / np.where(self.live[:-1], self.inverse_scale, 1)
+        return raw
+
+
+def _place_rows(rows: Rows, device: str) -> Rows:
+    return rows._replace(X=place(rows.X, device), target=place(rows.target, device))
+
+
+def _block_gradient(
+    rows: Rows, W: Array, b: Array, l2: float, label_smoothing: float, device: str, total_weight: float
+) -> tuple[float, Array, Array]:
+    """This block's share of the objective and its gradient."""
+    share = rows.total_weight() / total_weight
+    if not share:
+        return 0.0, np.zeros_like(W), np.zeros_like(b)
+    gradient = linear_objective if device == "cpu" else linear_cross_entropy_grad
+    W, b, weight = (place(array, device) for array in (W, b, rows.weight))
+    loss, dW, db, _ = gradient(rows.X, W, b, rows.target, l2=l2, sample_weight=weight, label_smoothing=label_smoothing)
+    loss, dW, db = float(fetch(loss, device)), fetch(dW, device), fetch(db, device)
+    return (loss, dW, db) if share == 1 else (share * loss, share * dW, share * db)

@@ -1,0 +1,107 @@
+"""Which estimate of the curvature to use, and when to renew it.
+
+A finer estimate saves iterations and costs time. Each renewal takes the finest that costs about as much as the
+iterations since the last one. Costs are counted, never timed, so that a fit is reproducible.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from . import _curvature
+from ._data import Array
+from ._objective import Objective
+
+# Costs are in multiply-adds of a large matrix product, of which a core does about 50 in a nanosecond.
+_CALL_COST = 2e6
+_TASK_COST = 1e8
+_TRANSFER_COST = 200
+# A fit seldom needs fewer iterations than this, so that much may be spent before the first.
+_OPENING_BUDGET = 8
+# A covariance from this many rows for each column has eigenvalues within a factor of about two of the truth.
+_ROWS_PER_COLUMN = 8
+_LEAST_SAMPLE = 512
+# The matrices may hold a quarter as many values as X, within these limits.
+_LEAST_ROOM, _MOST_ROOM = 1 << 19, 1 << 26
+# float32 cannot resolve the directions in which columns this collinear differ.
+_FLOAT32_INFLATION = 1e4
+
+
+class Preconditioner:
+    """Approximates the inverse Hessian, within the subspace where each column's weights sum to zero."""
+
+    def __init__(self, objective: Objective, n_classes: int) -> None:
+        self._objective, self._n_classes = objective, n_classes
+        blocks, moments = objective.data.block_rows, objective.moments
+        self._n_rows, self._width = sum(blocks), objective.data.n_features + 1
+        self._n_sent = len(blocks) if len(blocks) > 1 else 0
+        self._room = min(max(moments.n_stored // 4, _LEAST_ROOM), _MOST_ROOM) // self._width**2
+        self.iteration_cost = (
+            moments.n_stored * (n_classes + 4) * (6 if moments.is_sparse else 2)
+            + n_classes * (50 * self._n_rows + (200 + _TRANSFER_COST * self._n_sent) * self._width)
+            + 2 * _CALL_COST
+            + _TASK_COST * self._n_sent
+        )
+        self._estimate: Callable[[Array], Array] | None = None
+        self._renewed = self._due = self._failures = 0
+        self._whitened = False
+
+    def __call__(self, gradient: Array) -> Array:
+        assert self._estimate is not None
+        step = self._estimate(gradient)
+        # Adding one vector to every class changes no probability. Two classes also share their one block.
+        step -= step.sum(0) / self._n_classes
+        return step / 2 if self._n_classes == 2 else step
+
+    def renew(self, theta: Array, iteration: int, force: bool = False) -> bool:
+        """Estimate the curvature at θ if that is due. Return whether earlier steps should be forgotten."""
+        if iteration < self._due and not force:
+            return False
+        if iteration >= self._due:
+            self._due = 2 * iteration + 3
+        at_start, objective = iteration == 0, self._objective
+        budget = max(2 * (iteration - self._renewed), _OPENING_BUDGET) * self.iteration_cost
+        per_class = self._n_classes > 2 and not at_start and self._affords(self._n_classes, budget)
+        # Sparse columns are rarely correlated enough for one shared matrix to beat a diagonal for each class.
+        may_share = not objective.moments.is_sparse or self._affords(self._n_classes, budget)
+        shared = may_share and self._affords(1, budget)
+        # A shared matrix changes little, so it is renewed only when that is cheap and nothing finer will come.
+        worth_repeating = self._affords(1, budget / 4) and not 2 < self._n_classes <= self._room
+        if self._whitened and not (per_class or force or worth_repeating):
+            return False
+        self._estimate, self._renewed = None, iteration
+        if not (per_class or shared):
+            self._estimate = _curvature.diagonal(objective, theta, at_start)
+            return False
+
+        n_scatters = self._n_classes if per_class else 1
+        sample = max(self._least_sample(), budget / 8 / n_scatters / self._row_cost()) * 2**self._failures
+        n_matrices = int(np.clip(budget / 4 / self._matrix_cost(), 1, self._room))
+        self._estimate = estimate = _curvature.whitening(
+            objective, theta, at_start, n_matrices, sample / self._n_rows, per_class
+        )
+        first, self._whitened = not self._whitened, True
+        if first and objective.dtype == np.float32 and estimate.inflation > _FLOAT32_INFLATION:
+            raise NeedsFloat64
+        return per_class or self._n_classes == 2
+
+    def distrust(self) -> None:
+        """The estimate misled the search, so later ones draw more rows."""
+        self._failures = min(self._failures + 1, 5)
+
+    def _least_sample(self) -> int:
+        return max(_ROWS_PER_COLUMN * self._width, _LEAST_SAMPLE)
+
+    def _row_cost(self) -> float:
+        return self._width * (0.75 * self._width + 50)
+
+    def _matrix_cost(self) -> float:
+        return 3 * self._width**3 + _TRANSFER_COST * self._n_sent * self._width**2 + _CALL_COST
+
+    def _affords(self, n_matrices: int, budget: float) -> bool:
+        cost = min(self._least_sample(), self._n_rows) * self._row_cost() + self._matrix_cost()
+        return n_matrices <= self._room and n_matrices * cost <= budget
+
+
+class NeedsFloat64(Exception):
+    """float32 can take the search no further."""
