@@ -70,7 +70,8 @@ def report(options: Namespace) -> bool:
     work = plan(sweep([], [], options.effort), [], scaling=options.effort > Effort.QUICK)
     results = new_results("report" + {Effort.QUICK: " --quick", Effort.FULL: " --full"}.get(options.effort, ""))
     print("[1/3] Verifying. A kernel's first use compiles it.")
-    results.checks += _kernel_checks([], DTYPES, "strict", min(options.effort, Effort.USUAL), "cpu")
+    cases = Effort.USUAL if options.effort == Effort.FULL else Effort.QUICK
+    results.checks += _kernel_checks([], DTYPES, "strict", cases, "cpu")
     if options.candidate:
         print(f"  {options.candidate}:")
         results.checks += _candidate_checks(options, DTYPES)

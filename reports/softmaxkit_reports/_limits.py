@@ -1,6 +1,5 @@
 """The hardware's limits: how fast bare loops move bytes, and how fast BLAS multiplies."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numba
@@ -17,6 +16,7 @@ from ._workloads import Array, Call, Cost
 # From the first level of cache to well past the last.
 _WORKING_SETS = (2**15, 2**19, 2**23, 2**26, 2**29)
 _MATRIX_SIDE = 1_024
+PRODUCT_FLOPS = 2 * _MATRIX_SIDE**3
 _CACHE_LINE = 64
 _ROUNDS = 4
 _PRODUCT_ROUNDS = 6
@@ -73,7 +73,7 @@ def measure_limits() -> Limits:
 
     settle()
     load = psutil.cpu_percent(interval=0.25) / 100
-    flops = {dtype: 2 * _MATRIX_SIDE**3 / _fastest([Stopwatch(_product(dtype))], _PRODUCT_ROUNDS) for dtype in DTYPES}
+    flops = {dtype: PRODUCT_FLOPS / _fastest([product_watch(dtype)], _PRODUCT_ROUNDS) for dtype in DTYPES}
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'kernel unknown')})"
         for pool in threadpool_info()
@@ -88,9 +88,9 @@ def _fastest(watches: list[Stopwatch], rounds: int = _ROUNDS) -> float:
     return min(watch.seconds for watch in watches)
 
 
-def _product(dtype: str) -> Callable[[], Array]:
+def product_watch(dtype: str) -> Stopwatch:
     a = np.random.default_rng(0).random((_MATRIX_SIDE, _MATRIX_SIDE)).astype(dtype)
-    return partial(np.matmul, a, a.copy(), out=a.copy())
+    return Stopwatch(partial(np.matmul, a, a.copy(), out=a.copy()))
 
 
 def _aligned(words: int) -> Array:

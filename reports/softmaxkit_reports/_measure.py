@@ -9,14 +9,16 @@ import numpy as np
 from ._candidates import candidate_call, load_candidate
 from ._checking import arrays, disagreement
 from ._errors import describe
-from ._limits import is_copy, limit_of, stream_watches
+from ._limits import PRODUCT_FLOPS, is_copy, limit_of, product_watch, stream_watches
 from ._operations import OPERATIONS
 from ._peers import peer_calls
 from ._records import LIBRARY, Effort, Limits, Measurement, Point, Timing
 from ._timing import Stopwatch, extra_bytes, race
 from ._workloads import Call, Inputs
 
-_ROUNDS = {Effort.QUICK: 3, Effort.USUAL: 5, Effort.FULL: 5}
+_ROUNDS = {Effort.QUICK: 3, Effort.USUAL: 4, Effort.FULL: 5}
+# Above this, the multiply-add rate is timed again beside the point, in case the first timing was unlucky.
+_MANY_FLOPS = 10**9
 
 
 class Contender(NamedTuple):
@@ -41,9 +43,11 @@ def measure(point: Point, limits: Limits, effort: Effort, candidate: str | None)
     problems = _problems(entrants)
     watches = [Stopwatch(entrant.call, is_peer=entrant.role == "peer") for entrant in entrants]
     streams = stream_watches(cost.working_set, write=is_copy(cost))
+    products = [product_watch(point.dtype)] if cost.flops > _MANY_FLOPS else []
     ordinary = _on_ordinary_logits(point)
     sound = [watch for watch, problem in zip(watches, problems, strict=True) if not problem]
-    race([*ordinary, *sound, *streams], _ROUNDS[effort])
+    race([*ordinary, *sound, *streams, *products], _ROUNDS[effort])
+    rate = max([limits.flops_per_second[point.dtype], *(PRODUCT_FLOPS / watch.seconds for watch in products)])
 
     timings = sorted(map(_timing, entrants, watches, problems), key=lambda timing: -(timing.seconds or np.inf))
     best_form = {timing.name: timing for timing in timings}
@@ -53,7 +57,7 @@ def measure(point: Point, limits: Limits, effort: Effort, candidate: str | None)
         cost.bytes,
         cost.flops,
         tuple(best_form[name] for name in dict.fromkeys(entrant.name for entrant in entrants)),
-        *limit_of(cost, min(watch.seconds for watch in streams), limits.flops_per_second[point.dtype]),
+        *limit_of(cost, min(watch.seconds for watch in streams), rate),
         ordinary_seconds=ordinary[0].seconds if ordinary else None,
     )
 
