@@ -45,11 +45,15 @@ def profile(
     for threads, points in work.items():
         with worker(threads) as run:
             limits = run(measure_limits)
-            results.limits.append(limits)
             for point in points:
                 candidate = candidates.get(point.op) if point.variant in CANDIDATE_VARIANTS else None
-                results.measurements.append(run(measure, point, limits, effort, candidate))
-                show(results.measurements[-1])
+                m = run(measure, point, limits, effort, candidate)
+                if m.limit == "multiply-add":
+                    # It is the best rate seen so far.
+                    limits.flops_per_second[point.dtype] = m.flops / m.limit_seconds
+                results.measurements.append(m)
+                show(m)
+            results.limits.append(limits)
             if threads == max(work):
                 for op, dtype in dict.fromkeys((point.op, point.dtype) for point in points):
                     if op in TAKES_LABELS:

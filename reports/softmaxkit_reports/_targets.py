@@ -73,12 +73,12 @@ _GRADIENT = "linear_cross_entropy_grad"
 TARGETS = (
     Target("Softmax and cross-entropy", lambda m: _is_row(m, "", "soft"), mean=2.0, every_point=1.1),
     Target(
-        "Gradient and SGD epoch, up to 32 classes",
+        "Gradient and SGD epoch, K ≤ 32",
         lambda m: _is_dense(m, _GRADIENT) or _is_dense(m, "sgd_epoch"),
         mean=2.5,
         every_point=1.2,
     ),
-    Target("Gradient, more classes", lambda m: _is_dense(m, _GRADIENT, wide=True), every_point=1.0),
+    Target("Gradient, K > 32", lambda m: _is_dense(m, _GRADIENT, wide=True), every_point=1.0),
     Target(
         "Sparse gradient",
         lambda m: m.point.op == _GRADIENT and m.point.variant == "sparse",
