@@ -378,4 +378,4 @@ def blocks(arrays: Arrays, n_rows: Value, n_classes: Value, start: Any, stop: Va
 def _prefetch(arrays: Arrays, count: int) -> None:
     for array in arrays:
         if array:
-            array.prefetch(count, level=_tuning._e("PL", 2))
+            array.prefetch(count, level=2)

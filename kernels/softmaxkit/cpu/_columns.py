@@ -161,11 +161,11 @@ def _gather_part(
 ) -> None:
     start, stop = share(len(rows), 1, part, parts)
     for i in range(start, stop):
-        row, row_factor = np.uint64(rows[i]), factor[i]
-        for j in range(X.shape[1]):
-            out[i, j] = (X[row, j] - centre[j]) * inverse_scale[j] * row_factor
-        for j in range(X.shape[1], out.shape[1]):
-            out[i, j] = row_factor
+        x, z, row_factor = X[rows[i]], out[i], factor[i]
+        for j in range(len(x)):
+            z[j] = (x[j] - centre[j]) * inverse_scale[j] * row_factor
+        if len(z) > len(x):
+            z[len(x)] = row_factor
 
 
 def gather_sparse(X: Any, rows: Array, centre: Array, inverse_scale: Array) -> tuple[Array, Array, Array]:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from . import _tuning
 from ._compile import FASTMATH, inlined, jit, kernel
 from ._flow import Variable, loop
 from ._matrix import Matrix
 from ._pipeline import Problem, block_loss, problem_type, scratch_of, take_block
 from ._pointers import INDICES, PointerType, address_of, call, pointer_at, present, table_of
 from ._products import Model, RowBlock, Update, input_gradient_routine, model_type, scores_routine
+from ._register_tiles import QUAD
 from ._sgd import GRAIN
 from ._simd import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
 from ._softmax import row_routine
@@ -111,7 +111,7 @@ def accumulate_part(
     plan, scratch, n_classes = problem.plan, scratch_of(problem, model, part), model.n_classes
     # Part 0 sums straight into the result.
     into = Model(outputs.dW if part == 0 else scratch.dW, model.b, n_classes, model.stride, 1.0)
-    start, stop = share(span[1] - span[0], 4, part, parts)
+    start, stop = share(span[1] - span[0], QUAD, part, parts)
     start, stop = start + span[0], stop + span[0]
     if fresh:
         for k in range(1 + n_classes):
@@ -129,15 +129,15 @@ def accumulate_part(
             args = scratch.scores, scratch.ids, block.count, outputs.by_class, problem.X.n_columns, outputs.dX
             call(outputs.input_gradient, args)
         if present(outputs.dW):
-            if plan.keeps_totals and blocks and blocks % _tuning.BLOCKS_PER_TOTAL == 0:
+            if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
                 # Move the running sum into float64, so that its error does not grow with the rows.
                 for i in range(plan.size):
-                    scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > _tuning.BLOCKS_PER_TOTAL else 0.0)
+                    scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
                 fresh = True
             call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
             add_column_sums(scratch.scores, block.count, n_classes, 1.0, scratch.sums + 1)
             fresh, blocks = False, blocks + 1
-    if plan.keeps_totals and blocks > _tuning.BLOCKS_PER_TOTAL:
+    if 0 < plan.blocks_per_total < blocks:
         for i in range(plan.size):
             into.W[i] += scratch.totals[i]
     if fresh and present(outputs.dW):

@@ -11,9 +11,11 @@ from numba import types
 from . import _tuning
 from ._compile import Kernel, inlined, jit, kernel
 from ._flow import loop
+from ._half import from_half
 from ._pointers import BYTES, INDICES, PointerType, RoutineType, pointer_at
-from ._simd import Pointer, Value, traced
+from ._simd import Pointer, Value, first_lanes, lanes_of, minimum, traced
 from ._target import CACHE_LINE
+from ._transpose import strip_width, transpose_rows
 
 
 class Matrix(NamedTuple):
@@ -41,7 +43,7 @@ def conversion_routine(real: Any) -> RoutineType:
 def conversion_kernel(stored: np.dtype, dtype: np.dtype) -> Kernel:
     """Copy rows `ids[:count]` of a dense matrix of `stored` elements to `out`, `out_stride` elements apart."""
     raw, decode = _decoder(stored)
-    size = stored.itemsize
+    size, same_type = stored.itemsize, stored == dtype
 
     def convert(matrix: Matrix, ids: Any, count: int, out: Any, out_stride: int) -> None:
         n_columns, step = matrix.n_columns, matrix.column_stride
@@ -53,15 +55,28 @@ def conversion_kernel(stored: np.dtype, dtype: np.dtype) -> Kernel:
                 for d in range(n_columns):
                     out[i * out_stride + d] = decode(row[d])
             return
+        if same_type and matrix.row_stride == size and step % size == 0 and _is_run(ids, count):
+            _transpose(pointer_at(matrix.rows, out) + ids[0], step // size, out, out_stride, n_columns, count)
+            return
         # A few columns at a time, so that the cache lines of a column-major matrix serve every row.
         for first in range(0, n_columns, _tuning.CONVERT_COLUMNS):
             for i in range(count):
                 start = matrix.rows + ids[i] * matrix.row_stride
+                prefetch_bytes(start + (first + _tuning.CONVERT_COLUMNS + i % _tuning.CONVERT_COLUMNS) * step, 1)
                 for d in range(first, min(first + _tuning.CONVERT_COLUMNS, n_columns)):
                     out[i * out_stride + d] = decode(pointer_at(start + d * step, raw)[0])
 
     variant = stored.name + ("" if stored.isnative else "_swapped")
     return Kernel(convert, conversion_routine(numba.from_dtype(dtype)).signature, variant)
+
+
+@inlined
+def _is_run(ids: Any, count: int) -> bool:
+    """Whether these are adjacent rows, enough to transpose."""
+    adjacent = count >= 4
+    for i in range(count):
+        adjacent &= ids[i] == ids[0] + i
+    return adjacent
 
 
 def _decoder(stored: np.dtype) -> tuple[Any, Callable[[Any], Any]]:
@@ -70,7 +85,7 @@ def _decoder(stored: np.dtype) -> tuple[Any, Callable[[Any], Any]]:
     if stored.isnative and native != np.float16:
         return np.uint8 if native == np.bool_ else native.type, _as_read
     bits, number = np.dtype(f"u{size}").type, np.uint16 if native == np.float16 else native.type
-    finish, swapped = _from_half if native == np.float16 else _as_read, not stored.isnative
+    finish, swapped = from_half if native == np.float16 else _as_read, not stored.isnative
 
     def decode(element: Any) -> Any:
         word = np.uint64(element)
@@ -88,19 +103,31 @@ def _as_read(element: Any) -> Any:
     return element
 
 
-@inlined
-def _from_half(bits: Any) -> Any:
-    magnitude = bits & 0x7FFF
-    # Move the fields into place, and the exponent's bias from 15 to 127, or to the top for inf and NaN.
-    moved = np.uint32((magnitude << 13) + ((224 if magnitude >= 0x7C00 else 112) << 23)).view(np.float32)
-    value = np.float32(magnitude) * np.float32(2.0**-24) if magnitude < 0x400 else moved
-    return -value if bits & 0x8000 else value
-
-
 @traced()
 def prefetch_bytes(start: Pointer, size: Value) -> None:
     for offset in loop(0, size, CACHE_LINE):
         (start + offset).prefetch(level=2)
+
+
+@traced()
+def _transpose(source: Pointer, source_stride: Value, out: Pointer, out_stride: Value, *shape: Value) -> None:
+    (n_rows, n_columns), width = shape, lanes_of(source.dtype)
+    # In chunks, so that the rows being written stay in the cache until they are full.
+    for start in loop(0, n_columns, _tuning.TRANSPOSE_COLUMNS):
+        first = minimum(start, n_columns - strip_width(source.dtype))
+        count = minimum(n_columns - first, _tuning.TRANSPOSE_COLUMNS)
+        for row in loop(0, n_rows, width):
+            mask = first_lanes(n_rows - row, width)
+            for j, column in transpose_rows(source + row * source_stride + first, source_stride, n_rows - row, count):
+                upcoming = source + (row + width + (j & (width - 1))) * source_stride + first + (j & -width)
+                upcoming.prefetch(level=2)
+                (out + (first + j) * out_stride + row).store(column, mask)
+
+
+@kernel(lambda real: types.void(*[PointerType(real), types.int64] * 2, types.int64, types.int64))
+def transpose(source: Any, source_stride: int, out: Any, out_stride: int, n_rows: int, n_columns: int) -> None:
+    """Several times as fast as NumPy's. Needs four columns or more."""
+    _transpose(source, source_stride, out, out_stride, n_rows, n_columns)
 
 
 @kernel(lambda index: types.boolean(*[PointerType(index)] * 2, types.int64, types.int64, types.int64))

@@ -51,7 +51,8 @@ class Plan(NamedTuple):
     converted_stride: Any
     # Elements of W as it is laid out, padding included.
     size: Any
-    keeps_totals: Any
+    # After how many blocks a part's gradient moves into its float64 totals; 0 for never.
+    blocks_per_total: Any
     # Where each field of a part's Scratch starts, and the next part's.
     offsets: Any
 
@@ -71,9 +72,7 @@ class Problem(NamedTuple):
 def problem_type(real: Any) -> Any:
     convert, size = conversion_routine(real), types.int64
     routines = [convert, convert, scores_routine(real), loss_routine(real), gradient_routine(real)]
-    plan = types.NamedTuple(
-        [*routines, size, size, size, types.boolean, types.UniTuple(size, len(Scratch._fields) + 1)], Plan
-    )
+    plan = types.NamedTuple([*routines, size, size, size, size, types.UniTuple(size, len(Scratch._fields) + 1)], Plan)
     return types.NamedTuple([plan, BYTES, MATRIX, targets_type(real), MATRIX, INDICES, size], Problem)
 
 

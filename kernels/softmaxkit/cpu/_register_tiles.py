@@ -1,13 +1,30 @@
 """The innermost loops of the dense products, each with its sums held in registers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ._flow import Variable, loop, when
+from ._flow import Variable, cases, either, loop, when
+from ._products import Update
 from ._simd import Pointer, Value, constant, first_lanes, fma, lanes_of, shuffle
 
 # Asks for memory that a later block needs; called once a turn with the loop's index.
 Prefetcher = Callable[[Value], None]
+
+
+# The rows of a dot tile, and of a unit of prefetching.
+QUAD = 4
+
+
+def class_groups(n_classes: Value, largest: int) -> Iterator[tuple[Value, Value, int]]:
+    """Nearly equal groups of classes, as (number, first class, size), with the body specialised for each size."""
+    count = (n_classes + (largest - 1)) // largest
+    first, size = Variable(constant(0)), Variable((n_classes + count - 1) // count)
+    for group in loop(0, count):
+        start = first.value
+        size.value = size.value - ((size.value - 1) * (count - group) >= n_classes - start).to("i8")
+        first.value = start + size.value
+        for known in cases(size.value, range(1, largest + 1)):
+            yield group, start, known
 
 
 def dot_tile(
@@ -54,3 +71,13 @@ def outer_tile(
         for scalar, total in zip(scalars(j), sums, strict=True):
             total.value = fma(scalar, right, total.value)
     return [total.value for total in sums]
+
+
+def write_gradient(places: list[Pointer], sums: list[Value], mask: Value | None, update: Update) -> None:
+    factor, l2 = update.factor.to(places[0].dtype), update.l2.to(places[0].dtype)
+    for overwrite in either(update.overwrite):
+        for place, total in zip(places, sums, strict=True):
+            if not overwrite:
+                old = place.load(total.width, len(total.parts), mask)
+                total = fma(factor, fma(l2, old, total), old)
+            place.store(total, mask)

@@ -15,6 +15,8 @@ from ._pointers import pointer_at
 from ._products import Model, RowBlock, Update, gradient_routine, scores_routine
 from ._simd import Pointer, Value, constant, first_lanes, fma, join, lanes_of, minimum, traced
 
+_RUN = 128
+
 
 class _Strip:
     """Some adjacent classes. Only the last register needs a mask."""
@@ -38,10 +40,16 @@ def _strips(model: Model) -> Iterator[_Strip]:
             yield _Strip(first, registers, model.n_classes, width)
 
 
-def _non_zeros(row: Value, indices: Pointer, values: Pointer, model: Model) -> Iterator[tuple[Value, Pointer]]:
-    """Each stored value of a row, with its feature's weights."""
-    extent = Pointer.at(row, indices.dtype)
-    for j in loop(extent[0].to(np.int64), extent[1].to(np.int64)):
+def _extent(row: Value, indices: Pointer) -> tuple[Value, Value]:
+    entry = Pointer.at(row, indices.dtype)
+    return entry[0].to(np.int64), entry[1].to(np.int64)
+
+
+def _non_zeros(
+    start: Value, stop: Value, indices: Pointer, values: Pointer, model: Model
+) -> Iterator[tuple[Value, Pointer]]:
+    """Each stored value, with its feature's weights."""
+    for j in loop(start, stop):
         yield values[j].to(model.W.dtype), model.W + indices[j].to(np.int64) * model.stride
 
 
@@ -49,12 +57,17 @@ def _non_zeros(row: Value, indices: Pointer, values: Pointer, model: Model) -> I
 def _scores(indices: Pointer, values: Pointer, block: RowBlock, model: Model, scores: Pointer) -> None:
     for strip in _strips(model):
         for i in loop(0, block.count):
-            upcoming = Pointer.at(block.upcoming[i], indices.dtype)[0].to(np.int64)
+            upcoming, _ = _extent(block.upcoming[i], indices)
             (indices + upcoming).prefetch()
             (values + upcoming).prefetch()
-            total = Variable(constant(0, scores.dtype, strip.width, strip.registers))
-            for value, weights in _non_zeros(block.rows[i], indices, values, model):
-                total.value = fma(value, strip.load(weights), total.value)
+            zero = constant(0, scores.dtype, strip.width, strip.registers)
+            total, (start, stop) = Variable(zero), _extent(block.rows[i], indices)
+            # Short sums first, as a dense product's lanes are, so that a long row is as accurate.
+            for first in loop(start, stop, _RUN):
+                run = Variable(zero)
+                for value, weights in _non_zeros(first, minimum(first + _RUN, stop), indices, values, model):
+                    run.value = fma(value, strip.load(weights), run.value)
+                total.value = total.value + run.value
             strip.store(
                 scores + i * model.n_classes, fma(total.value, model.scale.to(scores.dtype), strip.load(model.b))
             )
@@ -76,7 +89,7 @@ def _gradient(
     for strip in _strips(into):
         for i in loop(0, block.count):
             step = strip.load(residuals + i * into.n_classes) * factor
-            for value, weights in _non_zeros(block.rows[i], indices, values, into):
+            for value, weights in _non_zeros(*_extent(block.rows[i], indices), indices, values, into):
                 strip.store(weights, fma(value, step, strip.load(weights)))
 
 
@@ -93,9 +106,9 @@ def scores_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transposed
         for i in range(block.count):
             extent = pointer_at(block.rows[i], index_type)
             for k in range(model.n_classes):
-                total = real(0)
+                total = 0.0
                 for j in range(extent[0], extent[1]):
-                    total += real(values[j]) * model.W[k * model.stride + indices[j]]
+                    total += np.float64(real(values[j])) * model.W[k * model.stride + indices[j]]
                 out[i * model.n_classes + k] = total + model.b[k]
 
     signature = scores_routine(numba.from_dtype(dtype)).signature

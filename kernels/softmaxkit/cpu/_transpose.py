@@ -1,10 +1,11 @@
 """Move a strip of a row-major matrix to and from vectors that hold one row in each lane."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ._simd import Pointer, Value, lanes_of, shuffle, tree
+from ._flow import loop
+from ._simd import Pointer, Value, lanes_of, minimum, shuffle, tree
 
 # Rows this short are cheaper to read whole and pick apart than to read in strips.
 PACKED_WIDTHS = (2, 3, 4)
@@ -19,6 +20,19 @@ def load_strip(rows: Sequence[Pointer]) -> list[Value]:
     """`strip_width` columns, from one address for each lane."""
     width = strip_width(rows[0].dtype)
     return _transpose_squares([tree(_concatenate, [row.load(width) for row in rows[i::width]]) for i in range(width)])
+
+
+def transpose_rows(first: Pointer, stride: Value, n_rows: Value, n_columns: Value) -> Iterator[tuple[Value, Value]]:
+    """Each column's number and values, for a register's worth of rows. Lanes past the last row repeat it.
+
+    Needs `strip_width` columns, since the last strip overlaps the one before it.
+    """
+    width = strip_width(first.dtype)
+    rows = [first + minimum(lane, n_rows - 1) * stride for lane in range(lanes_of(first.dtype))]
+    for start in loop(0, n_columns, width):
+        column = minimum(start, n_columns - width)
+        for j, values in enumerate(load_strip([row + column for row in rows])):
+            yield column + j, values
 
 
 def store_strip(rows: Sequence[Pointer], columns: list[Value]) -> None:

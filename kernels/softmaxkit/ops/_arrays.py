@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpu import _tuning
+from ..cpu import _half, _tuning
+from ..cpu._matrix import transpose
 
 Array = NDArray[Any]
 
@@ -111,6 +112,41 @@ def deliver(result: Array, out: Any) -> Any:
     if not may_overlap(result, np.asarray(out)):
         out[...] = result
     return out
+
+
+def assign(out: Array, source: Array) -> Array:
+    """`out[...] = source`, through the vector kernel where that is a transposition."""
+    item = out.itemsize
+    transposes = out.ndim == 2 and out.dtype == source.dtype in NATIVE and out.strides[1] == source.strides[0] == item
+    if (
+        transposes
+        and out.size >= _tuning.TRANSPOSE_MIN_ELEMENTS
+        and len(out) >= 4
+        and out.flags.aligned
+        and source.flags.aligned
+    ):
+        transpose(out.dtype).entry(source, source.strides[1] // item, out, out.strides[0] // item, *source.shape[::-1])
+    else:
+        out[...] = source
+    return out
+
+
+def converted(array: Array, dtype: np.dtype) -> Array:
+    """A contiguous copy in that dtype."""
+    result = np.empty(array.shape, dtype)
+    if is_ready(array, FLOAT16) and dtype == FLOAT32:
+        _half.widen().entry(array, result, array.size)
+    else:
+        assign(result.squeeze(), array.squeeze())
+    return result
+
+
+def round_into(out: Array, values: Array) -> None:
+    """Contiguous results into a contiguous array of the result's dtype."""
+    if out.dtype == FLOAT16:
+        _half.narrow().entry(values, out, out.size)
+    else:
+        out[...] = values
 
 
 def stages(shape: tuple[int, ...]) -> Iterator[slice]:

@@ -8,7 +8,7 @@ from ..cpu import _epoch as cpu
 from ..cpu import _planning, _tuning
 from ..cpu._linear import Outputs
 from ..cpu._threads import run
-from ._arrays import Array, real_array, result_dtype, writable, writable_like
+from ._arrays import Array, assign, real_array, result_dtype, writable, writable_like
 from ._devices import gpu, on_gpu
 from ._features import Data
 from ._loss import reduced, rounded
@@ -136,4 +136,4 @@ def _train(
                 np.multiply(model.W, float(state[cpu.SCALE]), out=model.W)
             for given, trained in copies:
                 if given is not None and not np.may_share_memory(given, trained):
-                    given[...] = trained
+                    assign(given, trained)

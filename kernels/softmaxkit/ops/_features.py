@@ -33,7 +33,8 @@ def checked_data(X: Any, n_features: int, dtype: np.dtype) -> Data:
         return _sparse_data(X, dtype)
     X = readable(X)
     ready = X.dtype == dtype and (X.strides[1] == dtype.itemsize or n_features <= 1)
-    return Data(dense_matrix(X), Features(n_features, X.dtype, None, ready), len(X), X.size)
+    column_major = not ready and abs(X.strides[0]) < abs(X.strides[1])
+    return Data(dense_matrix(X), Features(n_features, X.dtype, None, ready, column_major), len(X), X.size)
 
 
 def readable(array: Array) -> Array:
@@ -55,7 +56,8 @@ def _sparse_data(X: Any, dtype: np.dtype) -> Data:
     values = np.ascontiguousarray(values, values.dtype if values.dtype in NATIVE else dtype)
     indptr, indices = _checked_structure(X.indptr, X.indices, n_rows, n_features, len(values))
     matrix = Matrix(indptr, indptr.itemsize, 0, n_features, indices, values)
-    return Data(matrix, Features(n_features, values.dtype, indices.dtype, True), n_rows, len(values))
+    sparsity = 1 << (n_rows * n_features // (len(values) + 1) >> 1).bit_length()
+    return Data(matrix, Features(n_features, values.dtype, indices.dtype, True, sparsity=sparsity), n_rows, len(values))
 
 
 def _checked_structure(

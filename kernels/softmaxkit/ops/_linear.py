@@ -4,20 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu import _dense, _planning, _sgd, _softmax, _tuning
+from ..cpu import _dense, _panels, _planning, _sgd, _softmax, _tuning
 from ..cpu import _linear as cpu
-from ..cpu._pipeline import Problem
+from ..cpu._pipeline import Problem, allocate
 from ..cpu._planning import Layout
 from ..cpu._products import Model
 from ..cpu._targets import Targets
-from ..cpu._threads import parts_for, run
-from ._arrays import FLOAT16, Array, is_plain, result_dtype
+from ..cpu._threads import ALONE, parts_for, run
+from ._arrays import FLOAT16, Array, converted, is_plain, result_dtype
 from ._devices import gpu, on_gpu
 from ._features import Data
 from ._loss import gradient_scale, reduced, rounded
 from ._options import DEFAULT_IGNORE_INDEX, LinearGradient, LossOptions, loss_options, penalty
-from ._problems import NO_TARGETS, blank, checked_model, model_of, packed, problem_for, row_cycles, unpacked
-from ._targets import checked_targets
+from ._problems import (
+    NO_MATRIX,
+    NO_TARGETS,
+    blank,
+    checked_model,
+    model_of,
+    packed,
+    problem_for,
+    row_cycles,
+    unpacked,
+)
+from ._targets import are_plain_labels, checked_targets, count_rows
 
 
 def linear_scores(X: Any, W: Any, b: Any = None) -> Any:
@@ -28,7 +38,7 @@ def linear_scores(X: Any, W: Any, b: Any = None) -> Any:
     >>> linear_scores([[1.0, 2.0]], [[1.0, 0.0], [1.0, 1.0]], [0.5, 0.0])
     array([[1.5, 3. ]])
     """
-    if _is_one_plain_row(X, W, b):
+    if _is_plain_model(X, W, b) and len(X) == 1:
         return _score_row(X, W, b, normalised=False)
     if on_gpu(X, W, b):
         return gpu().linear_scores(X, W, b)
@@ -41,7 +51,7 @@ def predict_proba(X: Any, W: Any, b: Any = None) -> Any:
     >>> predict_proba([[1.0, 0.0]], [[2.0, 5.0], [2.0, -5.0]])
     array([[0.5, 0.5]])
     """
-    if _is_one_plain_row(X, W, b):
+    if _is_plain_model(X, W, b) and len(X) == 1:
         return _score_row(X, W, b, normalised=True)
     if on_gpu(X, W, b):
         return gpu().predict_proba(X, W, b)
@@ -112,8 +122,13 @@ def linear_cross_entropy_grad(
     array([[-1.],
            [ 1.]])
     """
-    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
     l2 = penalty(l2, reduction)
+    plain = weight is sample_weight is None and not input_grad and _is_plain_model(X, W, b)
+    if plain and are_plain_labels(target, (len(X), len(W)), ignore_index, label_smoothing, reduction):
+        result = _small_gradient(X, W, b, target, l2, ignore_index, reduction)
+        if result is not None:
+            return result
+    options = loss_options(weight, sample_weight, ignore_index, label_smoothing, reduction)
     if on_gpu(X, W, b, target, weight, sample_weight):
         return gpu().linear_cross_entropy_grad(X, W, b, target, l2, bool(input_grad), options)
     return _in_result_dtype(*_objective(X, W, b, target, l2, options, gradient=True, input_grad=input_grad))
@@ -137,17 +152,17 @@ def linear_objective(
     return _objective(X, W, b, target, penalty(l2, reduction), options, gradient=True)[0]
 
 
-def _is_one_plain_row(X: Any, W: Any, b: Any) -> bool:
-    """A server's call, where planning would cost several times the arithmetic."""
-    if not (is_plain(X) and is_plain(W) and W.ndim == 2 and X.shape == (1, W.shape[1]) and X.dtype == W.dtype):
+def _is_plain_model(X: Any, W: Any, b: Any) -> bool:
+    if not (is_plain(X) and is_plain(W) and X.ndim == W.ndim == 2 and X.shape[1] == W.shape[1] and X.dtype == W.dtype):
         return False
     return b is None or (is_plain(b) and b.shape == W.shape[:1] and b.dtype == W.dtype)
 
 
 def _score_row(X: Array, W: Array, b: Array | None, normalised: bool) -> Array:
+    """A server's call, where planning would cost several times the arithmetic."""
     (n_classes, n_features), dtype = W.shape, W.dtype
     scores = np.empty((1, n_classes), dtype)
-    routines = _dense.scores_by_dots(dtype).address, _softmax_address(dtype) if normalised else 0
+    routines = _dense.scores(dtype).address, _softmax_address(dtype) if normalised else 0
     b = np.zeros(n_classes, dtype) if b is None else b
     cpu.predict_row(dtype).entry(*routines, X, W, b, scores, n_classes, n_features)
     return scores
@@ -182,7 +197,7 @@ def _prepared(data: Data, W: Array, b: Array, targets: Targets, products: int) -
     parts = (
         _planning.parts_for_gradient(cycles, data.n_rows, W.nbytes) if products > 1 else parts_for(cycles, data.n_rows)
     )
-    rows = min(_planning.block_rows(features, n_classes, dtype, parts), -(-data.n_rows // parts))
+    rows = _planning.block_rows(features, n_classes, dtype, data.n_rows, parts)
     return (
         parts,
         problem_for(data, model, layout, targets, gradient=products > 1, rows=rows, parts=parts),
@@ -207,23 +222,46 @@ def _objective(
     if data.n_rows and len(W):
         parts, problem, model, layout = _prepared(data, W, bias, targets, 1 + gradient + bool(input_grad))
         dW = blank(layout, dtype) if gradient else None
-        input_gradient = _dense.input_gradient(dtype).address if input_grad else 0
+        input_gradient = _panels.input_gradient(dtype).address if input_grad else 0
         outputs = cpu.Outputs(dW, losses, dX, input_gradient, model_of(W, bias, W.shape[1]))
         scale = gradient_scale(count, options.reduction)
         total = run(cpu.loss_and_gradient(dtype).entry, parts, problem, model, outputs, scale, db)
         # Free the threads' copies before the gradient's last one is made.
         del problem, model
-        dW = None if dW is None else np.ascontiguousarray(unpacked(dW, layout))
+        if dW is not None and (layout.aligned or layout.transposed):
+            dW = converted(unpacked(dW, layout), dtype)
     else:
         total, dW = 0.0, np.zeros(W.shape, dtype) if gradient else None
 
     loss = reduced(total, count, options.reduction) if losses is None else losses
     if l2:
-        loss += l2 / 2 * cpu.sum_of_squares(dtype).entry(W, W.size)
-        if gradient:
-            # dW += l2 · W, which is a step of −l2 along W.
-            run(_sgd.update(dtype).entry, 1, dW, W, None, (-l2, 0.0, 0.0, False), W.size)
+        loss += _penalise(W, dW, l2)
     return LinearGradient(loss, dW, db, dX), returned
+
+
+def _small_gradient(
+    X: Array, W: Array, b: Array | None, labels: Array, l2: float, ignore_index: int, reduction: str
+) -> LinearGradient | None:
+    """`_objective` for one mini-batch, with plain tuples and a remembered plan. None if it does not apply."""
+    (n_rows, n_features), n_classes, dtype = X.shape, len(W), W.dtype
+    plan = _planning.plan_for_small_gradient(n_rows, n_features, n_classes, dtype)
+    targets = labels, None, None, None, ignore_index, 0.0
+    if plan is None or (count := count_rows(targets, n_rows, n_classes, dtype, labels.nbytes)) <= 0:
+        return None
+    divisor = count if reduction == "mean" else 1.0
+    dW, db = np.empty(W.shape, dtype), None if b is None else np.empty(n_classes, dtype)
+    model = W, np.zeros(n_classes, dtype) if b is None else b, n_classes, n_features, 1.0
+    problem = plan, allocate(plan, 1), (X, *X.strides, n_features, None, None), targets, NO_MATRIX, None, n_rows
+    total = cpu.loss_and_gradient(dtype).entry(ALONE, problem, model, (dW, None, None, 0, model), 1 / divisor, db)
+    return LinearGradient(rounded(total / divisor + (l2 and _penalise(W, dW, l2)), dtype), dW, db, None)
+
+
+def _penalise(W: Array, dW: Array | None, l2: float) -> float:
+    """Add the penalty's gradient to `dW`, and return the penalty."""
+    if dW is not None:
+        # dW += l2 · W is a step of −l2 along W.
+        _sgd.update(W.dtype).entry(ALONE, dW, W, None, (-l2, 0.0, 0.0, False), W.size)
+    return l2 / 2 * cpu.sum_of_squares(W.dtype).entry(W, W.size)
 
 
 def _in_result_dtype(result: LinearGradient, dtype: np.dtype) -> LinearGradient:

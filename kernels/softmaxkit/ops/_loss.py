@@ -12,9 +12,9 @@ from ..cpu._long_rows import parts_for_long_rows, run_long_rows
 from ..cpu._targets import Kind, Targets
 from ..cpu._threads import parts_for, run
 from ._arrays import (
-    INT64,
     Array,
     compute_dtype,
+    converted,
     deliver,
     destination,
     fits,
@@ -23,11 +23,12 @@ from ._arrays import (
     may_overlap,
     real_array,
     result_dtype,
+    round_into,
     stages,
 )
 from ._devices import gpu, on_gpu
 from ._options import DEFAULT_IGNORE_INDEX, LossOptions, integer, loss_options
-from ._targets import MAX_CLASSES, checked_indices, checked_targets, count_rows
+from ._targets import are_plain_labels, checked_indices, checked_targets, count_rows
 
 
 def one_hot(labels: Any, n_classes: int, *, dtype: DTypeLike = np.float32) -> Any:
@@ -136,19 +137,7 @@ def rounded(loss: Any, dtype: np.dtype) -> Any:
 
 
 def _is_common(logits: Any, target: Any, ignore_index: int, label_smoothing: float, reduction: str) -> bool:
-    """Plain logits and labels with a reduced loss. On a small batch the general checks would outlast the kernel."""
-    return (
-        is_plain(logits)
-        and type(target) is np.ndarray
-        and target.dtype == INT64
-        and target.flags.c_contiguous
-        and logits.shape[:-1] == target.shape != ()
-        and logits.shape[-1] <= MAX_CLASSES
-        and type(ignore_index) is int
-        and abs(ignore_index) <= MAX_CLASSES
-        and label_smoothing == 0
-        and reduction in ("mean", "sum")
-    )
+    return is_plain(logits) and are_plain_labels(target, logits.shape, ignore_index, label_smoothing, reduction)
 
 
 def _common_loss(logits: Array, grad: Array | None, labels: Array, ignore_index: int, reduction: str) -> Any:
@@ -187,18 +176,17 @@ def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets:
     distributions = None if targets.distributions is None else targets.distributions.reshape(matrix)
     total = 0.0
     for rows in stages(logits.shape):
-        staged = logits[rows].astype(dtype, order="C")
+        staged = converted(logits[rows], dtype)
         labels, sample_weight, row_losses = (
             None if array is None else array.reshape(-1)[rows]
             for array in (targets.labels, targets.sample_weight, losses)
         )
         some = targets._replace(labels=labels, sample_weight=sample_weight)
         if distributions is not None:
-            some = some._replace(distributions=np.ascontiguousarray(distributions[rows], dtype))
+            some = some._replace(distributions=converted(distributions[rows], dtype))
         total += _launch(staged, None if grad is None else staged, row_losses, some, some.kind, scale)
         if grad is not None:
-            with np.errstate(over="ignore", under="ignore"):
-                grad.reshape(matrix)[rows] = staged
+            round_into(grad.reshape(matrix)[rows], staged)
     return total
 
 

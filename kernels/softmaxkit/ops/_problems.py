@@ -11,11 +11,11 @@ from ..cpu._planning import Layout, Task
 from ..cpu._products import Model
 from ..cpu._target import CACHE_LINE
 from ..cpu._targets import Targets
-from ._arrays import Array, check_shape, compute_dtype, real_array
+from ._arrays import Array, assign, check_shape, compute_dtype, is_ready, real_array
 from ._features import Data, checked_data, dense_matrix, readable
 
 NO_TARGETS = Targets(None, None, None, None, 0, 0.0)
-_NO_MATRIX = Matrix(None, 0, 0, 0, None, None)
+NO_MATRIX = Matrix(None, 0, 0, 0, None, None)
 
 
 def checked_model(X: Any, W: Any, b: Any) -> tuple[Data, Array, Array, np.dtype]:
@@ -44,10 +44,11 @@ def blank(layout: Layout, dtype: np.dtype) -> Array:
 
 def packed(W: Array, layout: Layout, dtype: np.dtype) -> Array:
     """W in that layout, which may be W itself."""
-    if not layout.aligned:
-        return np.ascontiguousarray(W.T if layout.transposed else W, dtype)
+    source = W.T if layout.transposed else W
+    if not layout.aligned and is_ready(source, dtype):
+        return source
     result = blank(layout, dtype)
-    unpacked(result, layout)[...] = W
+    assign(result[:, : layout.n_columns], source)
     return result
 
 
@@ -71,7 +72,7 @@ def problem_for(
     parts: int,
     order: Array | None = None,
 ) -> Problem:
-    task, distributions = Task(), _NO_MATRIX
+    task, distributions = Task(), NO_MATRIX
     if targets.distributions is not None:
         distributions = dense_matrix(readable(targets.distributions))
         task = Task(targets.kind, distributions.rows.dtype, gradient)

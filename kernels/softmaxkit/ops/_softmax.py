@@ -13,6 +13,7 @@ from ..cpu._threads import parts_for, run
 from ._arrays import (
     Array,
     compute_dtype,
+    converted,
     deliver,
     destination,
     fits,
@@ -20,6 +21,7 @@ from ._arrays import (
     is_ready,
     real_array,
     result_dtype,
+    round_into,
     stages,
 )
 from ._devices import gpu, on_gpu
@@ -107,13 +109,13 @@ def _in_stages(formula: Callable[..., Any], x: Array, result: Array) -> None:
     if x.size == 0:
         return
     dtype = compute_dtype(x.dtype)
-    for rows in [slice(None)] if is_ready(x, dtype) else stages(x.shape):
-        out = result[rows]
-        staged = out if out.dtype == dtype else np.empty(out.shape, dtype)
-        _launch(formula, np.ascontiguousarray(x[rows], dtype), staged, *x.shape[1:])
-        if staged is not out:
-            with np.errstate(over="ignore", under="ignore"):
-                out[...] = staged
+    if is_ready(x, dtype):
+        _launch(formula, x, result, *x.shape[1:])
+        return
+    for rows in stages(x.shape):
+        staged = converted(x[rows], dtype)
+        out = np.empty(result[rows].shape, dtype) if formula is cpu.logsumexp else staged
+        round_into(result[rows], _launch(formula, staged, out, *x.shape[1:]))
 
 
 def _launch(formula: Callable[..., Any], x: Array, out: Array, n_classes: int, inner: int = 1) -> Array:

@@ -8,11 +8,11 @@ import numpy as np
 from ..cpu import _tuning
 from ..cpu._targets import INVALID, Targets, census
 from ..cpu._threads import parts_for, run
-from ._arrays import Array, check_shape, is_ready, real_array
+from ._arrays import INT64, Array, check_shape, is_ready, real_array
 from ._options import LossOptions, bad_entry, is_distribution
 
 # The float32 kernels compare labels in 32-bit lanes.
-MAX_CLASSES = 2**31 - 1
+_MAX_CLASSES = 2**31 - 1
 
 
 def checked_targets(
@@ -22,8 +22,8 @@ def checked_targets(
 
     Distributions are as large as the logits, so they come back as they are, to be converted piece by piece.
     """
-    if shape[-1] > MAX_CLASSES:
-        raise ValueError(f"the loss takes at most {MAX_CLASSES} classes, got {shape[-1]}")
+    if shape[-1] > _MAX_CLASSES:
+        raise ValueError(f"the loss takes at most {_MAX_CLASSES} classes, got {shape[-1]}")
     target = real_array("target", target)
     weight = _weights("weight", options.weight, shape[-1:], dtype)
     sample_weight = _weights("sample_weight", options.sample_weight, shape[:-1], dtype)
@@ -45,6 +45,21 @@ def checked_targets(
                 _check_non_negative(name, values, dtype)
         check_range("target", target, shape[-1], options.ignore_index)
     return targets if readable is distributions else targets._replace(distributions=distributions), count
+
+
+def are_plain_labels(target: Any, shape: tuple[int, ...], ignore_index: int, smoothing: float, reduction: str) -> bool:
+    """The common call for logits of that shape. On a small batch the general checks would outlast the kernel."""
+    return (
+        type(target) is np.ndarray
+        and target.dtype == INT64
+        and target.flags.c_contiguous
+        and shape[:-1] == target.shape != ()
+        and shape[-1] <= _MAX_CLASSES
+        and type(ignore_index) is int
+        and abs(ignore_index) <= _MAX_CLASSES
+        and smoothing == 0
+        and reduction in ("mean", "sum")
+    )
 
 
 def checked_indices(name: str, values: Any, limit: int) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cpu import _dense, _threads
+from ..cpu import _dense, _panels, _threads
 from ._arrays import compute_dtype
 from ._epoch import sgd_epoch
 from ._linear import linear_cross_entropy, linear_cross_entropy_grad, predict_proba
@@ -36,9 +36,10 @@ def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:
             cross_entropy_grad(x, target, label_smoothing=smoothing)
         sgd_update(x, x, lr=0.0)
         if linear:
-            # Which product scores the rows depends on the shape, so both are needed.
-            _dense.scores_by_dots(compute_dtype(dtype))
-            _dense.scores_by_panels(compute_dtype(dtype))
+            # Which products run depends on the shape.
+            for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):
+                product(compute_dtype(dtype))
+            predict_proba(x[:1], x)
             predict_proba(x, x)
             linear_cross_entropy(x, x, None, labels)
             linear_cross_entropy_grad(x, x, None, targets[-1][0], l2=1.0, input_grad=True)
