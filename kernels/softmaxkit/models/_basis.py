@@ -53,6 +53,19 @@ class Basis(NamedTuple):
         return W, np.zeros(len(W)) if b is None else b - np.einsum("kd,d->k", W, self.centre)
 
 
+def is_evenly_scaled(moments: Moments) -> bool:
+    """Whether wide dense columns, such as pixels in [0, 1] or embeddings, are fit to be stepped on as they are.
+
+    Standardising them would double an epoch's time and gain nothing.
+    """
+    ranges = (moments.high - moments.low)[moments.variance > 0]
+    if moments.is_sparse or len(ranges) <= WHITENED_FEATURES:
+        return False
+    spread, offset = moments.variance.sum(), np.square(moments.mean).sum()
+    # The last two keep the columns in scale with the intercept's constant 1, which shares their learning rate.
+    return bool(ranges.max() <= 20 * ranges.min() and offset <= 2 * spread and 4 <= spread <= 4 * len(ranges))
+
+
 def raw_basis(moments: Moments, l2: float) -> Basis:
     ones = np.ones_like(moments.mean)
     return Basis(0 * ones, ones, l2 * ones, float(np.sum(moments.variance + moments.mean**2)))

@@ -10,8 +10,8 @@ from ._basis import Basis
 from ._data import Array, Rows
 from ._device import fetch, place
 
-# Rows are standardised this many values at a time, and are still in the cache when the kernel steps on them.
-_CHUNK_VALUES = 1 << 19
+# Rows are standardised this many values at a time, and are still in the last cache when the kernel steps on them.
+_CHUNK_VALUES = 1 << 20
 # The uneven part of the penalty acts between chunks, which are cut as short as this to keep each shrink small.
 _LEAST_CHUNK_ROWS = 2048
 _LARGEST_SHRINK = 0.5
@@ -37,6 +37,9 @@ class State(NamedTuple):
 
 class Plan(NamedTuple):
     basis: Basis
+    #: The kernel takes one penalty for all columns. The rest of each column's is applied between chunks.
+    l2: float
+    uneven_penalty: Array
     #: Whether the blocks are in the basis's coordinates and on the device already.
     is_prepared: bool
     mean_weight: float
@@ -53,7 +56,8 @@ class Plan(NamedTuple):
 
     def rate(self, batch_size: int, rows_stepped: float) -> float:
         row_square = max(self.basis.row_square + 1, 4)
-        rate = self.eta0 or _ROW_RATE * min(batch_size * (1 - self.momentum), _STABLE_BATCH) / row_square
+        rate = _ROW_RATE * min(batch_size * (1 - self.momentum), _STABLE_BATCH) / row_square
+        rate = self.eta0 or rate / max(1, rate * self.l2)
         if self.schedule == "cosine":
             return rate * math.cos(math.pi / 2 * min(rows_stepped / self.horizon, 1)) ** 2
         if self.schedule == "invscaling":
@@ -92,20 +96,17 @@ def descend(rows: Rows, state: State, visit: Visit) -> State:
         return state
     batch_size = plan.batch_size
     if plan.eta0 is None:
-        # The automatic rate suits full batches, so these are evened out, and the last is filled up from the first.
+        # The automatic rate suits full batches, so a few are evened out, and the last is filled up from the first.
         n_steps = -(-n_rows // batch_size)
-        batch_size = -(-n_rows // n_steps)
+        batch_size = -(-n_rows // n_steps) if n_steps < 32 else batch_size
         order = np.concatenate([order, order[: n_steps * batch_size - n_rows]])
 
-    # The kernel takes one penalty for all columns. The rest of each column's is applied between chunks.
-    penalty = plan.basis.penalty
-    l2 = float(penalty.min())
-    uneven = ((penalty - l2) / (1 - plan.momentum)).astype(np.float32)
+    uneven = plan.uneven_penalty
     shrink_per_row = float(uneven.max()) * plan.rate(batch_size, state.rows_stepped) / batch_size
     chunk_rows = max(_LARGEST_SHRINK / shrink_per_row, _LEAST_CHUNK_ROWS) if shrink_per_row else len(order)
     if not plan.is_prepared:
         # Each chunk also passes over all of V, which the rows of a wide sparse matrix must outweigh.
-        chunk_rows = min(chunk_rows, max(_CHUNK_VALUES, penalty.size) * rows.X.shape[0] / max(rows.X.size, 1))
+        chunk_rows = min(chunk_rows, max(_CHUNK_VALUES, uneven.size) * rows.X.shape[0] / max(rows.X.size, 1))
     step = max(int(min(chunk_rows, len(order)) + batch_size - 1) // batch_size, 1) * batch_size
 
     state = _copied(state)
@@ -116,7 +117,7 @@ def descend(rows: Rows, state: State, visit: Visit) -> State:
         # Half before and half after is exact to second order in the rate.
         shrink = np.exp(uneven * (-rate * len(chunk) / batch_size / 2))
         V *= shrink
-        loss += len(chunk) * _step_through(rows, chunk, state, plan, lr=rate, l2=l2, batch_size=batch_size)
+        loss += len(chunk) * _step_through(rows, chunk, state, plan, lr=rate, l2=plan.l2, batch_size=batch_size)
         V *= shrink
     return State(*state[:4], state.rows_stepped + n_rows, state.loss + loss * n_rows / len(order))
 

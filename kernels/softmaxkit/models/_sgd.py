@@ -10,7 +10,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from . import _inputs
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from ._basis import WHITENED_FEATURES, Basis, raw_basis, standard_basis
+from ._basis import WHITENED_FEATURES, Basis, is_evenly_scaled, raw_basis, standard_basis
 from ._data import Array, Data, Rows, add_each
 from ._descent import Plan, State, Visit, descend, hold_out, prepare, summed_loss
 from ._moments import measure, merge, suits_float32
@@ -46,7 +46,8 @@ class SoftmaxSGD(SoftmaxClassifier):
     nesterov : bool, default=False
     shuffle : bool, default=True
     standardize : bool, default=True
-        Step in standardised coordinates. The objective is the same, and `coef_` applies to the raw columns.
+        Step in standardised coordinates, unless `fit` finds the columns evenly scaled already.
+        The objective is the same, and `coef_` applies to the raw columns.
     early_stopping : bool, default=False
         Hold out `validation_fraction` of each class in `fit`, stop when its loss has not fallen by `tol` for
         `n_iter_no_change` epochs, and keep the best epoch.
@@ -144,8 +145,8 @@ class SoftmaxSGD(SoftmaxClassifier):
                 self.loss_curve_: list[float] = []
             else:
                 stream = self._stream
-                if (stream.standardize, stream.b is not None) != (self.standardize, self.fit_intercept):
-                    raise ValueError("standardize and fit_intercept cannot change between calls of partial_fit")
+                if (stream.b is not None) != self.fit_intercept:
+                    raise ValueError("fit_intercept cannot change between calls of partial_fit")
                 moments = merge(stream.moments, measure(data, stream.moments.scatter.ndim == 2))
                 stream = stream._replace(moments=moments, n_rows=stream.n_rows + sum(data.block_rows))
             schedule = "invscaling" if self.learning_rate == "cosine" else self.learning_rate
@@ -171,6 +172,8 @@ class SoftmaxSGD(SoftmaxClassifier):
 
     def _train(self, data: Data, class_totals: Array) -> None:
         stream = self._new_stream(data, log_prior(class_totals, self.label_smoothing), self._new_seed())
+        if is_evenly_scaled(stream.moments):
+            stream = stream._replace(standardize=False)
         held_out = None
         if self.early_stopping:
             data, held_out = (data.map(hold_out, self.validation_fraction, stream.seed, keep) for keep in (False, True))
@@ -187,26 +190,27 @@ class SoftmaxSGD(SoftmaxClassifier):
         moments = measure(data, self.standardize and data.n_features <= WHITENED_FEATURES)
         V = np.zeros((len(intercepts), data.n_features), np.float32)
         b = intercepts.astype(np.float32) if self.fit_intercept else None
-        return Stream(moments, sum(data.block_rows), self.standardize, seed, 0, V, b, None, None)
+        return Stream(moments, sum(data.block_rows), bool(self.standardize), seed, 0, V, b, None, None)
 
     def _plan(self, stream: Stream, data: Data, n_epochs: int, schedule: str, is_split: bool) -> Plan:
         moments, l2 = stream.moments, self._kernel_penalty(self.alpha)
         basis = (
             standard_basis(moments, l2, self.fit_intercept, stream.n_rows)
-            if self.standardize
+            if stream.standardize
             else raw_basis(moments, l2)
         )
         stays_sparse = moments.is_sparse and basis.mixing is None
         momentum = float(self.momentum if self.momentum != "auto" else 0 if stays_sparse else 0.9)
-        batch_size = (
-            self.batch_size if self.batch_size != "auto" else min(stream.n_rows // 32 + 1, 64 if momentum else 8)
-        )
-        is_small = sum(data.block_rows) * moments.n_stored / stream.n_rows <= _PREPARED_VALUES and (
-            stays_sparse or sum(data.block_rows) * data.n_features <= _PREPARED_VALUES
-        )
+        n_rows = sum(data.block_rows)
+        n_values = n_rows * (moments.n_stored / stream.n_rows if stays_sparse else data.n_features)
+        is_small = n_values <= _PREPARED_VALUES and n_epochs > 1
+        batch_size = self.batch_size if self.batch_size != "auto" else _automatic_batch(stream.n_rows, momentum)
+        least = float(basis.penalty.min())
         return Plan(
             basis=basis,
-            is_prepared=self.device == "cuda" or (is_small and n_epochs > 1),
+            l2=least,
+            uneven_penalty=((basis.penalty - least) / (1 - momentum)).astype(np.float32),
+            is_prepared=self.device == "cuda" or is_small or not stream.standardize,
             mean_weight=moments.weight / stream.n_rows,
             batch_size=int(batch_size),
             eta0=None if self.eta0 == "auto" else float(self.eta0),
@@ -223,8 +227,6 @@ class SoftmaxSGD(SoftmaxClassifier):
         """The state after each epoch, and that epoch's mean loss."""
         n_blocks = len(data.block_rows)
         turns = _TURNS if n_blocks > 1 and self.shuffle and _blocks_differ(data, len(state.V)) else 1
-        if plan.is_prepared:
-            data = data.map(prepare, plan.basis, self.device)
         for _ in range(n_epochs):
             visits = [
                 (int(block), Visit(plan, turn, turns))
@@ -238,6 +240,8 @@ class SoftmaxSGD(SoftmaxClassifier):
         if not stream.moments.weight:
             raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
         plan = self._plan(stream, data, n_epochs, schedule, held_out is not None)
+        if plan.is_prepared and (stream.standardize or self.device == "cuda"):
+            data = data.map(prepare, plan.basis, self.device)
         best = state = stream.unpack(plan.basis, plan.momentum, len(self.loss_curve_))
         losses, stale = [], 0
         with self._progress(n_epochs, "epoch", "loss") as report:
@@ -272,6 +276,12 @@ class SoftmaxSGD(SoftmaxClassifier):
         least = min(self.validation_loss_curve_, default=np.inf)
         self.validation_loss_curve_.append(loss / weight)
         return least - loss / weight
+
+
+def _automatic_batch(n_rows: int, momentum: float) -> int:
+    """Enough steps in an epoch to make progress, and with many rows a batch that threads can share."""
+    largest = 8 if not momentum else 64 if n_rows < 16_384 else 128 if n_rows < 32_768 else 256
+    return min(n_rows // 16 + 1, largest)
 
 
 def _blocks_differ(data: Data, n_classes: int) -> bool:

@@ -19,6 +19,7 @@ class Stream(NamedTuple):
 
     moments: Moments
     n_rows: int
+    #: Settled by the first call, since it fixes the units of V.
     standardize: bool
     seed: int
     rows_stepped: int

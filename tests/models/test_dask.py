@@ -1,0 +1,125 @@
+"""Dask arrays, on a cluster of two worker processes and on the threaded scheduler."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import softmax
+
+from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from support.models import both_estimators, documents, noisy_classes, objective, unscaled
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    scheduler = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    with LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=120)
+        yield client
+
+
+def sorted_by_class(n_rows=3000):
+    X, y = noisy_classes(n_rows, n_classes=4)
+    return unscaled(X)[np.argsort(y)], np.array(["a", "b", "c", "d"])[np.sort(y)]
+
+
+def test_blocks_sorted_by_class_reach_the_local_optimum(client):
+    X, y = sorted_by_class()
+    local = SoftmaxRegression(class_weight="balanced").fit(X, y)
+    model = SoftmaxRegression(class_weight="balanced").fit(da.from_array(X, (280, 4)), da.from_array(y, 1000))
+    assert model.objective_ == pytest.approx(local.objective_, rel=1e-8)
+    assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
+
+
+def test_sgd_streams_blocks_sorted_by_class(client):
+    X, y = sorted_by_class()
+    model = SoftmaxSGD(max_iter=8, random_state=0).fit(da.from_array(X, (750, -1)), da.from_array(y, 750))
+    assert model.score(X, y) > SoftmaxRegression(C=1e4 / len(y)).fit(X, y).score(X, y) - 0.02
+
+
+def bytes_moved(client):
+    """What the workers have fetched from each other."""
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values())
+
+
+@both_estimators
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_data_stays_on_its_workers(client, make):
+    X = da.random.default_rng(0).normal(size=(240_000, 20), chunks=(40_000, -1)).persist()
+    y = (X[:, 0] > X[:, 1]).compute()
+    before = bytes_moved(client)
+    model = make(max_iter=5).fit(X, y)
+    assert bytes_moved(client) - before < X.blocks[0].nbytes / 2
+    assert (model.predict(X) == y).mean().compute() > 0.95
+
+
+def test_a_worker_lost_during_the_fit(client, monkeypatch):
+    X, y = sorted_by_class()
+    lost = []
+
+    def lose_a_worker(bar):
+        if not lost:
+            held = client.has_what()
+            lost.append(max(held, key=lambda worker: len(held[worker])))
+            assert held[lost[0]]
+            client.restart_workers(lost, timeout=120)
+
+    monkeypatch.setattr("tqdm.tqdm.update", lose_a_worker)
+    model = SoftmaxRegression(verbose=1).fit(da.from_array(X, (500, -1)), y)
+    assert lost[0] not in client.nthreads()
+    assert model.objective_ == pytest.approx(SoftmaxRegression().fit(X, y).objective_, rel=1e-8)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_log_proba", "decision_function"])
+def test_predictions_are_lazy(method, n_classes):
+    X, y = noisy_classes(n_classes=n_classes)
+    predict, reads = getattr(SoftmaxRegression().fit(X, y.astype(str)), method), []
+    blocks = da.from_array(X, ((150, 0, 250), -1)).map_blocks(lambda block: reads.append(1) or block, meta=X[:0])
+    lazy, expected = predict(blocks), predict(X)
+    assert not reads
+    assert (type(lazy), lazy.shape, lazy.dtype) == (da.Array, expected.shape, expected.dtype)
+    (assert_array_equal if method == "predict" else assert_allclose)(lazy.compute(), expected)
+
+
+def test_weights_soft_targets_and_blocks_of_unknown_or_no_size(rng):
+    X, _ = noisy_classes()
+    P, weight = softmax(X[:, :3], 1), rng.random(400) * (np.arange(400) >= 100)
+    kept = (np.arange(400) < 300) & (rng.random(400) < 0.8)
+    lazy = [da.from_array(array, 100)[da.from_array(kept, 100)] for array in (X, P, weight)]
+    model = SoftmaxRegression().fit_proba(lazy[0], lazy[1], sample_weight=lazy[2])
+    assert_allclose(model.coef_, SoftmaxRegression().fit_proba(X[kept], P[kept], None, weight[kept]).coef_, atol=1e-3)
+
+
+def test_sparse_blocks():
+    X, y = documents(900)
+    model = SoftmaxRegression().fit(da.from_array(X.toarray(), (300, -1)).map_blocks(sparse.csr_array), y)
+    assert objective(model, X, y, 1 / len(y)) == pytest.approx(SoftmaxRegression().fit(X, y).objective_, rel=1e-6)
+
+
+def test_early_stopping_and_partial_fit():
+    X, y = noisy_classes(2000)
+    blocks = da.from_array(unscaled(X), (500, -1))
+    stopped = SoftmaxSGD(early_stopping=True, max_iter=200, random_state=0).fit(blocks, y)
+    streamed = SoftmaxSGD(random_state=0).partial_fit(blocks, y, [0, 1, 2])
+    assert stopped.n_iter_ < 200
+    assert min(stopped.score(blocks, y), streamed.score(blocks, y)) > SoftmaxRegression().fit(X, y).score(X, y) - 0.03
+
+
+@both_estimators
+def test_bad_blocks_are_named_by_their_row_in_the_whole(make):
+    X, y = noisy_classes()
+    with pytest.raises(ValueError, match="inconsistent"):
+        make().fit(da.from_array(X, 100), y[1:])
+    X[250, 4] = np.nan
+    with pytest.raises(ValueError, match=r"X\[250, 4\] is NaN"):
+        make().fit(da.from_array(X, 100), y)

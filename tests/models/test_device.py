@@ -1,0 +1,55 @@
+"""device="cuda" trains the same models: on a GPU, and in Numba's simulator."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from support.models import both_estimators, noisy_classes, unscaled
+
+SIMULATED = """
+import warnings
+import numpy as np
+from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from softmaxkit.ops import _gpu
+
+warnings.simplefilter("ignore")
+calls = []
+for name in ("linear_cross_entropy_grad", "sgd_epoch"):
+    setattr(_gpu, name, lambda *args, name=name, kernel=getattr(_gpu, name): calls.append(name) or kernel(*args))
+X = np.random.default_rng(0).integers(0, 200, (12, 2), np.uint8)
+y, weight = np.arange(12) % 3, np.arange(12) % 2 + 1
+for model in SoftmaxRegression(max_iter=2), SoftmaxSGD(max_iter=2, batch_size=6, random_state=0):
+    expected = model.fit(X, y, weight).predict_proba(X)
+    np.testing.assert_allclose(model.set_params(device="cuda").fit(X, y, weight).predict_proba(X), expected, atol=1e-5)
+assert set(calls) == {"linear_cross_entropy_grad", "sgd_epoch"}
+"""
+
+
+def test_in_the_simulator():
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    result = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.gpu
+@both_estimators
+@pytest.mark.parametrize("shape", [(400, 6, 2), (20_000, 200, 10)])
+@pytest.mark.parametrize("form", [unscaled, np.float32, lambda X: np.asfortranarray(X * 20 + 128).astype(np.uint8)])
+def test_a_gpu_fit_equals_the_cpus(make, shape, form, rng):
+    X, y = noisy_classes(*shape)
+    X, weight = form(X), rng.random(len(y))
+    expected = make().fit(X, y, weight).predict_proba(X)
+    assert_allclose(make(device="cuda").fit(X, y, weight).predict_proba(X), expected, atol=5e-3)
+
+
+@pytest.mark.gpu
+@both_estimators
+def test_soft_targets_on_a_gpu(make, rng):
+    X, _ = noisy_classes()
+    P = rng.dirichlet(np.ones(4), len(X))
+    expected = make(label_smoothing=0.1).fit_proba(X, P).coef_
+    assert_allclose(make(label_smoothing=0.1, device="cuda").fit_proba(X, P).coef_, expected, atol=1e-4)

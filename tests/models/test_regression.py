@@ -1,0 +1,158 @@
+"""SoftmaxRegression reaches the optimum of LogisticRegression's objective, whatever the columns are like."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import softmax
+from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+
+from softmaxkit import SoftmaxRegression
+from support.models import documents, noisy_classes, objective, scores_of, unscaled
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def newton(X, y, sample_weight=None, solver="newton-cholesky", **options):
+    return LogisticRegression(solver=solver, tol=1e-11, max_iter=1000, **options).fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"C": 0.01}, {"C": np.inf}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {1: 5}}],
+    ids=str,
+)
+def test_equals_logistic_regression(n_classes, container, options, rng):
+    X, y = noisy_classes(n_classes=n_classes)
+    X, weight = np.maximum(X, 0), rng.integers(0, 4, len(y))
+    ours, theirs = SoftmaxRegression(**options).fit(container(X), y, weight), newton(X, y, weight, **options)
+    assert ours.coef_.shape == theirs.coef_.shape
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+    for method in ("predict_proba", "predict_log_proba", "decision_function"):
+        assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
+def test_converges_on_raw_tables_in_few_iterations(name):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    model = SoftmaxRegression().fit(X, y)
+    assert model.objective_ == pytest.approx(objective(newton(X, y), X, y, 1 / len(y)), rel=1e-7)
+    assert model.n_iter_ < 80
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_reports_the_objective_and_gradient_where_it_stopped(n_classes):
+    X, y = noisy_classes(n_classes=n_classes)
+    X = unscaled(X)
+    with pytest.warns(ConvergenceWarning, match="after 2 iterations"):
+        model = SoftmaxRegression(C=0.5, max_iter=2).fit(X, y)
+    l2 = 2 / len(y)
+    error = (softmax(scores_of(model, X), 1) - np.eye(n_classes)[y])[:, -len(model.coef_) :] / len(y)
+    assert model.n_iter_ == 2
+    assert model.objective_ == pytest.approx(objective(model, X, y, l2), rel=1e-10)
+    assert model.grad_norm_ == pytest.approx(np.linalg.norm(np.c_[error.T @ X + l2 * model.coef_, error.sum(0)]))
+
+
+@pytest.mark.parametrize("n_rows", [400, 40_000], ids=["exact curvature", "sampled curvature"])
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        pytest.param(unscaled, id="units"),
+        pytest.param(lambda X: X + 1.7e9, id="offset"),
+        pytest.param(lambda X: X * [1e-20, 1e20, 1, 1e-5, 1e5, 1], id="extreme units"),
+        pytest.param(lambda X: np.c_[X, np.full(len(X), 1e9), np.zeros(len(X))], id="constant"),
+        pytest.param(lambda X: np.c_[X, X[:, :2], X[:, 0] + X[:, 1]], id="collinear"),
+        pytest.param(lambda X: np.c_[X[:, :-1], X[:, 0] + 1e-5 * X[:, -1]], id="signal in a tiny difference"),
+        pytest.param(lambda X: sparse.csr_array(X + 1e4), id="sparse offset"),
+    ],
+)
+def test_with_no_penalty_the_columns_form_does_not_matter(disguise, n_rows):
+    X, y = noisy_classes(n_rows, n_classes=4)
+    model = SoftmaxRegression(C=np.inf).fit(disguise(X), y)
+    assert objective(model, disguise(X), y, 0) == pytest.approx(objective(newton(X, y, C=np.inf), X, y, 0), rel=1e-6)
+
+
+def test_float32_columns_with_a_large_offset_are_solved_in_float64():
+    X, y = noisy_classes(40_000)
+    shifted = (X + 1e5).astype(np.float32)
+    expected = newton(shifted.astype(np.float64) - 1e5, y).predict_proba(shifted.astype(np.float64) - 1e5)
+    assert_allclose(SoftmaxRegression().fit(shifted, y).predict_proba(shifted), expected, atol=1e-3)
+    assert SoftmaxRegression().fit(X.astype(np.float32), y).coef_.dtype == np.float32
+
+
+def test_constant_columns_get_no_weight():
+    y = np.array([0, 0, 0, 1, 2, 2])
+    model = SoftmaxRegression(C=np.inf).fit(np.full((6, 2), 0.1), y)
+    assert not model.coef_.any()
+    assert_allclose(model.predict_proba([[0.1, 0.1]]), [[3 / 6, 1 / 6, 2 / 6]])
+
+
+@pytest.mark.parametrize("C", [1, 1e3])
+def test_rare_classes_and_rare_categories(C, rng):
+    X, y = noisy_classes(8000, n_classes=4, bias=[7, 0, -1, -2])
+    X = np.c_[X, np.eye(20)[np.minimum(rng.geometric(0.4, len(y)), 19)]]
+    best = objective(newton(X, y, C=C), X, y, 1 / (C * len(y)))
+    assert SoftmaxRegression(C=C).fit(X, y).objective_ == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["wine", "digits"])
+def test_separable_classes_with_no_penalty_end_with_finite_weights(name):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    model = SoftmaxRegression(C=np.inf).fit(X, y)
+    assert model.objective_ < 1e-8
+    assert model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("tfidf", [False, True])
+def test_wide_data_takes_the_diagonal_preconditioner(dense, tfidf):
+    X, y = documents(1000)
+    X = TfidfTransformer().fit_transform(X) if tfidf else X
+    model = SoftmaxRegression(C=10).fit(X.toarray() if dense else X, y)
+    best = objective(newton(X, y, solver="newton-cg", C=10), X, y, 0.1 / len(y))
+    assert objective(model, X, y, 0.1 / len(y)) == pytest.approx(best, rel=1e-5)
+
+
+def test_a_tolerance_beyond_float32_is_reached_in_float64():
+    X, y = noisy_classes(30_000, 20)
+    assert_allclose(SoftmaxRegression(tol=1e-16).fit(X, y).coef_, newton(X, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_soft_targets_and_smoothing_equal_weighted_copies_of_the_rows(n_classes, rng):
+    X, y = noisy_classes(n_classes=n_classes)
+    copies = np.repeat(X, n_classes, 0), np.tile(np.arange(n_classes), len(X))
+    P = softmax(X[:, :n_classes] + rng.normal(size=(len(X), n_classes)), 1)
+    soft = SoftmaxRegression(class_weight={0: 3}).fit_proba(X, P)
+    assert_allclose(soft.coef_, newton(*copies, P.ravel(), class_weight={0: 3}).coef_, atol=1e-6)
+    smoothed = 0.8 * np.eye(n_classes)[y] + 0.2 / n_classes
+    model = SoftmaxRegression(label_smoothing=0.2).fit(X, y)
+    assert_allclose(model.coef_, newton(*copies, smoothed.ravel()).coef_, atol=1e-6)
+
+
+def test_a_class_of_weight_zero_is_never_predicted():
+    X, y = noisy_classes()
+    model = SoftmaxRegression(class_weight={0: 0}).fit(X, y)
+    assert model.predict_proba(X)[:, 0].max() < 1e-6
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_never_copies_X(layout, rng):
+    X = layout(rng.integers(0, 256, (100_000, 300), np.uint8))
+    y = X[:, 0] // 100 + (rng.random(len(X)) < 0.3)
+    SoftmaxRegression(tol=1e-3).fit(X[:20_000], y[:20_000])
+    tracemalloc.start()
+    try:
+        SoftmaxRegression(tol=1e-3).fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes / 2

@@ -1,0 +1,176 @@
+"""SoftmaxSGD: its steps, its defaults on raw data, and streams."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import softmax
+from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.model_selection import train_test_split
+
+import softmaxkit_reference as reference
+from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from support.models import documents, noisy_classes, objective, unscaled
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def disguised(disguise, **shape):
+    X, y = noisy_classes(4000, **shape)
+    return disguise(X), y
+
+
+def tfidf():
+    X, y = documents()
+    return TfidfTransformer().fit_transform(X), y
+
+
+def words_and_raw_columns():
+    X, y = noisy_classes(3000)
+    return sparse.hstack([documents()[0], unscaled(X)]).tocsr(), y
+
+
+DATA = {
+    "wine": lambda: datasets.load_wine(return_X_y=True),
+    "breast cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
+    "digits": lambda: datasets.load_digits(return_X_y=True),
+    "offset": lambda: disguised(lambda X: X + 1.7e9),
+    "constant and collinear": lambda: disguised(lambda X: np.c_[unscaled(X), X[:, 0], np.full(len(X), 1e6)]),
+    "correlated": lambda: disguised(lambda X: 1000 * X[:, :1] + X),
+    "imbalanced": lambda: disguised(unscaled, bias=[5, 0, -1]),
+    "wide raw": lambda: disguised(unscaled, n_features=300),
+    "wide and even": lambda: disguised(np.asarray, n_features=300),
+    "counts": documents,
+    "tfidf": tfidf,
+    "dense tfidf": lambda: (tfidf()[0].toarray(), tfidf()[1]),
+    "words and raw columns": words_and_raw_columns,
+}
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_defaults_come_within_three_points_of_the_optimum(name):
+    X, X_test, y, y_test = train_test_split(*DATA[name](), test_size=0.4, random_state=0)
+    best = SoftmaxRegression(C=1e4 / len(y), tol=1e-5).fit(X, y).score(X_test, y_test)
+    assert SoftmaxSGD(random_state=0).fit(X, y).score(X_test, y_test) >= best - 0.03
+
+
+@pytest.mark.parametrize("momentum, nesterov", [(0, False), (0.8, False), (0.8, True)])
+def test_takes_the_textbook_steps(momentum, nesterov):
+    X, _ = noisy_classes(102)
+    y = np.arange(102) % 3
+    step = {"batch_size": 10, "momentum": momentum, "nesterov": nesterov, "label_smoothing": 0.1}
+    plain = {"learning_rate": "constant", "standardize": False, "shuffle": False}
+    model = SoftmaxSGD(0.05, eta0=0.1, max_iter=3, **plain, **step).fit(X, y)
+    W, b, velocity = np.zeros((3, 6)), np.zeros(3), (np.zeros((3, 6)), np.zeros(3))
+    losses = [reference.sgd_epoch(X, W, b, y, lr=0.1, l2=0.05, velocity=velocity, **step) for _ in range(3)]
+    assert_allclose(np.c_[model.coef_, model.intercept_], np.c_[W, b], atol=1e-5)
+    assert_allclose(model.loss_curve_, losses, rtol=1e-5)
+    assert model.n_iter_ == 3
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.1, 100])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "n_features, n_classes, container", [(6, 2, np.asarray), (120, 3, np.asarray), (120, 3, sparse.csr_array)]
+)
+def test_standardising_leaves_the_objective_unchanged(alpha, fit_intercept, n_features, n_classes, container, rng):
+    X, y = noisy_classes(2000, n_features, n_classes)
+    X, weight = container(np.maximum(X, 0) * np.geomspace(0.02, 30, n_features)), rng.exponential(size=len(y))
+    best = SoftmaxRegression(C=1 / (alpha * weight.sum()), fit_intercept=fit_intercept).fit(X, y, weight).objective_
+    model = SoftmaxSGD(alpha, fit_intercept=fit_intercept, max_iter=60, random_state=0).fit(X, y, weight)
+    assert objective(model, X, y, alpha, weight) == pytest.approx(best, rel=0.005)
+
+
+def test_balanced_weights_hold_even_for_batches_of_one():
+    X, y = noisy_classes(3000, bias=[5, 0, 0])
+    best = SoftmaxRegression(C=1e4 / len(y), class_weight="balanced").fit(X, y)
+    model = SoftmaxSGD(class_weight="balanced", batch_size=1, random_state=0).fit(X, y)
+    assert abs(model.predict_proba(X) - best.predict_proba(X)).mean() < 0.02
+
+
+def test_soft_targets_recover_the_teacher(rng):
+    X, _ = noisy_classes(2000)
+    P = softmax(X @ rng.normal(size=(6, 4)), 1)
+    assert_allclose(SoftmaxSGD(0, random_state=0).fit_proba(unscaled(X), P).predict_proba(unscaled(X)), P, atol=0.01)
+
+
+def test_the_seed_decides_the_shuffle():
+    X, y = noisy_classes()
+    first, again, other = (SoftmaxSGD(random_state=seed).fit(X, y).coef_ for seed in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert (first != other).any()
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "invscaling", "constant"])
+def test_the_loss_falls_under_every_schedule(schedule):
+    X, y = datasets.load_digits(return_X_y=True)
+    curve = SoftmaxSGD(learning_rate=schedule, random_state=0).fit(X, y).loss_curve_
+    assert len(curve) == 20
+    assert curve[-1] < curve[0] / 3
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    X, y = noisy_classes(200, 80)
+    options = {"alpha": 0, "early_stopping": True, "learning_rate": "constant", "tol": 0, "random_state": 0}
+    model = SoftmaxSGD(max_iter=500, n_iter_no_change=3, **options).fit(X, y)
+    best_epoch = int(np.argmin(model.validation_loss_curve_)) + 1
+    assert model.n_iter_ == len(model.validation_loss_curve_) == best_epoch + 3
+    assert_array_equal(model.coef_, SoftmaxSGD(max_iter=best_epoch, **options).fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("batch, n_features", [(1, 6), (7, 6), (200, 6), (50, 120)])
+def test_a_stream_of_raw_batches(batch, n_features):
+    X, y = noisy_classes(6000, n_features)
+    X, model = unscaled(X), SoftmaxSGD(random_state=0)
+    n_rows = min(4000, 1000 * batch)
+    for start in range(0, n_rows, batch):
+        model.partial_fit(X[start : start + batch], y[start : start + batch], classes=[0, 1, 2])
+    best = SoftmaxRegression(C=1e4 / n_rows).fit(X[:n_rows], y[:n_rows])
+    assert model.score(X[4000:], y[4000:]) > best.score(X[4000:], y[4000:]) - 0.03
+    assert model.n_iter_ == len(model.loss_curve_) == -(-n_rows // batch)
+
+
+def test_a_stream_whose_batches_hold_one_class_each(rng):
+    X, y = datasets.load_wine(return_X_y=True)
+    names, model = np.array(["c", "a", "b"]), SoftmaxSGD(random_state=0)
+    for label in np.tile([0, 1, 2], 30):
+        model.partial_fit(X[rng.choice(np.flatnonzero(y == label), 10)], names[[label] * 10], classes=names)
+    assert model.score(X, names[y]) > 0.95
+
+
+def test_partial_fit_goes_on_from_fit():
+    X, y = noisy_classes(2000)
+    model = SoftmaxSGD(random_state=0).fit(X, y)
+    before = model.predict_proba(X)
+    assert 0 < abs(model.partial_fit(X[:50], y[:50]).predict_proba(X) - before).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    "spoil, error, message",
+    [
+        (lambda X, y: (X, y + 1), ValueError, "holds 3, which is not among"),
+        (lambda X, y: (X, y.astype(str)), ValueError, "not among"),
+        (lambda X, y: (X, y, [0, 1, 2, 3]), ValueError, "not the same"),
+        (lambda X, y: (X[:, 1:], y), ValueError, "5 features"),
+        (lambda X, y: (np.where(X > 2, np.nan, X), y), ValueError, "NaN"),
+        (lambda X, y: (X * 1e35, y), FloatingPointError, "finite"),
+    ],
+)
+def test_a_failed_partial_fit_leaves_no_trace(spoil, error, message):
+    X, y = noisy_classes()
+    options = {"standardize": False, "eta0": 1.0, "random_state": 0}
+    model, twin = (SoftmaxSGD(**options).partial_fit(X, y, [0, 1, 2]) for _ in range(2))
+    with pytest.raises(error, match=message):
+        model.partial_fit(*spoil(X, y))
+    assert_array_equal(model.partial_fit(X, y).coef_, twin.partial_fit(X, y).coef_)
+    assert model.loss_curve_ == twin.loss_curve_
+
+
+@pytest.mark.parametrize(
+    "options, classes, message",
+    [({}, None, "classes must be passed"), ({}, [0], "two classes"), ({"class_weight": "balanced"}, [0, 1], "dict")],
+)
+def test_refuses_a_bad_start_of_a_stream(options, classes, message):
+    with pytest.raises(ValueError, match=message):
+        SoftmaxSGD(**options).partial_fit([[1.0]], [0], classes)

@@ -1,0 +1,139 @@
+"""Models come back from their files bit for bit, and bad files are refused."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+import softmaxkit
+from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from support.models import both_estimators, documents, noisy_classes, unscaled
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "model"
+
+
+@pytest.fixture(params=["save", "pickle"])
+def restore(request, file):
+    def through_file(model):
+        model.save(file)
+        return softmaxkit.load(file)
+
+    return through_file if request.param == "save" else lambda model: pickle.loads(pickle.dumps(model))
+
+
+@both_estimators
+@pytest.mark.parametrize("names", [["né", 'a"b', ""], [False, True, True], [-7, 2**62, 0], [1.0, 2.0, 3.0]])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_restores_predictions_labels_names_and_parameters(make, restore, names, dtype):
+    X, y = noisy_classes()
+    X, y = pd.DataFrame(X.astype(dtype), columns=list("abcdeß")), pd.Series(np.array(names)[y])
+    model = make(class_weight={np.array(names)[0]: 2}, max_iter=np.int64(50)).fit(X, y)
+    loaded = restore(model)
+    assert (type(loaded), loaded.get_params(), loaded.n_iter_) == (type(model), model.get_params(), model.n_iter_)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_array_equal(loaded.feature_names_in_, model.feature_names_in_, strict=True)
+    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X), strict=True)
+
+
+def test_restores_an_infinite_C(restore):
+    assert np.inf == restore(SoftmaxRegression(C=np.inf).fit(*noisy_classes())).C
+
+
+@pytest.mark.parametrize("data", [noisy_classes(), noisy_classes(n_features=150), documents(400)])
+@pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(3)])
+def test_a_stream_goes_on_as_if_never_saved(restore, data, seed):
+    X, y = data
+    model = SoftmaxSGD(random_state=seed).partial_fit(X[:200], y[:200], np.unique(y))
+    loaded = restore(model).partial_fit(X[200:], y[200:])
+    assert_array_equal(loaded.coef_, model.partial_fit(X[200:], y[200:]).coef_)
+    assert loaded.loss_curve_ == model.loss_curve_
+
+
+@pytest.mark.parametrize("name", ["regression", "sgd"])
+def test_version_1_files_still_load(name):
+    model, expected = softmaxkit.load(FIXTURES / f"{name}-v1.npz"), json.loads((FIXTURES / "v1.json").read_text())
+    X = pd.DataFrame(expected["X"], columns=["width", "mass"])
+    assert model.classes_.tolist() == ["high", "low", "mid"]
+    assert_allclose(model.predict_proba(X), expected[name], rtol=1e-10)
+    if name == "sgd":
+        assert_allclose(model.partial_fit(X, model.predict(X)).predict_proba(X), expected[name], atol=0.05)
+
+
+def rewrite(file, change):
+    with np.load(file) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays.pop("header").tobytes())
+    change(header, arrays)
+    with file.open("wb") as out:
+        np.savez(out, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda header, arrays: header.update(version=2), "version 2 is newer.*upgrade"),
+        (lambda header, arrays: header.update(format="other"), "not written by"),
+        (lambda header, arrays: header.update(estimator="Other"), "damaged"),
+        (lambda header, arrays: arrays.pop("coef_"), "damaged"),
+        (lambda header, arrays: arrays.update(coef_=np.zeros((3, 2))), "do not fit together"),
+        (lambda header, arrays: arrays.update({"_stream.moments.mean": np.zeros(1)}), "do not fit together"),
+        (lambda header, arrays: arrays.update(coef_=np.array([print], object)), "allow_pickle"),
+    ],
+)
+def test_refuses_a_changed_file(file, change, message):
+    SoftmaxSGD().fit(*noisy_classes()).save(file)
+    rewrite(file, change)
+    with pytest.raises(ValueError, match=message):
+        softmaxkit.load(file)
+
+
+@pytest.mark.parametrize("write", [np.save, np.savez, lambda out, array: pickle.dump(array, out)])
+def test_refuses_a_foreign_file(file, write):
+    with file.open("wb") as out:
+        write(out, np.arange(3))
+    with pytest.raises(ValueError, match="cannot be loaded as a softmaxkit model"):
+        softmaxkit.load(file)
+
+
+def test_truncation_is_refused_and_a_changed_byte_never_changes_the_model(file):
+    model = SoftmaxRegression().fit(*noisy_classes())
+    model.save(file)
+    whole = file.read_bytes()
+    for position in range(0, len(whole), 3):
+        file.write_bytes(whole[:position])
+        with pytest.raises(ValueError, match="cannot be loaded"):
+            softmaxkit.load(file)
+        file.write_bytes(whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :])
+        try:
+            loaded = softmaxkit.load(file)
+        except ValueError as error:
+            assert "cannot be loaded" in str(error)
+        else:
+            assert_array_equal(loaded.coef_, model.coef_)
+
+
+def test_a_failed_save_keeps_the_earlier_file(file, monkeypatch):
+    def fill_disk(descriptor):
+        raise OSError("no space left")
+
+    X, y = noisy_classes()
+    SoftmaxRegression().fit(X, y).save(file)
+    before = file.read_bytes()
+    monkeypatch.setattr("os.fsync", fill_disk)
+    with pytest.raises(OSError, match="no space"):
+        SoftmaxRegression().fit(unscaled(X), y).save(file)
+    with pytest.raises(NotFittedError):
+        SoftmaxRegression().save(file)
+    assert file.read_bytes() == before
+    assert list(file.parent.iterdir()) == [file]
