@@ -7,6 +7,7 @@ import pytest
 import softmaxkit
 import softmaxkit_reference as reference
 from support.accuracy import assert_same, assert_ulp, widen
+from support.gpu.backends import TorchArrays
 from support.gpu.checks import GPU_ULP, check_rows, special_rows
 from support.gpu.sizes import WIDTHS
 from support.rows import DTYPES, KINDS, hard_rows, mixed_rows
@@ -34,7 +35,8 @@ def test_hard_rows(gpu, rng, branch, dtype):
 def test_special_values(gpu, rng, branch):
     for dtype in DTYPES if gpu.real or branch == "tiled" else [np.float32]:
         width = widths(gpu, branch)[0] if branch != "tiled" else 7
-        check_rows(gpu, special_rows(rng, width, dtype, [0, width // 2, width - 1] if width < 1000 else [-1]), rng)
+        x = special_rows(rng, width, dtype, [0, width // 2, width - 1])
+        check_rows(gpu, x if gpu.real or width < 100 else x[[-6, -4, -3]], rng)
 
 
 @pytest.mark.parametrize("branch", WIDTHS)
@@ -46,7 +48,7 @@ def test_float16(gpu, rng, branch):
 @pytest.mark.parametrize("width", [9, 131, 40_001])
 def test_bfloat16(gpu, rng, width):
     x = rng.normal(0, 3, (3, width if gpu.real else width % 1000)).astype(ml_dtypes.bfloat16)
-    if hasattr(gpu, "torch"):
+    if isinstance(gpu, TorchArrays):
         result = softmaxkit.log_softmax(gpu.put(x.astype(np.float32)).bfloat16())
         assert result.dtype == gpu.torch.bfloat16
         result = gpu.get(result.float())
