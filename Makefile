@@ -6,8 +6,9 @@ BIN := .venv/bin
 report: .venv/installed-report
 	$(BIN)/softmaxkit report --out build/report
 
+# Compiling takes most of the tests' time, so they run side by side. Idle OpenMP threads must then sleep, not spin.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,14 +26,13 @@ $(BIN)/python:
 
 # Runs from the checkout, offline, with the Python of a machine that has a GPU, numba-cuda, torch and pytest.
 RESULTS ?= build/gpu-check
-# Compiling takes most of the tests' time, so they run in parallel where pytest-xdist is installed.
 PYTEST_JOBS = $(shell $(PYTHON) -c "import xdist; print('-n logical --maxprocesses 12')" 2>/dev/null)
 
 gpu-check: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports
 gpu-check:
 	$(PYTHON) -c "from softmaxkit.ops._gpu import to_device; to_device([0])"
 	mkdir -p "$(RESULTS)"
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -m gpu -q -o addopts=--import-mode=importlib \
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -m gpu -q \
 		$(PYTEST_JOBS) --junitxml="$(RESULTS)/tests.xml" $$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py')
 	$(PYTHON) -m softmaxkit_reports verify --backend cuda --json "$(RESULTS)/verify.json"
 	$(PYTHON) -m softmaxkit_reports profile --backend cuda --json "$(RESULTS)/profile.json"

@@ -1,7 +1,8 @@
-"""Settings that every test shares: seeded randomness, and the two markers that may skip."""
+"""Settings that every test shares: seeded randomness, untimed benchmarks, and the two markers that may skip."""
 
 import functools
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +18,16 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+# numba-cuda is part of the `dev` extra on Linux only.
+collect_ignore = [] if sys.platform == "linux" else ["cuda", "models/test_device.py"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Without --benchmark-only, a benchmark checks its result and is not timed."""
+    config.option.benchmark_disable = not config.option.benchmark_only
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Time every kernel beside the reference: `pytest --benchmark-only`. Plain `pytest` skips these."""
+"""Time every kernel beside the reference: `pytest --benchmark-only`. Plain `pytest` only checks the results."""
 
 import pytest
 

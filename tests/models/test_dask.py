@@ -48,7 +48,7 @@ def test_sgd_streams_blocks_sorted_by_class(client):
 
 def bytes_moved(client):
     """What the workers have fetched from each other."""
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values())
+    return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_bytes_total).values())
 
 
 @both_estimators
