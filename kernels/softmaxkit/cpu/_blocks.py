@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _transpose, _tuning
-from ._elementary import CompensatedSum
 from ._flow import Variable, back_at, cases, either, loop, position, spans, when
+from ._folds import Fold, Maximum
 from ._simd import (
     Pointer,
     Value,
@@ -27,8 +27,6 @@ from ._simd import (
     broadcast,
     constant,
     first_lanes,
-    integers_like,
-    join,
     lane_numbers,
     lanes_of,
     maximum,
@@ -46,70 +44,6 @@ class Arrays(NamedTuple):
 
     def advanced(self, count: Any) -> Arrays:
         return Arrays(self.logits + count, self.out and self.out + count, self.targets and self.targets + count)
-
-
-class Fold(ABC):
-    """A reduction over each row's classes. After the sweep, `result` has one row in each lane."""
-
-    result: Value
-    identity: float = 0
-    combine: Callable[[Value, Value], Value] = staticmethod(Value.__add__)
-
-    @abstractmethod
-    def start(self, dtype: np.dtype, width: int, registers: int) -> None: ...
-
-    @abstractmethod
-    def add(self, values: Value) -> None: ...
-
-    @abstractmethod
-    def lanes(self) -> Value: ...
-
-
-class Maximum(Fold):
-    """Steps over NaN."""
-
-    identity = -np.inf
-    combine = staticmethod(maximum)
-
-    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
-        self._largest = [Variable(constant(-np.inf, dtype, width)) for _ in range(registers)]
-
-    def add(self, values: Value) -> None:
-        for largest, register in zip(self._largest, values.registers(), strict=False):
-            largest.value = maximum(register, largest.value)
-
-    def lanes(self) -> Value:
-        return join([largest.value for largest in self._largest])
-
-
-class Sum(Fold):
-    def __init__(self, may_be_infinite: bool = False) -> None:
-        self._may_be_infinite = may_be_infinite
-
-    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
-        self._sum = CompensatedSum(dtype, width, registers, self._may_be_infinite)
-
-    def add(self, values: Value) -> None:
-        self._sum.add(values)
-
-    def lanes(self) -> Value:
-        return self._sum.value
-
-
-class Count(Fold):
-    """Counts true lanes, in integers, since float32 stops counting at 2^24."""
-
-    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
-        self._dtype = dtype
-        self._count = Variable(constant(0, integers_like(dtype), width, registers))
-
-    def add(self, values: Value) -> None:
-        held = len(self._count.value.parts)
-        for flags in [values] if len(values.parts) == held else values.registers():
-            self._count.value = select(flags, self._count.value + 1, self._count.value)
-
-    def lanes(self) -> Value:
-        return self._count.value.to(np.int32).to(self._dtype)
 
 
 @dataclass
@@ -281,7 +215,8 @@ class Columns(Block):
                 here = arrays.advanced(first + outer * (n_classes - 1) * inner)
                 block = cls(here, n_classes, first, minimum(end - first, lanes))
                 block.stride = inner
-                for block.mask in block._row_masks():
+                masks = block._row_masks()
+                for block.mask in masks:
                     yield block
 
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:

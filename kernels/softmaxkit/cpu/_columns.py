@@ -44,7 +44,7 @@ def _is_ready(X: Array) -> bool:
 
 
 def _converted(X: Array) -> Array:
-    return np.require(X, X.dtype if X.dtype in _COMPILED_DTYPES else np.float64, "CA")
+    return np.require(X, X.dtype if X.dtype in _COMPILED_DTYPES else np.float64, ["C", "A"])
 
 
 def column_statistics(X: Any, weight: Array) -> tuple[Array, Array, Array, Array]:

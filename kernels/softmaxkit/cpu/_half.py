@@ -29,7 +29,7 @@ def _to_half(value: Any) -> Any:
     magnitude = np.float32(size).view(np.uint32)
     # Next to 0.5, float32's last place is float16's smallest step, so the addition does the rounding.
     subnormal = np.float32(size + np.float32(0.5)).view(np.uint32) & 0x7FF
-    normal = min((magnitude - (_BIAS_GAP << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00)
+    normal: Any = min((magnitude - (_BIAS_GAP << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00)
     bits = 0x7E00 if np.isnan(size) else subnormal if size < np.float32(2.0**-14) else normal
     return np.uint16(bits | np.float32(value).view(np.uint32) >> 16 & 0x8000)
 

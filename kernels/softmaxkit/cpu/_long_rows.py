@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ._blocks import Arrays, Block, Cell, Fold, Rows
+from ._blocks import Arrays, Block, Cell, Rows
 from ._compile import Kernel, jit
 from ._flow import Variable, loop, when
+from ._folds import Fold
 from ._pointers import DOUBLES
 from ._simd import Pointer, Value, constant, lanes_of, minimum, select, traced
 from ._target import CACHE_LINE, VECTOR_BYTES
@@ -73,7 +74,7 @@ def long_rows_kernel(body: Callable[..., Value], args_type: Any, sweeps: int, va
 
     @traced(types.float64)
     def apply(args: list[Any], turn: _Turn) -> Value:
-        return body(lambda *shape: iter([_Segments(*shape, turn)]), *args)
+        return body(lambda arrays, n_rows, n_classes: iter([_Segments(arrays, n_rows, n_classes, turn)]), *args)
 
     def segment(args: Any, sweep: int, results: Any, part: int, parts: int) -> float:
         return apply(args, _Turn(sweep, results, part, parts))

@@ -18,11 +18,11 @@ from ._threads import parts_for
 
 
 class Features(NamedTuple):
-    """The form of X. `index` is None if it is dense; `ready` rows can be read where they lie."""
+    """The form of X. `index_dtype` is None if it is dense; `ready` rows can be read where they lie."""
 
     n_features: int
     stored: np.dtype
-    index: np.dtype | None
+    index_dtype: np.dtype | None
     ready: bool
     column_major: bool = False
     # Features for each non-zero of a row, rounded to a power of two so that similar batches share a plan.
@@ -57,7 +57,7 @@ def row_cycles(non_zeros: float, n_classes: int, dtype: np.dtype, products: int,
 @functools.lru_cache(maxsize=256)
 def layout_for(features: Features, n_classes: int, dtype: np.dtype, reused: bool) -> Layout:
     """W is copied to a better layout only if it is `reused` enough to repay that."""
-    transposed = features.index is not None and reused
+    transposed = features.index_dtype is not None and reused
     n_rows, n_columns = (features.n_features, n_classes) if transposed else (n_classes, features.n_features)
     stride = n_columns + -n_columns % lanes_of(dtype) if transposed else _padded(n_columns, dtype)
     # A transposed W is a copy anyway, so only the padding's memory limits it.
@@ -76,7 +76,7 @@ def _padded(length: int, dtype: np.dtype) -> int:
 def block_rows(features: Features, n_classes: int, dtype: np.dtype, n_rows: int, parts: int) -> int:
     """The rows in a block, when `parts` threads share `n_rows`."""
     most, grain, row_bytes = _tuning.MAX_BLOCK_ROWS, _tuning.MIN_BLOCK_ROWS, features.n_features * dtype.itemsize
-    if features.index is None and n_classes * row_bytes <= _tuning.SMALL_MODEL_BYTES:
+    if features.index_dtype is None and n_classes * row_bytes <= _tuning.SMALL_MODEL_BYTES:
         # More classes mean more arithmetic for each byte of X, which can then come from further away.
         budget = _tuning.X_BLOCK_BYTES * (1 + n_classes // _tuning.CLASSES_PER_X_BLOCK)
         # A column-major block is read in runs of its height, which must span several cache lines.
@@ -91,7 +91,7 @@ def block_rows(features: Features, n_classes: int, dtype: np.dtype, n_rows: int,
 def _is_wide(features: Features, n_classes: int, dtype: np.dtype) -> bool:
     """Whether there is enough arithmetic for each byte of X to repay compact copies of it."""
     large = n_classes * features.n_features * dtype.itemsize > _tuning.SMALL_MODEL_BYTES
-    return features.index is None and large and n_classes >= _tuning.WIDE_CLASSES
+    return features.index_dtype is None and large and n_classes >= _tuning.WIDE_CLASSES
 
 
 def _is_copied(features: Features, n_classes: int, dtype: np.dtype) -> bool:
@@ -114,21 +114,21 @@ def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) ->
 
 @functools.lru_cache(maxsize=256)
 def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int) -> Plan:
-    if features.index is None:
+    if features.index_dtype is None:
         by_panels = _uses_panels(features.n_features, n_classes, dtype, rows)
         scores = (_panels if by_panels else _dense).scores(dtype)
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
         gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
     else:
-        scores = _sparse.scores_kernel(dtype, features.index, features.stored, layout.transposed)
-        gradient = task.gradient and _sparse.gradient_kernel(dtype, features.index, features.stored).address
+        scores = _sparse.scores_kernel(dtype, features.index_dtype, features.stored, layout.transposed)
+        gradient = task.gradient and _sparse.gradient_kernel(dtype, features.index_dtype, features.stored).address
 
     size, item = layout.n_rows * layout.stride, dtype.itemsize
     copied = _is_copied(features, n_classes, dtype)
     converted_stride = _padded(features.n_features, dtype) if copied else 0
     keeps_totals = task.gradient and item < 8 and size * item <= _tuning.COPIED_MODEL_BYTES
     # A dense block adds once to each entry of the gradient. A sparse one adds for each non-zero in that column.
-    additions = 1 if features.index is None else rows / features.sparsity
+    additions = 1 if features.index_dtype is None else rows / features.sparsity
     sizes = Scratch(
         ids=8 * rows,
         rows=8 * (rows + 3),
@@ -184,7 +184,7 @@ def schedule_steps(
     model_bytes = features.n_features * n_classes * dtype.itemsize
     parts = parts_for_gradient(cycles_per_row * batch_size, batch_size, model_bytes)
     rows = block_rows(features, n_classes, dtype, batch_size, parts)
-    if features.index is None:
+    if features.index_dtype is None:
         fits = batch_size <= rows
     else:
         # A dense pass over W would break the bound on a step's cost, unless the batch outnumbers the features.

@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 
 from ._target import CACHE_LINE, VECTOR_BYTES
 
-_ELEMENTS = {
+_ELEMENTS: dict[np.dtype, Any] = {
     np.dtype(np.float32): ir.FloatType(),
     np.dtype(np.float64): ir.DoubleType(),
     np.dtype(np.bool_): ir.IntType(1),

@@ -8,9 +8,10 @@ import numba
 import numpy as np
 from numba import types
 
-from ._blocks import Arrays, Block, Cell, Columns, Count, Fold, Sum, blocks
+from ._blocks import Arrays, Block, Cell, Columns, blocks
 from ._compile import Kernel, jit
 from ._elementary import Shift, log1p, negligible, shift_for, shifted_exp
+from ._folds import Count, Fold, Sum
 from ._long_rows import Layout, long_rows_kernel
 from ._pointers import PointerType, RoutineType
 from ._simd import Pointer, Value, constant, fma, select, traced

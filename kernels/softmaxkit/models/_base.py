@@ -99,13 +99,12 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _forget(self) -> None:
         for name in self._stored:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _check_columns(self, given: Any, X: Any, reset: bool) -> None:
         """Record or compare the number of features and their names."""

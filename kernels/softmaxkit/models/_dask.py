@@ -89,7 +89,7 @@ def stand_in(given: Any, X: Any) -> Any:
 
 def _split_like(X: Any, values: Any) -> list[Any]:
     """Targets or weights, local or not, cut at the rows where X is."""
-    array = _array(values) if is_dask(values) else np.asarray(values)
+    array: Any = _array(values) if is_dask(values) else np.asarray(values)
     if array.ndim == 0:
         return [array] * X.numblocks[0]
     _inputs.check_lengths(X.shape[0], array.shape[0])

@@ -124,7 +124,8 @@ def descend(rows: Rows, state: State, visit: Visit) -> State:
 
 def _copied(state: State) -> State:
     """A Dask task must leave its input as it was, in case it has to run again."""
-    return State(*_each(np.copy, state[:3]), *state[3:])
+    V, b, velocity = _each(np.copy, state[:3])
+    return state._replace(V=V, b=b, velocity=velocity)
 
 
 def _each(function: Any, arrays: Any) -> Any:

@@ -4,8 +4,6 @@ A finer estimate saves iterations and costs time. Each renewal takes the finest 
 iterations since the last one. Costs are counted, never timed, so that a fit is reproducible.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from . import _curvature
@@ -42,7 +40,7 @@ class Preconditioner:
             + 2 * _CALL_COST
             + _TASK_COST * self._n_sent
         )
-        self._estimate: Callable[[Array], Array] | None = None
+        self._estimate: _curvature.Diagonal | _curvature.Whitening | None = None
         self._renewed = self._due = self._failures = 0
         self._whitened = False
 

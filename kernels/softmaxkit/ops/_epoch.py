@@ -108,7 +108,7 @@ def _train(
     parts, rows, direct = _planning.schedule_steps(features, n_classes, dtype, cycles, batch_size, bool(step.momentum))
     problem = problem_for(data, model, layout, targets, gradient=True, rows=rows, parts=parts, order=order)
     args: tuple[Any, ...] = (problem, model, cpu.Stepper(step, batch_size, b is not None, state))
-    copies = [(W, unpacked(model.W, layout)), (b, bias)]
+    copies: list[tuple[Array | None, Any]] = [(W, unpacked(model.W, layout)), (b, bias)]
 
     if not direct:
         buffers: list[Array | None] = [np.empty_like(bias), None, None]

@@ -20,7 +20,7 @@ class Data(NamedTuple):
 
     @property
     def sparse(self) -> bool:
-        return self.features.index is not None
+        return self.features.index_dtype is not None
 
 
 def checked_data(X: Any, n_features: int, dtype: np.dtype) -> Data:
