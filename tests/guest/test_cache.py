@@ -128,6 +128,10 @@ def calls_after_warmup():
                 softmaxkit.sgd_update(W, softmaxkit.linear_cross_entropy_grad(x, W, W[0], labels).dW, lr=0.1)
                 softmaxkit.sgd_epoch(x, W, None, labels, lr=0.1, batch_size=32)
                 assert not compiles.buffer, (dtype, n_rows, width)
+            long_row = np.ones((1, 200_000), dtype)
+            softmaxkit.softmax(long_row)
+            softmaxkit.cross_entropy_grad(long_row, [0], label_smoothing=0.1)
+            assert not compiles.buffer, dtype
 
 
 def test_warmup_leaves_nothing_to_compile_for_ordinary_calls():

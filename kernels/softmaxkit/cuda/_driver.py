@@ -1,4 +1,4 @@
-"""The queue for a real GPU. It calls the driver itself, since a launch through Numba takes ten times as long."""
+"""The queue for a real GPU. It calls the driver itself, which skips Numba's typing of every launch's arguments."""
 
 import ctypes
 import functools

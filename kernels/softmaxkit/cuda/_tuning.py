@@ -1,4 +1,4 @@
-"""Every size that chooses or shapes a kernel, with the limit behind it. Measured on an H100."""
+"""Every size that chooses or shapes a kernel, with the limit behind it."""
 
 from typing import NamedTuple
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cpu import _dense, _panels, _threads
+from ..cpu import _dense, _loss, _matrix, _panels, _softmax, _threads
+from ..cpu._targets import Kind
 from ._arrays import compute_dtype
 from ._epoch import sgd_epoch
 from ._linear import linear_cross_entropy, linear_cross_entropy_grad, predict_proba
@@ -23,8 +24,7 @@ def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:
     chosen = [np.dtype(dtype) for dtype in dtypes or (np.float32, np.float64)]
     if any(dtype.kind != "f" for dtype in chosen):
         raise TypeError(f"warmup takes floating-point dtypes, got {', '.join(map(str, chosen))}")
-    if _threads.parts_for(cycles=1e18, at_most=2) > 1:
-        _threads.launcher()
+    threaded = _threads.parts_for(cycles=1e18, at_most=2) > 1
     for dtype in chosen:
         x, labels = np.zeros((8, 8), dtype), np.arange(8)
         targets = [(labels, 0.0), (labels, 0.1), (one_hot(labels, 8, dtype=dtype), 0.0)]
@@ -35,6 +35,9 @@ def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:
             cross_entropy(x, target, label_smoothing=smoothing)
             cross_entropy_grad(x, target, label_smoothing=smoothing)
         sgd_update(x, x, lr=0.0)
+        _matrix.transpose(compute_dtype(dtype))
+        if threaded:
+            _compile_for_threads(compute_dtype(dtype))
         if linear:
             # Which products run depends on the shape.
             for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):
@@ -45,3 +48,14 @@ def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:
             linear_cross_entropy_grad(x, x, None, targets[-1][0], l2=1.0, input_grad=True)
             for momentum in (0.0, 0.5):
                 sgd_epoch(x, x.copy(), None, labels, lr=0.0, momentum=momentum, order=labels)
+
+
+def _compile_for_threads(dtype: np.dtype) -> None:
+    """The kernels that only large arrays reach."""
+    _threads.launcher()
+    _loss.total_loss(dtype)
+    for formula in (_softmax.softmax, _softmax.log_softmax, _softmax.logsumexp):
+        _softmax.long_row_kernel(formula, dtype)
+    for gradient in (False, True):
+        for kind in Kind:
+            _loss.long_row_loss_kernel(dtype, kind, gradient)
