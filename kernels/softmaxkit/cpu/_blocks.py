@@ -11,27 +11,29 @@ vector with one row in each lane. `sweep` visits the logits as `Cell`s, a few re
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _transpose, _tuning
-from ._flow import Variable, back_at, cases, either, loop, position, spans, when
+from ._flow import Span, Variable, back_at, cases, either, loop, position, short_span, spans, when
 from ._folds import Fold, Maximum
 from ._simd import (
     Pointer,
     Value,
-    across_lanes,
+    across_each,
     broadcast,
     constant,
     first_lanes,
+    join,
     lane_numbers,
     lanes_of,
     maximum,
     minimum,
     select,
+    tree,
 )
 
 
@@ -51,6 +53,8 @@ class Cell:
     """Some registers of a block's logits, and what lies at the same place in the other arrays."""
 
     arrays: Arrays
+    # Room for values that a later sweep needs. It may be the output itself.
+    spare: Pointer | None
     width: int
     registers: int
     mask: Value | None
@@ -67,9 +71,13 @@ class Cell:
     def targets(self) -> Value:
         return self._load(self.arrays.targets, 0)
 
-    def written(self) -> Value:
-        """What an earlier sweep wrote here."""
-        return self._load(self.arrays.out, 0)
+    def keep(self, values: Value) -> None:
+        """Hold values for a later sweep. This may overwrite the cell's logits."""
+        assert self.spare is not None
+        self.spare.store(values, self.mask)
+
+    def kept(self) -> Value:
+        return self._load(self.spare, 0)
 
     def write(self, values: Value) -> None:
         """This may overwrite the cell's logits."""
@@ -143,38 +151,67 @@ class Block(ABC):
 
 
 class Rows(Block):
+    # On the stack, with each row padded to whole registers.
+    spare: Pointer | None = None
+
     @classmethod
     def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
         dtype = arrays.logits.dtype
         step = minimum(maximum(_tuning.BLOCK_BYTES // dtype.itemsize // n_classes, 1), lanes_of(dtype))
+        spare = Pointer.on_stack(dtype, _tuning.BLOCK_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
         for first in loop(start, stop, step):
-            yield cls(arrays.advanced(first * n_classes), n_classes, first, minimum(stop - first, step))
+            block = cls(arrays.advanced(first * n_classes), n_classes, first, minimum(stop - first, step))
+            block.spare = spare
+            yield block
 
     def pick(self, labels: Value) -> Value:
         return self.look_up(self.arrays.logits, labels, self.n_classes)
 
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
-        results = [Variable(constant(0, self.dtype, self.width)) for _ in folds]
+        partials = [Pointer.on_stack(self.dtype, self.width**2) for _ in folds]
+        with when(self.count < self.width):
+            for partial in partials:
+                partial.store(constant(0, self.dtype, self.width, self.width))
         ahead = maximum(self.count * self.n_classes, _tuning.PREFETCH_BYTES // self.dtype.itemsize)
-        before_rows = position()
-        for row in loop(0, self.count):
+        for row, row_spans, before_rows in self._rows():
             arrays = self.arrays.advanced(row * self.n_classes)
+            spare = self._spare_row(row, arrays.out)
             for fold in folds:
                 # Four chains hide the latency of a bare maximum. Sums add their registers in a tree first.
                 fold.start(self.dtype, self.width, _tuning.ROW_REGISTERS if isinstance(fold, Maximum) else 1)
             own = self._lane_reader(row, before_rows, position())
-            for column, registers, mask in spans(*self._columns(), self.width, _tuning.ROW_REGISTERS):
+            for column, registers, mask in row_spans:
                 if prefetch:
                     _prefetch(arrays.advanced(column + ahead), registers * self.width)
-                yield self._cell(arrays, column, registers, mask, own)
-            this_lane = lane_numbers(np.int32, self.width) == row.to(np.int32)
-            for fold, result in zip(folds, results, strict=True):
-                result.value = select(this_lane, across_lanes(fold.combine, fold.lanes()), result.value)
-        for fold, result in zip(folds, results, strict=True):
-            fold.result = result.value
+                yield self._cell(arrays, spare, column, registers, mask, own)
+            for fold, partial in zip(folds, partials, strict=True):
+                (partial + row * self.width).store(tree(fold.combine, fold.lanes().registers()))
+        for fold, partial in zip(folds, partials, strict=True):
+            (fold.result,) = across_each(fold.combine, partial.load(self.width, self.width).registers())
 
-    def _columns(self) -> tuple[Any, Value]:
-        return 0, self.n_classes
+    def _spare_row(self, row: Value, out: Pointer | None) -> Pointer | None:
+        # In the output, loading a row would wait for the masked store that ends the row before it.
+        if not (out and self.spare):
+            return out
+        too_long = self.n_classes > _tuning.BLOCK_BYTES // self.dtype.itemsize
+        return (self.spare + row * (self.n_classes + (self.width - 1) & -self.width)).unless(too_long, out)
+
+    def _rows(self) -> Iterator[tuple[Value, Iterable[Span], Any]]:
+        """Each row, the spans that cover it, and the place before the loop over rows."""
+        for row_spans in self._coverings():
+            before_rows = position()
+            for row in loop(0, self.count):
+                yield row, row_spans, before_rows
+
+    def _coverings(self) -> Iterator[Iterable[Span]]:
+        # Short rows get loops with no branch inside, which would cost as much as their arithmetic.
+        for short in either(self.n_classes <= self.width * _tuning.ROW_REGISTERS):
+            if short:
+                yield from (
+                    [span] for span in short_span(constant(0), self.n_classes, self.width, _tuning.ROW_REGISTERS)
+                )
+            else:
+                yield spans(0, self.n_classes, self.width, _tuning.ROW_REGISTERS)
 
     def _lane_reader(self, row: Value, before_rows: Any, before_columns: Any) -> Callable[[Value], Value]:
         def own(per_row: Value) -> Value:
@@ -187,7 +224,13 @@ class Rows(Block):
         return own
 
     def _cell(
-        self, arrays: Arrays, column: Value, registers: int, mask: Value | None, own: Callable[[Value], Value]
+        self,
+        arrays: Arrays,
+        spare: Pointer | None,
+        column: Value,
+        registers: int,
+        mask: Value | None,
+        own: Callable[[Value], Value],
     ) -> Cell:
         def is_class(labels: Value) -> Value:
             return lane_numbers(labels.dtype, self.width, registers) == own(labels) - column.to(labels.dtype)
@@ -195,7 +238,9 @@ class Rows(Block):
         def of_class(table: Pointer, step: Value) -> Value:
             return (table + column * step).load(self.width, registers, mask)
 
-        return Cell(arrays.advanced(column), self.width, registers, mask, is_class, of_class, own)
+        return Cell(
+            arrays.advanced(column), spare and spare + column, self.width, registers, mask, is_class, of_class, own
+        )
 
 
 class Columns(Block):
@@ -222,25 +267,36 @@ class Columns(Block):
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
         for fold in folds:
             fold.start(self.dtype, self.width, self.registers)
-        for k in loop(0, self.n_classes):
+        for k, count in self._class_groups():
             if prefetch:
-                _prefetch(self._upcoming(k), self.registers * self.width)
-            yield self._cell(k)
+                _prefetch(self._upcoming(k), count * self.registers * self.width)
+            yield self._cell(k, count)
         for fold in folds:
             fold.result = fold.lanes()
 
     def _upcoming(self, k: Value) -> Arrays:
         return self.arrays.advanced(k * self.stride + 2 * self.registers * self.width)
 
-    def _cell(self, k: Value) -> Cell:
+    def _class_groups(self) -> Iterator[tuple[Value, int]]:
+        """The first class of each cell, and its number of classes."""
+        return ((k, 1) for k in loop(0, self.n_classes))
+
+    def _cell(self, first: Value, count: int) -> Cell:
+        classes = [first + i for i in range(count)]
+
+        def of_class(table: Pointer, step: Value) -> Value:
+            return join([broadcast(table[k * step], table.dtype, self.width, self.registers) for k in classes])
+
+        arrays = self.arrays.advanced(first * self.stride)
         return Cell(
-            self.arrays.advanced(k * self.stride),
+            arrays,
+            arrays.out,
             self.width,
-            self.registers,
+            count * self.registers,
             self.mask,
-            is_class=lambda labels: labels == k.to(labels.dtype),
-            of_class=lambda table, step: table[k * step],
-            own=lambda per_row: per_row,
+            is_class=lambda labels: join([labels == k.to(labels.dtype) for k in classes]),
+            of_class=of_class,
+            own=lambda per_row: join([per_row] * count),
         )
 
 
@@ -271,6 +327,13 @@ class Tile(Columns):
                 tile._transpose(tile.source.out.unless(short, spare), logits, inwards=False)
                 with when(short):
                     tile.source.out.copy_from(spare, size)
+
+    def _class_groups(self) -> Iterator[tuple[Value, int]]:
+        # Two classes lie side by side in a tile, and share one compensated addition.
+        for k in loop(0, self.n_classes - 1, 2):
+            yield k, 2
+        with when(self.n_classes & 1 == 1):
+            yield self.n_classes - 1, 1
 
     def _upcoming(self, k: Value) -> Arrays:
         ahead = maximum(self.n_classes * self.stride, _tuning.PREFETCH_BYTES // self.dtype.itemsize)

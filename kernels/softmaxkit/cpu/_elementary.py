@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,10 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
     n = rounded - shift.rounder
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
     power_of_two = (rounded.view(integers_like(x.dtype)) << np.finfo(x.dtype).nmant).view(x.dtype)
-    return _polynomial(r, (1, 1, *form.exp_coefficients)) * power_of_two
+    # Pairing the terms halves the chain of dependent multiply-adds, whose latency would otherwise set the pace.
+    square, pairs = r * r, [form.exp_coefficients[i : i + 2] for i in range(0, len(form.exp_coefficients), 2)]
+    higher_terms = _polynomial(square, [_polynomial(r, pair) for pair in pairs])
+    return fma(fma(higher_terms, square, r), power_of_two, power_of_two)
 
 
 def headroom(dtype: np.dtype) -> float:
@@ -111,9 +114,9 @@ def log1p(x: Value) -> Value:
     return fma(k.to(np.int32).to(x.dtype), math.log(2), fma(s, series - small, f))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = fma(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
+def _polynomial(x: Value, coefficients: Sequence[Any]) -> Any:
+    result = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
 
@@ -130,9 +133,7 @@ class CompensatedSum:
 
     def add(self, terms: Value) -> None:
         before = self._sum.value
-        if len(terms.parts) > len(before.parts):
-            terms = tree(Value.__add__, terms.registers())
-        terms = terms + self._lost.value
+        terms = tree(Value.__add__, terms.registers(len(before.parts))) + self._lost.value
         self._sum.value = after = before + terms
         lost = terms - (after - before)
         # Otherwise inf − inf would turn an infinite sum into NaN.

@@ -59,9 +59,14 @@ def spans(start: Any, stop: Value, width: int, registers: int) -> Iterator[Span]
     rest = (stop - start) % (width * registers)
     for offset in loop(start, stop - rest, width * registers):
         yield Span(offset, registers, None)
-    last = first_lanes(((stop - start - 1) & (width - 1)) + 1, width)
-    for needed in cases((rest + (width - 1)) // width, range(1, registers + 1)):
-        yield Span(stop - rest, needed, join([constant(True, np.bool_, width)] * (needed - 1) + [last]))
+    yield from short_span(stop - rest, rest, width, registers)
+
+
+def short_span(start: Any, length: Value, width: int, registers: int) -> Iterator[Span]:
+    """Specialise the body for each number of registers that a range of at most `registers` may need."""
+    last = first_lanes(((length - 1) & (width - 1)) + 1, width)
+    for needed in cases((length + (width - 1)) // width, range(1, registers + 1)):
+        yield Span(start, needed, join([constant(True, np.bool_, width)] * (needed - 1) + [last]))
 
 
 def when(condition: Value) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Reductions over each row's classes, which a sweep of a block feeds."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -37,7 +38,7 @@ class Maximum(Fold):
         self._largest = [Variable(constant(-np.inf, dtype, width)) for _ in range(registers)]
 
     def add(self, values: Value) -> None:
-        for largest, register in zip(self._largest, values.registers(), strict=False):
+        for largest, register in zip(itertools.cycle(self._largest), values.registers()):
             largest.value = maximum(register, largest.value)
 
     def lanes(self) -> Value:
@@ -66,8 +67,7 @@ class Count(Fold):
         self._count = Variable(constant(0, integers_like(dtype), width, registers))
 
     def add(self, values: Value) -> None:
-        held = len(self._count.value.parts)
-        for flags in [values] if len(values.parts) == held else values.registers():
+        for flags in values.registers(len(self._count.value.parts)):
             self._count.value = select(flags, self._count.value + 1, self._count.value)
 
     def lanes(self) -> Value:

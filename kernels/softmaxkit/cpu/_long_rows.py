@@ -5,15 +5,16 @@ a turn carries out that sweep alone, and reads the earlier ones' results from wh
 No thread ever waits for another, so the parts may just as well run in turn.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from . import _tuning
 from ._blocks import Arrays, Block, Cell, Rows
 from ._compile import Kernel, jit
-from ._flow import Variable, loop, when
+from ._flow import Span, Variable, loop, spans, when
 from ._folds import Fold
 from ._pointers import DOUBLES
 from ._simd import Pointer, Value, constant, lanes_of, minimum, select, traced
@@ -59,11 +60,10 @@ class _Segments(Rows):
             fold.result = whole.value.to(self.dtype)
         self._sweeps += 1
 
-    def _columns(self) -> tuple[Value, Value]:
+    def _coverings(self) -> Iterator[Iterable[Span]]:
         length = (self.n_classes // self._turn.parts | CACHE_LINE - 1) + 1
-        return minimum(length * self._turn.part, self.n_classes), minimum(
-            length * (self._turn.part + 1), self.n_classes
-        )
+        start, stop = (minimum(length * (self._turn.part + i), self.n_classes) for i in (0, 1))
+        yield spans(start, stop, self.width, _tuning.ROW_REGISTERS)
 
     def _place(self, slot: int, part: Value) -> Pointer:
         return Pointer.at(self._turn.results.number() + (part * _SLOTS + slot) * VECTOR_BYTES, self.dtype)

@@ -14,10 +14,10 @@ from ._elementary import CompensatedSum, headroom, log1p, negligible
 from ._flow import Variable, when
 from ._folds import Sum
 from ._long_rows import Layout, long_rows_kernel
-from ._pointers import INDICES, PointerType, RoutineType, call, data_of
+from ._pointers import INDICES, PointerType, RoutineType, call, data_of, pointer_at
 from ._simd import Pointer, Value, across_lanes, constant, fma, integers_like, lanes_of, minimum, select, traced
 from ._softmax import exponentials, share_rows
-from ._targets import Kind, Targets, targets_type
+from ._targets import INVALID, Kind, Targets, count_labels, targets_type
 from ._threads import TEAM, share, spread
 
 
@@ -48,7 +48,7 @@ def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Valu
         weight.value = rows.sample_weight * block.look_up(targets.weight, rows.labels)
     top = block.top()
     gap = top - block.pick(rows.labels)
-    sums = exponentials(block, top, visit=(lambda cell, z, e: cell.write(e)) if block.arrays.out else None)
+    sums = exponentials(block, top, visit=(lambda cell, z, e: cell.keep(e)) if block.arrays.out else None)
     loss = gap + log1p(sums.ratio)
 
     if block.arrays.out:
@@ -62,7 +62,7 @@ def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Valu
         on_top = active & (gap == 0)
         keep, offset = select(on_top, 0, _ones(block)), -select(on_top, s * sums.ratio / (sums.ratio + 1), s)
         for cell in block.sweep():
-            e = cell.written()
+            e = cell.kept()
             g = select(e > cell.own(floor), e, 0) * unit * cell.own(factor)
             cell.write(select(cell.is_class(rows.labels), fma(g, cell.own(keep), cell.own(offset)), g))
 
@@ -96,7 +96,7 @@ def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scal
         cell.add(mass_on_top, select(z == row_top, t, 0))
         cell.add(mass_below, select(z == row_top, 0, t))
         if block.arrays.out:
-            cell.write(e)
+            cell.keep(e)
 
     sums = exponentials(block, top, half_gaps, mass_on_top, mass_below, visit=visit)
     mass = mass_on_top.result + mass_below.result
@@ -107,7 +107,7 @@ def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scal
         # Where one class has most of the probability, regroup so that 1 − p is never formed.
         dominant = (mass_below.result - mass_on_top.result * sums.ratio) / (sums.ratio + 1)
         for cell in block.sweep():
-            e = cell.written()
+            e = cell.kept()
             p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
             g = select(p > 0.75, cell.own(dominant), fma(p, cell.own(mass), -target(cell)))
             cell.write(select(cell.own(s) == 0, 0, g * cell.own(s)))
@@ -175,6 +175,20 @@ def total_loss(team: Any, loss_rows: Any, args: Any) -> float:
     for part_sum in sums:
         total += part_sum
     return total
+
+
+@kernel(lambda real: types.float64(loss_routine(real), *[PointerType(real)] * 2, INDICES, *[types.int64] * 4))
+def small_loss(
+    loss_rows: Any, logits: Any, out: Any, labels: Any, ignore_index: int, mean: int, n_rows: int, n_classes: int
+) -> float:
+    """Check plain labels and reduce their loss in one call. INVALID, with nothing written, if none counts."""
+    absent = pointer_at(0, logits)
+    count = count_labels(labels, ignore_index, n_classes, 0, n_rows)
+    if count <= 0:
+        return INVALID
+    divisor = count if mean else 1.0
+    targets = Targets(labels, absent, absent, absent, ignore_index, 0.0)
+    return call(loss_rows, ((logits, out, absent, targets, 1 / divisor, n_rows, n_classes), 0, n_rows)) / divisor
 
 
 @jit

@@ -5,7 +5,7 @@ from typing import Any
 
 from ._flow import Variable, cases, either, loop, when
 from ._products import Update
-from ._simd import Pointer, Value, constant, first_lanes, fma, lanes_of, shuffle
+from ._simd import Pointer, Value, across_each, constant, first_lanes, fma, lanes_of
 
 # Asks for memory that a later block needs; called once a turn with the loop's index.
 Prefetcher = Callable[[Value], None]
@@ -48,17 +48,7 @@ def dot_tile(
         accumulate(d, None)
     with when(whole < depth):
         accumulate(whole, first_lanes(depth - whole, width))
-    return [_lane_sums([total.value for total in row_sums]) for row_sums in sums]
-
-
-def _lane_sums(vectors: list[Value]) -> list[Value]:
-    """Each vector's sum, side by side. Adding neighbours of two vectors at once shares the shuffles."""
-    count, width = len(vectors), vectors[0].width
-    even, odd = range(0, 2 * width, 2), range(1, 2 * width, 2)
-    for _ in range(width.bit_length() - 1):
-        pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
-        vectors = [shuffle(even, *pair) + shuffle(odd, *pair) for pair in pairs]
-    return [shuffle(range(min(width, count - i * width)), vector) for i, vector in enumerate(vectors)]
+    return [across_each(Value.__add__, [total.value for total in row_sums]) for row_sums in sums]
 
 
 def outer_tile(

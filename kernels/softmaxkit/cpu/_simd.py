@@ -150,8 +150,8 @@ class Value:
         """Reinterpret each element's bits."""
         return self._convert("bitcast", _ir_type(dtype, self.width))
 
-    def registers(self) -> list[Value]:
-        return [Value([part]) for part in self.parts]
+    def registers(self, together: int = 1) -> list[Value]:
+        return [Value(self.parts[i : i + together]) for i in range(0, len(self.parts), together)]
 
     def lane(self, index: int) -> Value:
         return Value([builder().extract_element(self.parts[0], _I32(index))])
@@ -254,6 +254,16 @@ def across_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Val
         half = vector.width // 2
         vector = combine(shuffle(range(half), vector), shuffle(range(half, 2 * half), vector))
     return vector.lane(0)
+
+
+def across_each(combine: Callable[[Value, Value], Value], vectors: list[Value]) -> list[Value]:
+    """Reduce each vector, and set the results side by side. Pairs of vectors share the shuffles."""
+    count, width = len(vectors), vectors[0].width
+    even, odd = range(0, 2 * width, 2), range(1, 2 * width, 2)
+    for _ in range(width.bit_length() - 1):
+        pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
+        vectors = [combine(shuffle(even, *pair), shuffle(odd, *pair)) for pair in pairs]
+    return [shuffle(range(min(width, count - i * width)), vector) for i, vector in enumerate(vectors)]
 
 
 class Pointer:

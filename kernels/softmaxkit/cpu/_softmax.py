@@ -26,11 +26,11 @@ def softmax(block: Block) -> None:
     shift, total = shift_for(block.top()), Sum()
     for cell in block.sweep(total, prefetch=True):
         e = shifted_exp(cell.logits(), Shift(*map(cell.own, shift)))
-        cell.write(e)
+        cell.keep(e)
         cell.add(total, e)
     inverse, floor = 1 / total.result, negligible(total.result)
     for cell in block.sweep():
-        e = cell.written()
+        e = cell.kept()
         p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
         # e · (1 / e) can round to just under 1.
         cell.write(select(e == cell.own(total.result), 1, p))

@@ -59,13 +59,10 @@ def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
 @jit
 def _census_part(targets: Targets, n_rows: int, n_classes: int, counts: Any, part: int, parts: int) -> None:
     start, stop = share(n_rows, 1, part, parts)
-    ignored = invalid = 0
+    count = np.float64(stop - start)
     if present(targets.labels):
-        for row in range(start, stop):
-            label = targets.labels[row]
-            ignored += label == targets.ignore_index
-            invalid += (label != targets.ignore_index) & (np.uint64(label) >= np.uint64(n_classes))
-    if invalid or not (
+        count = count_labels(targets.labels, targets.ignore_index, n_classes, start, stop)
+    if count == INVALID or not (
         _non_negative(targets.sample_weight, start, stop)
         and _non_negative(targets.distributions, start * n_classes, stop * n_classes)
     ):
@@ -73,7 +70,17 @@ def _census_part(targets: Targets, n_rows: int, n_classes: int, counts: Any, par
     elif present(targets.weight) or present(targets.sample_weight):
         counts[part] = _total_share(targets, start, stop)
     else:
-        counts[part] = stop - start - ignored
+        counts[part] = count
+
+
+@inlined
+def count_labels(labels: Any, ignore_index: int, n_classes: int, start: int, stop: int) -> float:
+    """How many are not ignored, or INVALID."""
+    ignored = invalid = 0
+    for row in range(start, stop):
+        ignored += labels[row] == ignore_index
+        invalid += (labels[row] != ignore_index) & (np.uint64(labels[row]) >= np.uint64(n_classes))
+    return INVALID if invalid else np.float64(stop - start - ignored)
 
 
 @jit

@@ -18,6 +18,8 @@ CYCLES_PER_CALL = 200_000_000
 
 # All the passes over a register of logits take about 20 cycles.
 ROW_CYCLES_PER_BYTE = 20 / VECTOR_BYTES
+# Less than this never needs threads, so a call can skip planning.
+UNTHREADED_ROW_BYTES = int(THREADED_CYCLES / ROW_CYCLES_PER_BYTE)
 # Checks, one-hot targets and the update stream from the L2 or L3 cache.
 STREAM_BYTES_PER_CYCLE = 24
 # Writing a gradient, or reading one that another core wrote.
@@ -27,8 +29,10 @@ MODEL_BYTES_PER_CYCLE = 4
 
 
 def tile_max_classes(dtype: np.dtype) -> int:
-    """Up to five registers a row, transposing rows into the lanes costs less than horizontal sums and tails do."""
-    return 5 * VECTOR_BYTES // dtype.itemsize
+    """Up to here, transposing rows into the lanes costs less than horizontal sums and masked tails do."""
+    lanes = VECTOR_BYTES // dtype.itemsize
+    # Only AVX-512 masks a tail at no cost.
+    return lanes + 12 if VECTOR_BYTES == 64 else 5 * lanes
 
 
 # With fewer rows, most of a tile's lanes would idle.
@@ -40,8 +44,8 @@ TILE_REGISTERS = 2
 ROW_REGISTERS = 4
 # The update has no long chain; two registers only halve the loop's own cost.
 UPDATE_REGISTERS = 2
-# A block's logits and exponentials stay in a 32 KiB L1 cache between passes.
-BLOCK_BYTES = 8192
+# A block's logits and exponentials just fit a 32 KiB L1 cache. Smaller blocks wait more often for their sums.
+BLOCK_BYTES = 16384
 # Covers the latency of memory at one core's bandwidth.
 PREFETCH_BYTES = 4096
 

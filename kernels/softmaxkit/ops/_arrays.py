@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from ..cpu import _half, _tuning
@@ -76,7 +77,7 @@ def may_overlap(a: Array, b: Array) -> bool:
 def fits(out: Any, source: Array) -> bool:
     """Whether a kernel can write `out` as it stands, while it reads a ready `source` element by element."""
     return (
-        type(out) is np.ndarray
+        type(out) is ndarray
         and out.shape == source.shape
         and out.dtype == source.dtype
         and out.flags.carray
@@ -86,7 +87,7 @@ def fits(out: Any, source: Array) -> bool:
 
 def is_plain(array: Any) -> bool:
     """The common input, which needs no conversion and is worth a short cut when it is small."""
-    return type(array) is np.ndarray and array.dtype in NATIVE and array.flags.c_contiguous and array.size > 0
+    return type(array) is ndarray and array.dtype in NATIVE and array.flags.c_contiguous and array.size > 0
 
 
 def overlaps_out_of_step(a: Array, b: Array) -> bool:

@@ -1,6 +1,8 @@
 """Cross-entropy, its gradient, and one-hot targets."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import DTypeLike
 from ..cpu import _loss as cpu
 from ..cpu import _tuning
 from ..cpu._long_rows import parts_for_long_rows, run_long_rows
-from ..cpu._targets import Kind, Targets
+from ..cpu._targets import INVALID, Kind, Targets
 from ..cpu._threads import parts_for, run
 from ._arrays import (
     Array,
@@ -71,7 +73,8 @@ def cross_entropy(
     >>> cross_entropy([[0.0, 0.0], [9.0, -np.inf]], [1, 0], reduction="none")
     array([0.69314718, 0.        ])
     """
-    if weight is sample_weight is None and _is_common(logits, target, ignore_index, label_smoothing, reduction):
+    common = weight is sample_weight is None and is_plain(logits)
+    if common and are_plain_labels(target, logits.shape, ignore_index, label_smoothing, reduction):
         loss = _common_loss(logits, None, target, ignore_index, reduction)
         if loss is not None:
             return loss
@@ -101,7 +104,8 @@ def cross_entropy_grad(
     >>> grad
     array([[ 0.5, -0.5]])
     """
-    common = weight is sample_weight is None and _is_common(logits, target, ignore_index, label_smoothing, reduction)
+    common = weight is sample_weight is None and is_plain(logits)
+    common = common and are_plain_labels(target, logits.shape, ignore_index, label_smoothing, reduction)
     if common and (out is None or (fits(out, logits) and not may_overlap(out, target))):
         grad = np.empty(logits.shape, logits.dtype) if out is None else out
         loss = _common_loss(logits, grad, target, ignore_index, reduction)
@@ -130,24 +134,29 @@ def reduced(total: float, count: float, reduction: str) -> float:
 def rounded(loss: Any, dtype: np.dtype) -> Any:
     """A float64 loss, or an array of losses, in the result's dtype. One too large for it becomes inf."""
     # Within float16's normal range, no warning needs silencing.
-    if type(loss) is float and 1e-4 < loss < 6e4:
+    if type(loss) is float and (1e-4 < loss < 6e4 or loss == 0):
         return dtype.type(loss)
     with np.errstate(over="ignore", under="ignore"):
         return np.asarray(loss, dtype)[()]
 
 
-def _is_common(logits: Any, target: Any, ignore_index: int, label_smoothing: float, reduction: str) -> bool:
-    return is_plain(logits) and are_plain_labels(target, logits.shape, ignore_index, label_smoothing, reduction)
-
-
 def _common_loss(logits: Array, grad: Array | None, labels: Array, ignore_index: int, reduction: str) -> Any:
     """None, with nothing written, if a label is bad or no row counts."""
+    dtype, n_rows, n_classes, mean = logits.dtype, labels.size, logits.shape[-1], reduction == "mean"
+    if logits.nbytes < _tuning.UNTHREADED_ROW_BYTES:
+        entry, loss_rows = _small_kernels(dtype, grad is not None)
+        loss = entry(loss_rows, logits, grad, labels, ignore_index, mean, n_rows, n_classes)
+        return None if loss == INVALID else rounded(loss, dtype)
     targets = labels, None, None, None, ignore_index, 0.0
-    count = count_rows(targets, labels.size, logits.shape[-1], logits.dtype, labels.nbytes)
-    if count <= 0:
+    if (count := count_rows(targets, n_rows, n_classes, dtype, labels.nbytes)) <= 0:
         return None
-    divisor = count if reduction == "mean" else 1.0
-    return rounded(_launch(logits, grad, None, targets, Kind.LABELS, 1 / divisor) / divisor, logits.dtype)
+    divisor = count if mean else 1.0
+    return rounded(_launch(logits, grad, None, targets, Kind.LABELS, 1 / divisor) / divisor, dtype)
+
+
+@functools.cache
+def _small_kernels(dtype: np.dtype, gradient: bool) -> tuple[Callable[..., float], int]:
+    return cpu.small_loss(dtype).entry, cpu.loss_kernel(dtype, Kind.LABELS, gradient).address
 
 
 def _checked(logits: Any, target: Any, options: LossOptions) -> tuple[Array, Targets, float]:

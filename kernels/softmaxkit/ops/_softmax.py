@@ -1,23 +1,27 @@
 """softmax, log_softmax and logsumexp."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+# NumPy's module has a __getattr__, which keeps Python from caching look-ups such as np.empty.
+from numpy import empty, ndarray
+
 from ..cpu import _softmax as cpu
 from ..cpu import _tuning
 from ..cpu._long_rows import parts_for_long_rows, run_long_rows
-from ..cpu._threads import parts_for, run
+from ..cpu._threads import ALONE, parts_for, run
 from ._arrays import (
+    NATIVE,
     Array,
     compute_dtype,
     converted,
     deliver,
     destination,
     fits,
-    is_plain,
     is_ready,
     real_array,
     result_dtype,
@@ -36,8 +40,8 @@ def softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
     >>> softmax(np.array([0.0, -np.inf, np.log(3)]))
     array([0.25, 0.  , 0.75])
     """
-    if _has_plain_rows(x, axis) and (out is None or fits(out, x)):
-        return _launch(cpu.softmax, x, np.empty(x.shape, x.dtype) if out is None else out, x.shape[-1])
+    if (result := _on_plain_rows(cpu.softmax, x, axis, out)) is not None:
+        return result
     if on_gpu(x, out):
         return gpu().softmax(x, axis, out)
     return _transform(cpu.softmax, x, axis, out)
@@ -49,8 +53,8 @@ def log_softmax(x: Any, axis: Axis = -1, *, out: Any = None) -> Any:
     >>> print(f"{log_softmax([0.0, -50.0])[0]:.4e}")
     -1.9287e-22
     """
-    if _has_plain_rows(x, axis) and (out is None or fits(out, x)):
-        return _launch(cpu.log_softmax, x, np.empty(x.shape, x.dtype) if out is None else out, x.shape[-1])
+    if (result := _on_plain_rows(cpu.log_softmax, x, axis, out)) is not None:
+        return result
     if on_gpu(x, out):
         return gpu().log_softmax(x, axis, out)
     return _transform(cpu.log_softmax, x, axis, out)
@@ -62,8 +66,8 @@ def logsumexp(x: Any, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     >>> logsumexp([[1000.0, 1000.0], [0.0, -np.inf]])
     array([1000.69314718,    0.        ])
     """
-    if not keepdims and _has_plain_rows(x, axis):
-        return _launch(cpu.logsumexp, x, np.empty(x.shape[:-1], x.dtype), x.shape[-1])[()]
+    if not keepdims and (result := _on_plain_rows(cpu.logsumexp, x, axis, None)) is not None:
+        return result if result.ndim else result[()]
     if on_gpu(x):
         return gpu().logsumexp(x, axis, keepdims)
     x = real_array("x", x)
@@ -75,8 +79,34 @@ def logsumexp(x: Any, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     return result.reshape(kept)[()]
 
 
-def _has_plain_rows(x: Any, axis: Axis) -> bool:
-    return is_plain(x) and type(axis) is int and x.ndim > 0 and (axis == -1 or axis == x.ndim - 1)
+def _on_plain_rows(formula: Callable[..., Any], x: Any, axis: Axis, out: Any) -> Array | None:
+    """The common call, or None. Its plan is remembered, since planning takes longer than a few short rows do."""
+    if type(x) is not ndarray or type(axis) is not int or not x.flags.c_contiguous:
+        return None
+    dtype = x.dtype
+    plan = _plan_for_plain_rows(formula, x.shape, dtype, axis)
+    if plan is None or not (out is None or fits(out, x)):
+        return None
+    small_kernel, out_shape, n_rows, n_classes = plan
+    if out is None:
+        out = empty(out_shape, dtype)
+    if small_kernel is None:
+        return _launch(formula, x, out, n_classes)
+    small_kernel(ALONE, x, out, n_rows, n_classes, 1)
+    return out
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_for_plain_rows(
+    formula: Callable[..., Any], shape: tuple[int, ...], dtype: np.dtype, axis: int
+) -> tuple[Callable[..., None] | None, tuple[int, ...], int, int] | None:
+    size = math.prod(shape)
+    if not (shape and size and axis in (-1, len(shape) - 1) and dtype in NATIVE):
+        return None
+    kernel = (
+        cpu.row_kernel(formula, dtype, True).entry if size * dtype.itemsize < _tuning.UNTHREADED_ROW_BYTES else None
+    )
+    return kernel, shape[:-1] if formula is cpu.logsumexp else shape, size // shape[-1], shape[-1]
 
 
 def _transform(formula: Callable[..., Any], x: Any, axis: Axis, out: Any) -> Any:
@@ -119,11 +149,10 @@ def _in_stages(formula: Callable[..., Any], x: Array, result: Array) -> None:
 
 
 def _launch(formula: Callable[..., Any], x: Array, out: Array, n_classes: int, inner: int = 1) -> Array:
-    n_rows, cycles, parts = x.size // n_classes, x.nbytes * _tuning.ROW_CYCLES_PER_BYTE, 1
-    if cycles >= _tuning.THREADED_CYCLES:
-        if inner == 1 and (segments := parts_for_long_rows(cycles, n_rows, x.dtype)):
-            run_long_rows(cpu.long_row_kernel(formula, x.dtype), segments, (x, out, n_rows, n_classes))
-            return out
-        parts = parts_for(cycles, n_rows if inner == 1 else n_rows // cpu.GRAIN)
+    n_rows, cycles = x.size // n_classes, x.nbytes * _tuning.ROW_CYCLES_PER_BYTE
+    if inner == 1 and (segments := parts_for_long_rows(cycles, n_rows, x.dtype)):
+        run_long_rows(cpu.long_row_kernel(formula, x.dtype), segments, (x, out, n_rows, n_classes))
+        return out
+    parts = parts_for(cycles, n_rows if inner == 1 else n_rows // cpu.GRAIN)
     run(cpu.row_kernel(formula, x.dtype, inner == 1).entry, parts, x, out, n_rows, n_classes, inner)
     return out

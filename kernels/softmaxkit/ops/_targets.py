@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..cpu import _tuning
 from ..cpu._targets import INVALID, Targets, census
@@ -50,7 +51,7 @@ def checked_targets(
 def are_plain_labels(target: Any, shape: tuple[int, ...], ignore_index: int, smoothing: float, reduction: str) -> bool:
     """The common call for logits of that shape. On a small batch the general checks would outlast the kernel."""
     return (
-        type(target) is np.ndarray
+        type(target) is ndarray
         and target.dtype == INT64
         and target.flags.c_contiguous
         and shape[:-1] == target.shape != ()
