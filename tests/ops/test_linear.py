@@ -6,6 +6,7 @@ from scipy import sparse
 
 import softmaxkit
 import softmaxkit_reference as reference
+from softmaxkit.cpu import _tuning
 from support.accuracy import assert_close, assert_same, assert_ulp, widen
 from support.layouts import LAYOUTS
 from support.linear import LINEAR_ULP, check_gradient, check_predictions, linear_problem
@@ -28,6 +29,13 @@ def check_all(rng, shape, dtype):
 def test_every_tail(varied, dtype, rng):
     for size in [*range(1, 36), 47, 63, 64, 65, 127, 129, 257]:
         check_all(rng, {"rows": (size, 19, 7), "features": (21, size, 7), "classes": (21, 19, size)}[varied], dtype)
+
+
+@each_dtype
+def test_rows_cut_into_slabs(dtype, rng):
+    slab = _tuning.SLAB_BYTES // np.dtype(dtype).itemsize
+    for n_features in (slab, slab + 1, 3 * slab // 2, 3 * slab // 2 + 1, 2 * slab, 5 * slab // 2 + 1):
+        check_all(rng, (9, n_features, 7), dtype)
 
 
 @each_dtype

@@ -103,3 +103,11 @@ def test_error_does_not_grow_with_the_rows(reduction, dtype):
 def test_a_mean_does_not_overflow_where_its_terms_do_not(dtype):
     x = np.tile(np.array([0, -3e38], dtype), (64, 1))
     assert_ulp(softmaxkit.cross_entropy(x, np.ones(64, int)), -widen(x[0, 1]))
+
+
+@pytest.mark.parametrize("width", [47, 100, 1000])
+def test_a_wide_row_has_the_same_bits_alone_and_in_a_block(width, dtype, rng):
+    """Conversions and threads cut the rows at other places, and must not change a result."""
+    x = rng.normal(0, 3, (40, width)).astype(dtype)
+    for function in (softmaxkit.softmax, softmaxkit.log_softmax, softmaxkit.logsumexp):
+        np.testing.assert_array_equal([function(row) for row in x], function(x))

@@ -12,11 +12,12 @@ import numpy as np
 from numba import types
 
 from . import _tuning
-from ._blocks import Arrays, Block, Cell, Rows
+from ._blocks import Arrays, Block, Cell
 from ._compile import Kernel, jit
 from ._flow import Span, Variable, loop, spans, when
 from ._folds import Fold
 from ._pointers import DOUBLES
+from ._rows import Rows
 from ._simd import Pointer, Value, constant, lanes_of, minimum, select, traced
 from ._target import CACHE_LINE, VECTOR_BYTES
 from ._threads import TEAM, parts_for, run, spread

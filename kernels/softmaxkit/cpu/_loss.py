@@ -8,13 +8,14 @@ import numpy as np
 from numba import types
 
 from . import _tuning
-from ._blocks import Arrays, Block, Cell, blocks
+from ._blocks import Arrays, Block, Cell
 from ._compile import Kernel, jit, kernel
 from ._elementary import CompensatedSum, headroom, log1p, negligible
 from ._flow import Variable, when
 from ._folds import Sum
 from ._long_rows import Layout, long_rows_kernel
 from ._pointers import INDICES, PointerType, RoutineType, call, data_of, pointer_at
+from ._rows import blocks
 from ._simd import Pointer, Value, across_lanes, constant, fma, integers_like, lanes_of, minimum, select, traced
 from ._softmax import exponentials, share_rows
 from ._targets import INVALID, Kind, Targets, count_labels, targets_type

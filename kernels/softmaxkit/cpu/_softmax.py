@@ -8,14 +8,16 @@ import numba
 import numpy as np
 from numba import types
 
-from ._blocks import Arrays, Block, Cell, Columns, blocks
+from ._blocks import Arrays, Block, Cell
 from ._compile import Kernel, jit
 from ._elementary import Shift, log1p, negligible, shift_for, shifted_exp
 from ._folds import Count, Fold, Sum
 from ._long_rows import Layout, long_rows_kernel
 from ._pointers import PointerType, RoutineType
+from ._rows import blocks
 from ._simd import Pointer, Value, constant, fma, select, traced
 from ._threads import TEAM, share, spread
+from ._tiles import Columns
 
 # Parts start at a multiple of every tile's height, unless that would unbalance them.
 GRAIN = 32

@@ -86,6 +86,8 @@ MIN_BLOCK_ROWS = 32
 MAX_BLOCK_ROWS = 256
 # Even at one row a step, prefetching this far ahead covers the latency of memory.
 LOOKAHEAD_ROWS = 4
+# Long rows are cut into slabs, so that a tile's rows of W, and the block's piece of X, are reused from a near cache.
+SLAB_BYTES = 4096
 # A packed panel of W stays in the L1 cache, or close to it.
 PANEL_DEPTH = 128
 # A block's packed residuals stay in the L2 cache. An odd number of lines spreads their rows over its sets.
