@@ -1,11 +1,15 @@
 """Load and call a user's function."""
 
+import importlib
 import inspect
+import operator
 import os
-import pkgutil
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,16 +27,26 @@ def load_candidate(spec: str) -> Callable[..., Any]:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
-        if module.endswith(".py"):
-            folder, file = os.path.split(os.path.abspath(module))
-            sys.path.insert(0, folder)
-            module = file.removesuffix(".py")
-        function = pkgutil.resolve_name(f"{module}:{name}")
+        loaded = _load_file(Path(module).resolve()) if module.endswith(".py") else importlib.import_module(module)
+        function = operator.attrgetter(name)(loaded)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot load the candidate {spec!r}: {describe(error)}") from error
     if not callable(function):
         raise UsageError(f"the candidate {spec!r} is a {type(function).__name__}, not a function")
     return function
+
+
+@cache
+def _load_file(path: Path) -> ModuleType:
+    """By its path, since its bare name may belong to another module. It may import the files beside it."""
+    sys.path.insert(0, str(path.parent))
+    # Numba's cache records the module's name, so the file keeps its own where it can.
+    is_free = path.stem.isidentifier() and path.stem not in sys.modules
+    loader = SourceFileLoader(path.stem if is_free else "_candidate", str(path))
+    module = sys.modules[loader.name] = ModuleType(loader.name)
+    module.__file__ = loader.path
+    loader.exec_module(module)
+    return module
 
 
 def check_takes_candidates(op: str) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from softmaxkit.cuda import _driver
+from softmaxkit.cuda._arrays import DeviceArray
 from softmaxkit.ops._gpu import _libraries
 from support.gpu.backends import Backend
 from support.gpu.checks import check_epoch, check_loss
@@ -63,3 +64,7 @@ def test_the_verdict_reaches_the_host(foreign):
 def test_an_epoch_reuses_its_launches(foreign, rng):
     X, W, b = linear_problem(rng, 7, 5, 10, np.float32)
     check_epoch(foreign, X, W, b, rng.integers(10, size=7), lr=0.125, batch_size=3, order=[6, 0, 1, 2, 3, 4, 5])
+
+
+def test_an_empty_array_has_rows_though_it_has_no_address():
+    assert DeviceArray(0, (300, 0), "float32").rows(256, 512).shape == (44, 0)

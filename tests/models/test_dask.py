@@ -47,8 +47,8 @@ def test_sgd_streams_blocks_sorted_by_class(client):
 
 
 def bytes_moved(client):
-    """What the workers have fetched from each other."""
-    return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_bytes_total).values())
+    """What the workers have sent to each other and to the client."""
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
 @both_estimators
@@ -58,7 +58,7 @@ def test_the_data_stays_on_its_workers(client, make):
     y = (X[:, 0] > X[:, 1]).compute()
     before = bytes_moved(client)
     model = make(max_iter=5).fit(X, y)
-    assert bytes_moved(client) - before < X.blocks[0].nbytes / 2
+    assert 0 < bytes_moved(client) - before < X.blocks[0].nbytes / 2
     assert (model.predict(X) == y).mean().compute() > 0.95
 
 

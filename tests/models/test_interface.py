@@ -107,6 +107,9 @@ def test_a_read_only_memory_map(make, counts, tmp_path):
         lambda y: pd.Series(np.array(["a", "b", "c"])[y], dtype="category"),
         lambda y: (y * 100 - 100).tolist(),
         lambda y: y.astype(float),
+        lambda y: y.astype(object),
+        lambda y: y.astype(np.dtypes.StringDType()),
+        lambda y: pd.Series(y + 2**60, dtype="Int64"),
     ],
 )
 def test_any_labels(make, relabel):
@@ -133,9 +136,9 @@ def with_value(array, position, value):
     return array
 
 
-def with_stray_index(X):
-    X = sparse.csr_array(X)
-    X.indices[3] = 99
+def with_stray_index(X, form):
+    X = sparse.csr_array(X).asformat(form)
+    (X.row if form == "coo" else X.indices)[3] = 10**9
     return X
 
 
@@ -148,7 +151,11 @@ def with_stray_index(X):
         (lambda model, X, y: model.fit(with_value(X, (0, 2), np.nan), y, np.arange(len(y))), r"X\[0, 2\] is NaN"),
         (lambda model, X, y: model.fit(X * 1e200, y), "overflow"),
         (lambda model, X, y: model.fit(np.ma.masked_greater(X, 2), y), "masked"),
-        (lambda model, X, y: model.fit(with_stray_index(X), y), "X.indices"),
+        (lambda model, X, y: model.fit(with_stray_index(X, "csr"), y), "X.indices"),
+        (lambda model, X, y: model.fit(with_stray_index(X, "csc"), y), "X.indices"),
+        (lambda model, X, y: model.fit(with_stray_index(X, "bsr"), y), "X.indices"),
+        (lambda model, X, y: model.fit(with_stray_index(X, "coo"), y), "X.row"),
+        (lambda model, X, y: model.fit(X, pd.Series([*y[1:], None], dtype="Int64")), "NaN"),
         (lambda model, X, y: model.fit(pd.DataFrame(X[:, :2], None, ["a", "b"]), 0 * y), "only one class"),
         (lambda model, X, y: model.fit(X, y, y == 1), "only one class"),
         (lambda model, X, y: model.fit(X, y[1:]), "inconsistent"),

@@ -156,3 +156,12 @@ def test_never_copies_X(layout, rng):
     finally:
         tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("sentinel", [1e7, 999_999_999])
+def test_a_sentinel_value_does_not_pass_for_convergence(sentinel):
+    X, y = datasets.load_iris(return_X_y=True)
+    without_the_row = SoftmaxRegression().fit(X[:-1], y[:-1])
+    # A longer petal only makes the last flower's class surer, so its loss vanishes at the same optimum.
+    X[-1, 2] = sentinel
+    assert SoftmaxRegression().fit(X, y).objective_ == pytest.approx(without_the_row.objective_ * 149 / 150, rel=1e-5)

@@ -196,3 +196,14 @@ def test_ctrl_c_stops_a_long_epoch(container, batch_size, rng):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
     assert np.isfinite(W).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.5}, {"label_smoothing": 0.1}], ids=str)
+def test_a_subnormal_total_weight_takes_the_same_steps(options, dtype, rng):
+    X, W, b = linear_problem(rng, 6, 5, 3, dtype)
+    labels, tiny = np.arange(6) % 3, np.full(6, np.finfo(dtype).smallest_normal / 1024)
+    expected = W.copy()
+    softmaxkit.sgd_epoch(X, expected, b.copy(), labels, lr=0.1, **options)
+    softmaxkit.sgd_epoch(X, W, b, labels, lr=0.1, sample_weight=tiny, **options)
+    np.testing.assert_allclose(W, expected, rtol=1e-5)

@@ -27,6 +27,7 @@ import pytest
         ("verify --candidate numpy:no_such_function --op softmax", "no_such_function"),
         ("verify --candidate numpy:pi --op softmax", "not a function"),
         ("verify --candidate broken_module:f --op softmax", "two lines"),
+        ("verify --candidate nowhere/numpy.py:exp --op softmax", "No such file"),
         ("profile --shape 10", "NxK"),
         ("profile --shape 0x10", "positive"),
         ("profile --shape 10xten", "10xten"),

@@ -92,6 +92,7 @@ def test_training_learns_and_follows_the_reference(load, monkeypatch, arrays):
         ({"X": X, "y": Y * 0}, "one class"),
         ({"X": X, "y": np.arange(60)}, "class of its own"),
         ({"X": X, "y": Y, "held_out": Y}, "held_out"),
+        ({"data": [1.0], "indices": [0], "indptr": [0, 1], "shape": [60], "y": Y}, "not a CSR matrix"),
         (csr_members(X) | {"shape": (60, 2), "y": Y}, "not a CSR matrix"),
     ],
 )

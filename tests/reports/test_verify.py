@@ -164,3 +164,9 @@ assert main(["profile"]) == main(["report"]) == 2
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [line.endswith("pip install 'softmaxkit[report]'") for line in done.stderr.splitlines()] == [True, True]
+
+
+@pytest.mark.parametrize("file", ["softmaxkit.py", "my-kernel.v2.py"])
+def test_a_path_loads_that_very_file(cli, tmp_path, file):
+    (tmp_path / file).write_text("def softmax(x):\n    return x\n")
+    assert cli("verify", "--candidate", f"{file}:softmax", "--op", "softmax", "--quick")[0] == 1

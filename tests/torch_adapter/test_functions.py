@@ -278,3 +278,14 @@ def test_unsupported_transforms_raise_rather_than_lose_a_derivative():
         torch.func.vmap(adapter.softmax)(x)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         adapter.softmax(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_row_losses_with_a_gradient_keep_the_contract(device):
+    X = torch.tensor([[1.0, 2.0], [torch.nan, 0.0], [torch.inf, 0.0]], device=device)
+    W = torch.zeros(2, 2, device=device, requires_grad=True)
+    target, weights = torch.tensor([0, -100, 1], device=device), torch.tensor([1.0, 1.0, 0.0], device=device)
+    adapter.linear_cross_entropy(X, W, None, target, sample_weight=weights, reduction="none").sum().backward()
+    assert_close(W.grad.cpu(), torch.tensor([[-0.5, -1.0], [0.5, 1.0]]))
+    for features, b in ((X, W[0, :1]), (X[:, :1], None)):
+        with pytest.raises(ValueError, match="shapes"):
+            adapter.linear_cross_entropy(features, W, b, target, reduction="none")

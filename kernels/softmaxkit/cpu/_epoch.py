@@ -54,7 +54,7 @@ def direct_steps(team: Any, problem: Problem, model: Model, stepper: Stepper, st
         count = _batch_count(problem, first, last)
         if count == 0:
             continue
-        loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), 1 / count, False)
+        loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), count, False)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
@@ -100,7 +100,7 @@ def accumulated_steps(
         if state[BATCH_COUNT] == 0:
             continue
         span = max(first, start), min(last, stop)
-        spread(team, accumulate_part, (problem, model, outputs, 1 / state[BATCH_COUNT], span, fresh, batch_size))
+        spread(team, accumulate_part, (problem, model, outputs, state[BATCH_COUNT], span, fresh, batch_size))
         if last > stop:
             break
         loss = merge_sums(problem, model, team[1], db)

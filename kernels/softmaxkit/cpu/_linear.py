@@ -100,7 +100,7 @@ def accumulate_part(
     problem: Problem,
     model: Model,
     outputs: Outputs,
-    scale: float,
+    divisor: float,
     span: tuple[int, int],
     fresh: bool,
     lookahead: int,
@@ -121,7 +121,7 @@ def accumulate_part(
         last = min(first + plan.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
         block = take_block(problem, scratch, first, last, last - first if last < stop else start + lookahead - first)
-        scratch.sums[0] += block_loss(problem, scratch, block, model, scale, present(outputs.losses))
+        scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
         if present(outputs.losses):
             for i in range(block.count):
                 outputs.losses[scratch.ids[i]] = scratch.losses[i]
@@ -174,9 +174,11 @@ def merge_part(problem: Problem, model: Model, dW: Any, part: int, parts: int) -
         TEAM, problem_type(real), model_type(real), outputs_type(real), types.float64, PointerType(real)
     )
 )
-def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, scale: float, db: Any) -> float:
-    """The sum of the rows' losses. Gradients are those of `scale` times it."""
-    spread(team, accumulate_part, (problem, model, outputs, scale, (0, problem.n_positions), True, problem.n_positions))
+def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
+    """The sum of the rows' losses. Gradients are those of it over `divisor`."""
+    spread(
+        team, accumulate_part, (problem, model, outputs, divisor, (0, problem.n_positions), True, problem.n_positions)
+    )
     if team[1] > 1 and present(outputs.dW):
         spread(team, merge_part, (problem, model, outputs.dW))
     return merge_sums(problem, model, team[1], db)

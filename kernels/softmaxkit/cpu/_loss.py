@@ -30,6 +30,22 @@ class _RowTerms(NamedTuple):
     sample_weight: Value
 
 
+class _Scale(NamedTuple):
+    """1 / divisor as two factors, since the reciprocal of a subnormal total weight would overflow."""
+
+    boost: Value
+    rest: Value
+
+    @classmethod
+    def over(cls, divisor: Value, dtype: np.dtype) -> "_Scale":
+        boost = select(divisor < 2.0**-64, 2.0**64, constant(1, np.float64))
+        rest = select(divisor == 0, 0, minimum(1 / (divisor * boost), np.finfo(dtype).max))
+        return cls(boost.to(dtype), rest.to(dtype))
+
+    def of(self, weight: Value) -> Value:
+        return weight * self.boost * self.rest
+
+
 def _row_terms(block: Block, targets: Targets, kind: Kind) -> _RowTerms:
     sample_weight = Variable(_ones(block))
     with when(targets.sample_weight.present()):
@@ -42,7 +58,7 @@ def _row_terms(block: Block, targets: Targets, kind: Kind) -> _RowTerms:
     return _RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value)
 
 
-def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Value) -> Value:
+def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: _Scale) -> Value:
     """ℓ = −log p_y, and ∂ℓ/∂z = p − t."""
     weight = Variable(rows.sample_weight)
     with when(targets.weight.present()):
@@ -53,8 +69,8 @@ def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Valu
     loss = gap + log1p(sums.ratio)
 
     if block.arrays.out:
-        active = rows.counted & (scale != 0)
-        s = select(active, weight.value * scale, 0)
+        active = rows.counted & (scale.rest != 0)
+        s = select(active, scale.of(weight.value), 0)
         # The headroom comes off first, and exactly, or a small s / total would underflow.
         unit = 1 / headroom(block.dtype)
         factor = select(active, s / (sums.total * unit), 0)
@@ -71,7 +87,7 @@ def _against_labels(block: Block, targets: Targets, rows: _RowTerms, scale: Valu
     return select((weight.value == 0) & (loss == np.inf), 0, weight.value * loss)
 
 
-def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scale: Value) -> Value:
+def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scale: _Scale) -> Value:
     """ℓ = −Σ_k t_k log p_k, and ∂ℓ/∂z = p Σt − t, where t is smoothed and weighted by class."""
     dtype = block.dtype
     kept, spread_out = (1 - targets.smoothing).to(dtype), (targets.smoothing / block.n_classes.to(np.float64)).to(dtype)
@@ -103,7 +119,7 @@ def _against_distributions(block: Block, targets: Targets, rows: _RowTerms, scal
     mass = mass_on_top.result + mass_below.result
 
     if block.arrays.out:
-        s = select(rows.counted, rows.sample_weight * scale, 0)
+        s = select(rows.counted, scale.of(rows.sample_weight), 0)
         inverse, floor = 1 / sums.total, negligible(sums.total) / minimum(s * mass, 1)
         # Where one class has most of the probability, regroup so that 1 − p is never formed.
         dominant = (mass_below.result - mass_on_top.result * sums.ratio) / (sums.ratio + 1)
@@ -121,13 +137,14 @@ def _ones(block: Block) -> Value:
 
 
 def _sum_of_losses(kind: Kind, gradient: bool, layout: Layout, *args: Any) -> Value:
-    logits, out, losses, targets, scale, n_rows, n_classes = args
+    logits, out, losses, targets, divisor, n_rows, n_classes = args
+    scale = _Scale.over(divisor, logits.dtype)
     formula = _against_labels if kind is Kind.LABELS else _against_distributions
     arrays = Arrays(logits, out if gradient else None, targets.distributions if kind is Kind.DISTRIBUTIONS else None)
     total = CompensatedSum(np.dtype(np.float64), lanes_of(logits.dtype), may_be_infinite=True)
     for block in layout(arrays, n_rows, n_classes):
         rows = _row_terms(block, targets, kind)
-        loss = select(rows.counted, formula(block, targets, rows, scale.to(logits.dtype)), 0)
+        loss = select(rows.counted, formula(block, targets, rows, scale), 0)
         with when(losses.present()):
             block.write(losses, loss)
         total.add(loss.to(np.float64))
@@ -135,9 +152,10 @@ def _sum_of_losses(kind: Kind, gradient: bool, layout: Layout, *args: Any) -> Va
 
 
 def _loss_args(real: Any) -> Any:
-    """(logits, out, losses, targets, scale, n_rows, n_classes)
+    """(logits, out, losses, targets, divisor, n_rows, n_classes)
 
-    Each row's loss goes to `losses` unless that is None, and `scale` · gradient to `out` if there is one.
+    Each row's loss goes to `losses` unless that is None, and gradient / `divisor` to `out` if there is one.
+    A divisor of 0 gives a gradient of 0.
     """
     floats = PointerType(real)
     return types.Tuple([floats, floats, floats, targets_type(real), types.float64, types.int64, types.int64])
@@ -189,7 +207,7 @@ def small_loss(
         return INVALID
     divisor = count if mean else 1.0
     targets = Targets(labels, absent, absent, absent, ignore_index, 0.0)
-    return call(loss_rows, ((logits, out, absent, targets, 1 / divisor, n_rows, n_classes), 0, n_rows)) / divisor
+    return call(loss_rows, ((logits, out, absent, targets, divisor, n_rows, n_classes), 0, n_rows)) / divisor
 
 
 @jit

@@ -140,8 +140,10 @@ def take_block(problem: Problem, scratch: Scratch, start: int, stop: int, lookah
 
 
 @inlined
-def block_loss(problem: Problem, scratch: Scratch, block: RowBlock, model: Model, scale: float, per_row: bool) -> float:
-    """The sum of the block's losses. A plan with a gradient leaves `scale` · (p − t) in place of the scores."""
+def block_loss(
+    problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: float, per_row: bool
+) -> float:
+    """The sum of the block's losses. A plan with a gradient leaves (p − t) / `divisor` in place of the scores."""
     plan, targets, n_classes = problem.plan, problem.targets, model.n_classes
     call(plan.scores, (problem.X, block, model, scratch.scores))
     if present(targets.distributions):
@@ -151,5 +153,5 @@ def block_loss(problem: Problem, scratch: Scratch, block: RowBlock, model: Model
         scratch.labels, scratch.distributions, targets.weight, sample_weight, targets.ignore_index, targets.smoothing
     )
     losses = scratch.losses if per_row else pointer_at(0, model.W)
-    args = scratch.scores, scratch.scores, losses, gathered, scale, block.count, n_classes
+    args = scratch.scores, scratch.scores, losses, gathered, divisor, block.count, n_classes
     return call(plan.loss, (args, 0, block.count))

@@ -8,16 +8,15 @@ from numba.core import codegen, config
 FEATURES: str = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 
-def _vector_unit() -> tuple[str, int, int]:
+def _vector_unit() -> tuple[int, int]:
+    """A register's bytes, and the number of registers: AVX-512, AVX2, NEON, or any other target."""
     enabled = FEATURES.split(",")
     if "+avx512f" in enabled:
-        return "AVX-512", 64, 32
+        return 64, 32
     if "+avx2" in enabled:
-        return "AVX2", 32, 16
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        return "NEON", 16, 32
-    return "generic", 16, 16
+        return 32, 16
+    return 16, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
 
 
-NAME, VECTOR_BYTES, VECTOR_REGISTERS = _vector_unit()
+VECTOR_BYTES, VECTOR_REGISTERS = _vector_unit()
 CACHE_LINE = 64

@@ -84,7 +84,8 @@ class DeviceArray:
 
     def rows(self, start: int, stop: int) -> "DeviceArray":
         """`array[start:stop]` of a contiguous array."""
-        if not self.present:
+        # An empty array on a GPU has no address either, but still has rows.
+        if not self.present and self.shape == (0,):
             return self
         address = self.address + start * math.prod(self.shape[1:]) * ITEMSIZE[self.dtype]
         return DeviceArray(address, (min(stop, self.shape[0]) - start, *self.shape[1:]), self.dtype, self.owner)

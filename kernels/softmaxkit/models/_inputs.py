@@ -1,5 +1,6 @@
 """Checks of what users pass to the estimators, and its translation into `Rows`."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from ..ops._features import check_sparse_structure
 from ..ops._options import bad_entry
 from ._data import Array, Rows
 
@@ -20,28 +22,12 @@ def features(X: Any, min_rows: int = 1) -> Any:
         return X
     if np.ma.is_masked(X):
         raise ValueError("X has masked values; impute or drop them first")
-    if sparse.issparse(X) and X.ndim == 2 and X.format in ("csr", "csc"):
-        _check_structure(X)
+    if sparse.issparse(X) and X.ndim == 2:
+        check_sparse_structure(X)
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
     if X.dtype.kind not in "biufO":
         raise ValueError(f"X must hold real numbers, got {X.dtype}")
     return X.astype(np.float64) if X.dtype in (object, np.longdouble) else X
-
-
-def _check_structure(X: Any) -> None:
-    """SciPy trusts a matrix's indices, and compiled code would follow bad ones out of bounds."""
-    n_lines, width = X.shape if X.format == "csr" else X.shape[::-1]
-    pointers = X.indptr
-    if (
-        len(pointers) != n_lines + 1
-        or pointers[0] != 0
-        or pointers[-1] > min(len(X.indices), len(X.data))
-        or (pointers[1:] < pointers[:-1]).any()
-    ):
-        raise ValueError("X.indptr must rise from 0 to the number of stored values")
-    indices = X.indices[: pointers[-1]]
-    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
-        raise ValueError(f"X.indices must lie in [0, {width}), but span {indices.min()} to {indices.max()}")
 
 
 def refuse_non_finite(X: Any, first_row: int = 0) -> None:
@@ -58,9 +44,15 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
 def labels(y: Any, name: str = "y") -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
+    # scikit-learn would turn pandas' nullable integers into floats, which merges large ones.
+    y = y.to_numpy() if hasattr(y, "to_numpy") else y
     if type(y) is not np.ndarray or y.ndim != 1:
         y = column_or_1d(y, warn=True)
-    textual = {issubclass(kind, str) for kind in set(map(type, y))} if y.dtype.kind == "O" else set()
+    y = y.astype(object) if y.dtype.kind == "T" else y
+    kinds = set(map(type, y)) if y.dtype.kind == "O" else set()
+    if kinds and all(issubclass(kind, Real | np.bool_) for kind in kinds):
+        y, kinds = np.array(y.tolist()), set()
+    textual = {issubclass(kind, str) for kind in kinds}
     if textual == {True, False}:
         position = next(i for i, label in enumerate(y) if not isinstance(label, str))
         raise bad_entry(name, y[position], (position,), "labels must not be missing, or mix strings and numbers")

@@ -27,6 +27,10 @@ _POLISHING_ITERATIONS = 12
 _FLOAT32_TOL = 1e-9
 # Separable classes with no penalty have no optimum, only an objective that tends to 0.
 _NEGLIGIBLE_OBJECTIVE = 1e-4
+# At the default `tol`, this keeps the hidden gain under 10⁻⁴.
+_OUTLIER_ALLOWANCE = 1e6
+# With no penalty, the other rows are taken to curve the objective at least this much.
+_LEAST_PENALTY = 1e-6
 
 
 class Point(NamedTuple):
@@ -150,22 +154,32 @@ class _Search:
                 history.count = 0
 
 
+def _allowing_for_outliers(tol: float, objective: Objective) -> float:
+    """A tolerance that a huge value in X cannot fool.
+
+    A row that holds one can supply nearly all of a column's curvature while its own loss is already within `tol`.
+    The promised gain then hides a true gain of up to (tol · value)² / l2.
+    """
+    reach = max((objective.moments.high - objective.moments.low).max(), 1.0)
+    return tol * float(np.clip(_OUTLIER_ALLOWANCE * np.sqrt(objective.l2 + _LEAST_PENALTY) / reach, 1e-8, 1))
+
+
 @np.errstate(over="ignore", invalid="ignore", under="ignore")
 def minimise(
     objective: Objective, theta: Array, tol: float, max_iter: int, report: Callable[[float], None]
 ) -> Solution:
     """Iterate from θ until the next step promises to lower the objective by less than `tol` of itself."""
-    search = _Search(objective, theta, report)
+    search, goal = _Search(objective, theta, report), _allowing_for_outliers(tol, objective)
     is_cheap = search.preconditioner.iteration_cost < _CHEAP_ITERATION
     if not is_cheap and suits_float32(objective.moments, objective.centre, objective.inverse_scale):
         with suppress(NeedsFloat64):
             search.start(np.float32)
-            gain = search.descend(max(tol, _FLOAT32_TOL), max_iter)
-            if gain <= tol or search.n_iter == max_iter:
+            gain = search.descend(max(goal, _FLOAT32_TOL), max_iter)
+            if gain <= goal or search.n_iter == max_iter:
                 return Solution(search.point, search.n_iter, gain, gain <= tol)
     search.start(np.float64)
     resolved = min(100 * objective.noise**2, 1e-4)
-    gain = search.descend(max(tol, resolved), max_iter)
+    gain = search.descend(max(goal, resolved), max_iter)
     converged = gain <= max(tol, resolved)
     if converged and is_cheap and search.point.value > tol * _NEGLIGIBLE_OBJECTIVE * 100:
         search.descend(max(tol**2, resolved), min(search.n_iter + _POLISHING_ITERATIONS, max_iter), renew=False)

@@ -163,7 +163,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             if is_first:
                 raise ValueError("classes must be passed on the first call to partial_fit")
             return self.classes_
-        classes = _inputs.distinct(_inputs.labels(classes, "classes"))
+        classes = _inputs.distinct(_inputs.labels(list(classes) if isinstance(classes, set) else classes, "classes"))
         if len(classes) < 2:
             raise ValueError(f"Training needs at least two classes, but classes is {classes}")
         if not is_first and classes.tolist() != self.classes_.tolist():

@@ -49,7 +49,7 @@ def dense_matrix(array: Array) -> Matrix:
 
 def _sparse_data(X: Any, dtype: np.dtype) -> Data:
     if X.format != "csr":
-        _check_before_conversion(X)
+        check_sparse_structure(X)
         X = X.tocsr()
     n_rows, n_features = X.shape
     values = real_array("X", X.data)
@@ -77,9 +77,11 @@ def _checked_structure(
     return indptr, indices
 
 
-def _check_before_conversion(X: Any) -> None:
-    """SciPy's own conversions trust these indices, and write out of bounds if they are wrong."""
-    if X.format == "coo":
+def check_sparse_structure(X: Any) -> None:
+    """SciPy's own code trusts these indices, and writes out of bounds if they are wrong."""
+    if X.format == "csr":
+        _checked_structure(X.indptr, X.indices, X.shape[0], X.shape[1], len(X.data))
+    elif X.format == "coo":
         _check_indices("X.row", X.row, X.shape[0])
         _check_indices("X.col", X.col, X.shape[1])
     elif X.format == "csc":

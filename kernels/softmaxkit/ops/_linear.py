@@ -14,7 +14,7 @@ from ..cpu._threads import ALONE, parts_for, run
 from ._arrays import FLOAT16, Array, converted, is_plain, result_dtype
 from ._devices import gpu, on_gpu
 from ._features import Data
-from ._loss import gradient_scale, reduced, rounded
+from ._loss import divisor_for, reduced, rounded
 from ._options import DEFAULT_IGNORE_INDEX, LinearGradient, LossOptions, loss_options, penalty
 from ._problems import (
     NO_MATRIX,
@@ -224,8 +224,8 @@ def _objective(
         dW = blank(layout, dtype) if gradient else None
         input_gradient = _panels.input_gradient(dtype).address if input_grad else 0
         outputs = cpu.Outputs(dW, losses, dX, input_gradient, model_of(W, bias, W.shape[1]))
-        scale = gradient_scale(count, options.reduction)
-        total = run(cpu.loss_and_gradient(dtype).entry, parts, problem, model, outputs, scale, db)
+        divisor = divisor_for(count, options.reduction)
+        total = run(cpu.loss_and_gradient(dtype).entry, parts, problem, model, outputs, divisor, db)
         # Free the threads' copies before the gradient's last one is made.
         del problem, model
         if dW is not None and (layout.aligned or layout.transposed):
@@ -248,11 +248,11 @@ def _small_gradient(
     targets = labels, None, None, None, ignore_index, 0.0
     if plan is None or (count := count_rows(targets, n_rows, n_classes, dtype, labels.nbytes)) <= 0:
         return None
-    divisor = count if reduction == "mean" else 1.0
+    divisor = divisor_for(count, reduction)
     dW, db = np.empty(W.shape, dtype), None if b is None else np.empty(n_classes, dtype)
     model = W, np.zeros(n_classes, dtype) if b is None else b, n_classes, n_features, 1.0
     problem = plan, allocate(plan, 1), (X, *X.strides, n_features, None, None), targets, NO_MATRIX, None, n_rows
-    total = cpu.loss_and_gradient(dtype).entry(ALONE, problem, model, (dW, None, None, 0, model), 1 / divisor, db)
+    total = cpu.loss_and_gradient(dtype).entry(ALONE, problem, model, (dW, None, None, 0, model), divisor, db)
     return LinearGradient(rounded(total / divisor + (l2 and _penalise(W, dW, l2)), dtype), dW, db, None)
 
 

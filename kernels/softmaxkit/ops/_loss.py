@@ -119,10 +119,8 @@ def cross_entropy_grad(
     return _loss(logits, grad, targets, count, reduction), deliver(grad, out)
 
 
-def gradient_scale(count: float, reduction: str) -> float:
-    if reduction != "mean":
-        return 1.0
-    return 1 / count if count else 0.0
+def divisor_for(count: float, reduction: str) -> float:
+    return count if reduction == "mean" else 1.0
 
 
 def reduced(total: float, count: float, reduction: str) -> float:
@@ -142,16 +140,16 @@ def rounded(loss: Any, dtype: np.dtype) -> Any:
 
 def _common_loss(logits: Array, grad: Array | None, labels: Array, ignore_index: int, reduction: str) -> Any:
     """None, with nothing written, if a label is bad or no row counts."""
-    dtype, n_rows, n_classes, mean = logits.dtype, labels.size, logits.shape[-1], reduction == "mean"
+    dtype, n_rows, n_classes = logits.dtype, labels.size, logits.shape[-1]
     if logits.nbytes < _tuning.UNTHREADED_ROW_BYTES:
         entry, loss_rows = _small_kernels(dtype, grad is not None)
-        loss = entry(loss_rows, logits, grad, labels, ignore_index, mean, n_rows, n_classes)
+        loss = entry(loss_rows, logits, grad, labels, ignore_index, reduction == "mean", n_rows, n_classes)
         return None if loss == INVALID else rounded(loss, dtype)
     targets = labels, None, None, None, ignore_index, 0.0
     if (count := count_rows(targets, n_rows, n_classes, dtype, labels.nbytes)) <= 0:
         return None
-    divisor = count if mean else 1.0
-    return rounded(_launch(logits, grad, None, targets, Kind.LABELS, 1 / divisor) / divisor, dtype)
+    divisor = divisor_for(count, reduction)
+    return rounded(_launch(logits, grad, None, targets, Kind.LABELS, divisor) / divisor, dtype)
 
 
 @functools.cache
@@ -169,17 +167,17 @@ def _checked(logits: Any, target: Any, options: LossOptions) -> tuple[Array, Tar
 def _loss(logits: Array, grad: Array | None, targets: Targets, count: float, reduction: str) -> Any:
     dtype = compute_dtype(logits.dtype)
     losses = np.zeros(logits.shape[:-1], dtype) if reduction == "none" else None
-    scale = gradient_scale(count, reduction)
+    divisor = divisor_for(count, reduction)
     if logits.size == 0:
         total = 0.0
     elif is_ready(logits, dtype) and (targets.distributions is None or is_ready(targets.distributions, dtype)):
-        total = _launch(logits, grad, losses, targets, targets.kind, scale)
+        total = _launch(logits, grad, losses, targets, targets.kind, divisor)
     else:
-        total = _in_stages(logits, grad, losses, targets, scale)
+        total = _in_stages(logits, grad, losses, targets, divisor)
     return rounded(reduced(total, count, reduction) if losses is None else losses, result_dtype(logits.dtype))
 
 
-def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets: Targets, scale: float) -> float:
+def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets: Targets, divisor: float) -> float:
     dtype, matrix = compute_dtype(logits.dtype), (-1, logits.shape[-1])
     logits = logits.reshape(matrix)
     distributions = None if targets.distributions is None else targets.distributions.reshape(matrix)
@@ -193,16 +191,16 @@ def _in_stages(logits: Array, grad: Array | None, losses: Array | None, targets:
         some = targets._replace(labels=labels, sample_weight=sample_weight)
         if distributions is not None:
             some = some._replace(distributions=converted(distributions[rows], dtype))
-        total += _launch(staged, None if grad is None else staged, row_losses, some, some.kind, scale)
+        total += _launch(staged, None if grad is None else staged, row_losses, some, some.kind, divisor)
         if grad is not None:
             round_into(grad.reshape(matrix)[rows], staged)
     return total
 
 
-def _launch(logits: Array, grad: Array | None, losses: Array | None, targets: Any, kind: Kind, scale: float) -> float:
+def _launch(logits: Array, grad: Array | None, losses: Array | None, targets: Any, kind: Kind, divisor: float) -> float:
     dtype, n_classes = logits.dtype, logits.shape[-1]
     n_rows, cycles, parts = logits.size // n_classes, logits.nbytes * _tuning.ROW_CYCLES_PER_BYTE, 1
-    args = logits, grad, losses, targets, scale, n_rows, n_classes
+    args = logits, grad, losses, targets, divisor, n_rows, n_classes
     if cycles >= _tuning.THREADED_CYCLES:
         if segments := parts_for_long_rows(cycles, n_rows, dtype):
             return run_long_rows(cpu.long_row_loss_kernel(dtype, kind, grad is not None), segments, args)

@@ -88,6 +88,8 @@ def class_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     """The axes that `axis` names, non-negative and ascending. A scalar counts as a row of one class."""
     if axis is None or (ndim == 0 and axis in (0, -1)):
         return tuple(range(ndim))
+    if not isinstance(axis, tuple | list):
+        axis = integer("axis", axis)
     return tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
 
 

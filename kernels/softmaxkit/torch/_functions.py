@@ -102,11 +102,24 @@ def linear_cross_entropy(
     if reduction == "none" and with_grad:
         # Each row's upstream gradient is known only in the backward pass, too late for the fused sum.
         penalty(l2, reduction)
-        scores = torch.nn.functional.linear(X.to(W.dtype), W, None if b is None else b.to(W.dtype))
-        loss = _autograd.CrossEntropy.apply(scores.to(W.dtype), target, True, options)
+        scores = _stored_scores(X, W, b, target, sample_weight, ignore_index)
+        loss = _autograd.CrossEntropy.apply(scores, target, True, options)
     else:
         loss = _autograd.LinearCrossEntropy.apply(X, W, b, target, l2, with_grad, options)
     return _rounded(loss.reshape(rows) if reduction == "none" else loss, dtype)
+
+
+def _stored_scores(
+    X: Tensor, W: Tensor, b: Tensor | None, target: Tensor, sample_weight: Tensor | None, ignore_index: int
+) -> Tensor:
+    if W.ndim != 2 or X.shape[1] != W.shape[1] or (b is not None and b.shape != W.shape[:1]):
+        shapes = (None if tensor is None else tuple(tensor.shape) for tensor in (X, W, b))
+        raise ValueError("X, W and b have shapes {}, {} and {}; expected (N, D), (K, D) and (K,)".format(*shapes))
+    # A NaN in an ignored row would reach W's gradient as 0 · NaN. The loss refuses other shapes.
+    for values, ignored in ((target, ignore_index), (sample_weight, 0)):
+        if values is not None and values.shape == X.shape[:1]:
+            X = X.masked_fill((values.double() == ignored).to(X.device)[:, None], 0)
+    return torch.nn.functional.linear(X.to(W.dtype), W, None if b is None else b.to(W.dtype)).to(W.dtype)
 
 
 def _along(function: Any, x: Tensor, dim: int, axis: int) -> Tensor:

@@ -14,8 +14,6 @@ from .._workloads import Call, Inputs
 # NumPy comes first, since the others' results are checked against its own.
 _MODULES = {"NumPy": "numpy", "SciPy": "scipy", "scikit-learn": "sklearn", "torch": "torch", "JAX": "jax"}
 
-NAMES = tuple(_MODULES)
-
 
 def peer_calls(op: str, inputs: Inputs) -> Iterator[tuple[str, str, Call]]:
     """The name, form and call of every installed peer that can do this work."""

@@ -63,7 +63,8 @@ def _member(archive: Any, key: str) -> Array:
 
 def _csr(data: Array, indices: Array, indptr: Array, shape: Array) -> Any:
     try:
-        X = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
+        n_rows, n_features = shape
+        X = sparse.csr_array((data, indices, indptr), shape=(n_rows, n_features))
         X.check_format(full_check=True)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{', '.join(_SPARSE_KEYS)} are not a CSR matrix: {error}") from error

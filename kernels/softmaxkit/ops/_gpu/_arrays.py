@@ -39,7 +39,9 @@ def to_device(array: Any) -> Any:
     array = np.asarray(array)
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
     if array.ndim and array.size:
-        return cuda.to_device(array)
+        # Numba copies through the buffer protocol, which has no bfloat16.
+        is_bfloat16 = array.dtype.name == "bfloat16"
+        return cuda.to_device(array.view(np.uint16)).view(array.dtype) if is_bfloat16 else cuda.to_device(array)
     # Numba gives a scalar one axis, and the simulator cannot copy an empty array.
     result = cuda.device_array(array.shape, array.dtype)
     if array.size:

@@ -88,13 +88,12 @@ def _loss_runner(logits: Any, target: Any, label_smoothing: Any, reduction: Any,
         if count == INVALID:
             _explain(labels, n_classes, ignore_index)
         divisor = count if averaged else 1.0
-        scale = 1 / divisor if divisor else 0.0
         args = (
             data_of(logits),
             pointer_or_null(grad, real),
             pointer_or_null(losses, real),
             targets,
-            scale,
+            divisor,
             n_rows,
             n_classes,
         )
