@@ -190,3 +190,17 @@ def test_fastmath_in_the_first_caller_changes_nothing_then_or_later(tmp_path):
     inside, afterwards = run_function(softmax_bits, True, NUMBA_CACHE_DIR=tmp_path).splitlines()
     from_its_cache = run_function(softmax_bits, False, NUMBA_CACHE_DIR=tmp_path).strip()
     assert inside == afterwards == from_its_cache == run_function(softmax_bits, False).strip()
+
+
+def test_results_outlive_temporary_arguments(rng):
+    @numba.njit
+    def results(x):
+        p = softmaxkit.softmax(x + 1, out=np.empty_like(x))
+        _, grad = softmaxkit.cross_entropy_grad(x + 1, np.zeros(len(x), np.int64), out=np.empty_like(x))
+        # These would reuse the results' memory, had it been freed.
+        return p, grad, [np.full_like(x, np.nan) for _ in range(8)]
+
+    x = rng.normal(size=(5, 7))
+    p, grad, _ = results(x)
+    np.testing.assert_array_equal(p, softmaxkit.softmax(x + 1))
+    np.testing.assert_array_equal(grad, softmaxkit.cross_entropy_grad(x + 1, np.zeros(5, int))[1])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import overload, register_jitable
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic, overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
 from ...cpu._pointers import address_of, data_of, pointer_at
@@ -43,6 +44,23 @@ def real_type(name: str, array: Any) -> Any:
 def check_writable(name: str, array: Any, real: Any, ndim: int) -> None:
     if not (isinstance(array, types.Array) and array.mutable and (as_dtype(array.dtype), array.ndim) == (real, ndim)):
         raise TypingError(f"{name} must be a writable {ndim}-D array of {real.__name__}, got {array}")
+
+
+@intrinsic
+def borrowed(typing_context: Any, argument: Any) -> Any:
+    """An array argument with no reference count, whose atomic updates would outlast a short row's arithmetic.
+
+    The caller keeps the data alive, so the result must not be returned to it. Other values pass through.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not isinstance(argument, types.Array):
+            return impl_ret_borrowed(context, builder, argument, args[0])
+        array = context.make_array(argument)(context, builder, args[0])
+        array.meminfo = array.meminfo.type(None)
+        return array._getvalue()
+
+    return argument(argument), codegen
 
 
 def ready(values: Any, dtype: Any) -> Any:
@@ -107,9 +125,10 @@ def _deliver_jitted(result: Any, out: Any) -> Any:
         return result
 
     def fill(result: Any, out: Any) -> Any:
-        if not (out.flags.c_contiguous and address_of(data_of(out)) == address_of(data_of(result))):
-            for index in np.ndindex(out.shape):
-                out[index] = result[index]
+        place = borrowed(out)
+        if not (place.flags.c_contiguous and address_of(data_of(place)) == address_of(data_of(result))):
+            for index in np.ndindex(place.shape):
+                place[index] = result[index]
         return out
 
     return keep if is_none(out) else fill

@@ -14,6 +14,7 @@ from ...cpu._threads import alone
 from .._loss import cross_entropy, cross_entropy_grad
 from .._options import DEFAULT_IGNORE_INDEX
 from ._arrays import (
+    borrowed,
     check_shape,
     check_writable,
     deliver,
@@ -154,7 +155,7 @@ def _cross_entropy_jitted(
         label_smoothing: Any = 0.0,
         reduction: Any = "mean",
     ) -> Any:
-        return run(logits, target, None, weight, sample_weight, ignore_index, label_smoothing)[0]
+        return run(borrowed(logits), borrowed(target), None, weight, sample_weight, ignore_index, label_smoothing)[0]
 
     return loss
 
@@ -184,7 +185,9 @@ def _cross_entropy_grad_jitted(
         label_smoothing: Any = 0.0,
         reduction: Any = "mean",
     ) -> Any:
-        loss, grad = run(logits, target, out, weight, sample_weight, ignore_index, label_smoothing)
+        loss, grad = run(
+            borrowed(logits), borrowed(target), borrowed(out), weight, sample_weight, ignore_index, label_smoothing
+        )
         return loss, deliver(grad, out)
 
     return loss_and_gradient

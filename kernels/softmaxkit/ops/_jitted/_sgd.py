@@ -9,6 +9,7 @@ from ...cpu._pointers import data_of
 from ...cpu._threads import alone
 from .._sgd import sgd_update
 from ._arrays import (
+    borrowed,
     check_shape,
     check_writable,
     deliver,
@@ -49,7 +50,7 @@ def _sgd_update_jitted(
             raise ValueError("momentum needs a velocity array, and nesterov=True needs momentum")
         check_shape(grad, param.shape, "grad must have the shape of param")
         check_shape(velocity, param.shape, "velocity must have the shape of param")
-        p, g, v = ready(param, real), ready(grad, real), ready(velocity, real)
+        p, g, v = ready(borrowed(param), real), ready(borrowed(grad), real), ready(borrowed(velocity), real)
         if overlap(p, v):
             raise ValueError("velocity shares memory with param")
         step = np.float64(lr), np.float64(l2), np.float64(momentum), bool(nesterov)

@@ -14,6 +14,7 @@ from ...cpu._pointers import data_of
 from ...cpu._threads import alone
 from .._softmax import log_softmax, logsumexp, softmax
 from ._arrays import (
+    borrowed,
     check_writable,
     deliver,
     destination,
@@ -66,8 +67,8 @@ def _transform(formula: Callable[..., Any]) -> Callable[..., Any]:
             check_writable("out", out, real, x.ndim)
 
         def transform(x: Any, axis: Any = -1, out: Any = None) -> Any:
-            source = ready(x, real)
-            result = destination(out, source)
+            source = ready(borrowed(x), real)
+            result = destination(borrowed(out), source)
             run(source, result, axis)
             return deliver(result, out)
 
@@ -89,7 +90,7 @@ def _logsumexp_jitted(x: Any, axis: Any = -1, keepdims: Any = False) -> Any:
 
     def scalar(x: Any, axis: Any = -1, keepdims: Any = False) -> Any:
         result = np.full(1, -np.inf, real)
-        run(ready(x, real), result, axis)
+        run(ready(borrowed(x), real), result, axis)
         return result[0]
 
     def array(x: Any, axis: Any = -1, keepdims: Any = False) -> Any:
