@@ -7,6 +7,7 @@ be run again alone. Needs the extras `report` and `peers`, pandas, and `dask` fo
 """
 
 import argparse
+import dataclasses
 import importlib
 import json
 import warnings
@@ -37,7 +38,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     file = args.out / "estimators.json"
     results = json.loads(file.read_text()) if file.exists() else {"version": VERSION}
-    results["machine"] = new_results("real_data").machine
+    results["machine"] = dataclasses.asdict(new_results("real_data").machine)
     for data in _datasets.load(args):
         for part in args.parts:
             if found := importlib.import_module(f"_{part}").measure(data, args.cap):
