@@ -13,6 +13,8 @@ from scipy import sparse
 
 import softmaxkit
 
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 _EPOCHS, _BATCH = 10, 32
 _FIRST_RATES = {"fashion": 0.2, "banking77": 40.0}
 Plan = list[tuple[float, np.ndarray]]
@@ -62,31 +64,32 @@ def _padded(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 @jax.jit
 def _jax_epoch(model: Any, X: Any, y: Any, batches: Any, lr: float, l2: float) -> Any:
+    """W has a row for each class if X is dense, and for each feature if it is sparse: the quicker way for each."""
+
     def step(model: Any, rows: Any) -> Any:
-        Wt, b = model
-        if isinstance(X, tuple):
-            columns, values = X[0][rows], X[1][rows][..., None]
-            scores = (Wt[columns] * values).sum(1)
-        else:
-            scores = X[rows] @ Wt
-        change = (jax.nn.one_hot(y[rows], len(b)) - jax.nn.softmax(scores + b)) * (lr / len(rows))
-        Wt = (1 - lr * l2) * Wt
-        Wt = Wt.at[columns].add(values * change[:, None]) if isinstance(X, tuple) else Wt + X[rows].T @ change
-        return (Wt, b + change.sum(0)), None
+        W, b = model
+        x, labels = jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), (X, y))
+        is_sparse = isinstance(x, tuple)
+        scores = (W[x[0]] * x[1][..., None]).sum(1) if is_sparse else x @ W.T
+        change = (jax.nn.one_hot(labels, len(b)) - jax.nn.softmax(scores + b)) * (lr / len(rows))
+        W = (1 - lr * l2) * W
+        W = W.at[x[0]].add(x[1][..., None] * change[:, None]) if is_sparse else W + change.T @ x
+        return (W, b + change.sum(0)), None
 
     return jax.lax.scan(step, model, batches)[0]
 
 
 def _jax(data: Dataset, plan: Plan) -> Training:
-    X, y = jax.device_put((_padded(data.X) if sparse.issparse(data.X) else data.X, data.y))
+    is_sparse = sparse.issparse(data.X)
+    X, y = jax.device_put((_padded(data.X) if is_sparse else data.X, data.y))
     placed = [(lr, jnp.asarray(order.reshape(-1, _BATCH))) for lr, order in plan]
 
     def train() -> tuple[Any, Any]:
         W, b = _zeros(data)
-        model = jnp.asarray(W.T), jnp.asarray(b)
+        model = jnp.asarray(W.T if is_sparse else W), jnp.asarray(b)
         for lr, batches in placed:
             model = _jax_epoch(model, X, y, batches, lr, data.l2)
-        return np.asarray(model[0]).T, model[1]
+        return np.asarray(model[0].T if is_sparse else model[0]), model[1]
 
     return train
 
