@@ -54,7 +54,7 @@ def _add_scores(block: RowBlock, model: Model, scores: Pointer, d: Value, depth:
                 for j, vectors in enumerate(dot_tile(rows, classes, depth, partial(_prefetch, upcoming))):
                     # A row that does not start a cache line reaches into one more.
                     _prefetch([Pointer.at(block.upcoming[i + j], dtype)], d + depth - 1)
-                    row_scores = scores + (i + j) * model.n_classes
+                    row_scores = scores + (i + j) * block.score_stride
                     so_far = row_scores.unless(d == 0, model.b)
                     for n, vector in enumerate(vectors):
                         first = k + n * lanes_of(dtype)
@@ -81,7 +81,7 @@ def _slab_gradient(block: RowBlock, residuals: Pointer, into: Model, update: Upd
         for d, registers, mask in spans(start, stop, width, _tuning.OUTER_REGISTERS):
 
             def row_residuals(i: Value) -> list[Value]:
-                return [residuals[i * into.n_classes + k + m] for m in range(height)]
+                return [residuals[i * block.score_stride + k + m] for m in range(height)]
 
             def features(i: Value) -> Value:
                 upcoming = [Pointer.at(block.upcoming[(i & -QUAD) + 2 + slot], dtype) for slot in slots]

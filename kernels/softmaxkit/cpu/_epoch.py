@@ -50,7 +50,7 @@ def direct_steps(team: Any, problem: Problem, model: Model, stepper: Stepper, st
     lr, l2, sparse = stepper.step[0], stepper.step[1], present(problem.X.indices)
     for first in range(start, stop, batch_size):
         last = min(first + batch_size, stop)
-        block = take_block(problem, scratch, first, last, batch_size)
+        block = take_block(problem, scratch, model, first, last, batch_size)
         count = _batch_count(problem, first, last)
         if count == 0:
             continue
@@ -68,7 +68,7 @@ def direct_steps(team: Any, problem: Problem, model: Model, stepper: Stepper, st
         update = Update(False, -lr, 0.0 if sparse else l2)
         call(problem.plan.gradient, (problem.X, block, scratch.scores, _scaled(model, state[SCALE]), update))
         if stepper.has_bias:
-            add_column_sums(scratch.scores, block.count, model.n_classes, -lr, model.b)
+            add_column_sums(scratch.scores, block, model.n_classes, -lr, model.b)
     return FINISHED
 
 

@@ -8,7 +8,7 @@ from numba import types
 from ._compile import FASTMATH, inlined, jit, kernel
 from ._flow import Variable, loop
 from ._matrix import Matrix
-from ._pipeline import Problem, block_loss, problem_type, scratch_of, take_block
+from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
 from ._pointers import INDICES, PointerType, address_of, call, pointer_at, present, table_of
 from ._products import Model, RowBlock, Update, input_gradient_routine, model_type, scores_routine
 from ._register_tiles import QUAD
@@ -49,7 +49,7 @@ def _predict_part(
     scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
     start, stop = share(problem.n_positions, 1, part, parts)
     for first in range(start, stop, step):
-        block = take_block(problem, scratch, first, min(first + step, stop), step)
+        block = take_block(problem, scratch, model, first, min(first + step, stop), step)
         z = scratch.scores if present(classes) else scores + first * n_classes
         call(problem.plan.scores, (problem.X, block, model, z))
         if present(softmax):
@@ -64,7 +64,7 @@ def predict_row(score: Any, softmax: Any, x: Any, W: Any, b: Any, scores: Any, n
     """`predict` for one contiguous row, with no plan to set up."""
     rows, nothing = table_of(address_of(x)), pointer_at(0, np.uint8)
     X = Matrix(nothing, 0, 0, n_features, nothing, nothing)
-    call(score, (X, RowBlock(rows, rows, 1, False), Model(W, b, n_classes, n_features, 1.0), scores))
+    call(score, (X, RowBlock(rows, rows, 1, False, n_classes), Model(W, b, n_classes, n_features, 1.0), scores))
     if present(softmax):
         call(softmax, (alone(), scores, scores, 1, n_classes, 1))
 
@@ -81,18 +81,30 @@ def _argmax(scores: Any, n_classes: int) -> int:
 
 
 @traced()
-def add_column_sums(residuals: Pointer, count: Value, n_classes: Value, factor: Value, into: Pointer) -> None:
+def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, factor: Value, into: Pointer) -> None:
     """into += factor · Σ rows: the gradient for b."""
-    width, chains = lanes_of(residuals.dtype), 4
+    width, chains, count = lanes_of(residuals.dtype), 4, block.count
     for k in loop(0, n_classes, width):
         mask = first_lanes(n_classes - k, width)
         sums = [Variable(constant(0, residuals.dtype, width)) for _ in range(chains)]
         for start, stop, used in ((0, count & -chains, sums), (count & -chains, count, sums[:1])):
             for i in loop(start, stop, len(used)):
                 for j, total in enumerate(used):
-                    total.value = total.value + (residuals + (i + j) * n_classes + k).load(width, mask=mask)
+                    total.value = total.value + (residuals + (i + j) * block.score_stride + k).load(width, mask=mask)
         column_sums = tree(Value.__add__, [total.value for total in sums]).to(into.dtype)
         (into + k).store(fma(factor.to(into.dtype), column_sums, (into + k).load(width, mask=mask)), mask)
+
+
+@inlined
+def write_row_outputs(problem: Problem, scratch: Scratch, outputs: Outputs, start: int, stop: int) -> None:
+    """The losses and dX, where wanted, of a range of a block's rows."""
+    if present(outputs.losses):
+        for i in range(start, stop):
+            outputs.losses[scratch.ids[i]] = scratch.losses[i]
+    if present(outputs.dX):
+        residuals = scratch.scores + start * outputs.by_class.n_classes
+        args = residuals, scratch.ids + start, stop - start, outputs.by_class, problem.X.n_columns, outputs.dX
+        call(outputs.input_gradient, args)
 
 
 @jit
@@ -120,14 +132,10 @@ def accumulate_part(
     for first in range(start, stop, plan.block_rows):
         last = min(first + plan.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
-        block = take_block(problem, scratch, first, last, last - first if last < stop else start + lookahead - first)
+        ahead = last - first if last < stop else start + lookahead - first
+        block = take_block(problem, scratch, model, first, last, ahead)
         scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
-        if present(outputs.losses):
-            for i in range(block.count):
-                outputs.losses[scratch.ids[i]] = scratch.losses[i]
-        if present(outputs.dX):
-            args = scratch.scores, scratch.ids, block.count, outputs.by_class, problem.X.n_columns, outputs.dX
-            call(outputs.input_gradient, args)
+        write_row_outputs(problem, scratch, outputs, 0, block.count)
         if present(outputs.dW):
             if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
                 # Move the running sum into float64, so that its error does not grow with the rows.
@@ -135,7 +143,7 @@ def accumulate_part(
                     scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
                 fresh = True
             call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
-            add_column_sums(scratch.scores, block.count, n_classes, 1.0, scratch.sums + 1)
+            add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
             fresh, blocks = False, blocks + 1
     if 0 < plan.blocks_per_total < blocks:
         for i in range(plan.size):
@@ -169,11 +177,13 @@ def merge_part(problem: Problem, model: Model, dW: Any, part: int, parts: int) -
             dW[i] += others[i]
 
 
-@kernel(
-    lambda real: types.float64(
+def objective_signature(real: Any) -> Any:
+    return types.float64(
         TEAM, problem_type(real), model_type(real), outputs_type(real), types.float64, PointerType(real)
     )
-)
+
+
+@kernel(objective_signature)
 def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
     """The sum of the rows' losses. Gradients are those of it over `divisor`."""
     spread(

@@ -95,7 +95,7 @@ def _scores(X: Matrix, block: RowBlock, model: Model, scores: Pointer) -> None:
                 lambda i: Pointer.at(block.rows[i], scores.dtype) + d,
                 block.count,
                 depth,
-                into=lambda i: scores + i * model.n_classes,
+                into=lambda i: scores + i * block.score_stride,
                 added_to=lambda earlier: earlier.unless(d == 0, model.b),
                 prefetch=lambda i: (upcoming + i % panel.stride * model.stride).prefetch(_tuning.PANEL_DEPTH + 1, 2),
             )
@@ -115,7 +115,7 @@ def _gradient(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, updat
     compact = Pointer.on_stack(dtype, _tuning.MAX_BLOCK_ROWS * most)
     for first, n_classes in _chunks(into.n_classes, most):
         for i in loop(0, block.count):
-            row = residuals + i * into.n_classes + first
+            row = residuals + i * block.score_stride + first
             (row + most).prefetch(most, level=3)
             (compact + i * most).copy_from(row, n_classes)
         for strip in panel.strips(X.n_columns):

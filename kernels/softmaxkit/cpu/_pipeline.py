@@ -112,7 +112,7 @@ def row_at(problem: Problem, position: int) -> int:
 
 
 @inlined
-def take_block(problem: Problem, scratch: Scratch, start: int, stop: int, lookahead: int) -> RowBlock:
+def take_block(problem: Problem, scratch: Scratch, model: Model, start: int, stop: int, lookahead: int) -> RowBlock:
     """Gather the rows at these positions. Ignored rows are left out, so that a NaN in one goes nowhere."""
     plan, X, targets = problem.plan, problem.X, problem.targets
     count = 0
@@ -130,13 +130,13 @@ def take_block(problem: Problem, scratch: Scratch, start: int, stop: int, lookah
         call(plan.convert, (X, scratch.ids, count, scratch.converted, plan.converted_stride))
         for i in range(count):
             scratch.rows[i] = address_of(scratch.converted + i * plan.converted_stride)
-        return RowBlock(scratch.rows, scratch.rows, count, False)
+        return RowBlock(scratch.rows, scratch.rows, count, False, model.n_classes)
 
     first, last = start + max(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
     for i in range(count + 3):
         row = row_at(problem, min(first + i, last))
         scratch.upcoming[i] = address_of(X.rows) + row * X.row_stride
-    return RowBlock(scratch.rows, scratch.upcoming, count, not present(plan.gradient))
+    return RowBlock(scratch.rows, scratch.upcoming, count, not present(plan.gradient), model.n_classes)
 
 
 @inlined
@@ -144,14 +144,23 @@ def block_loss(
     problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: float, per_row: bool
 ) -> float:
     """The sum of the block's losses. A plan with a gradient leaves (p − t) / `divisor` in place of the scores."""
+    call(problem.plan.scores, (problem.X, block, model, scratch.scores))
+    return loss_of_scores(problem, scratch, model, divisor, per_row, 0, block.count)
+
+
+@inlined
+def loss_of_scores(
+    problem: Problem, scratch: Scratch, model: Model, divisor: float, per_row: bool, start: int, stop: int
+) -> float:
+    """`block_loss` for a range of a block's rows that are already scored."""
     plan, targets, n_classes = problem.plan, problem.targets, model.n_classes
-    call(plan.scores, (problem.X, block, model, scratch.scores))
     if present(targets.distributions):
-        call(plan.convert_targets, (problem.distributions, scratch.ids, block.count, scratch.distributions, n_classes))
+        into = scratch.distributions + start * n_classes
+        call(plan.convert_targets, (problem.distributions, scratch.ids + start, stop - start, into, n_classes))
     sample_weight = scratch.sample_weight if present(targets.sample_weight) else targets.sample_weight
     gathered = Targets(
         scratch.labels, scratch.distributions, targets.weight, sample_weight, targets.ignore_index, targets.smoothing
     )
     losses = scratch.losses if per_row else pointer_at(0, model.W)
-    args = scratch.scores, scratch.scores, losses, gathered, divisor, block.count, n_classes
-    return call(plan.loss, (args, 0, block.count))
+    args = scratch.scores, scratch.scores, losses, gathered, divisor, stop, n_classes
+    return call(plan.loss, (args, start, stop))

@@ -177,6 +177,18 @@ def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:
     )
 
 
+def parts_by_class(features: Features, n_classes: int, dtype: np.dtype, cycles: float) -> int:
+    """How many threads should divide the classes and not the rows; 1 if the model is too small for that."""
+    # A smaller gradient has float64 totals, which only the division by rows keeps.
+    if (
+        features.index_dtype is not None
+        or n_classes * features.n_features * dtype.itemsize <= _tuning.COPIED_MODEL_BYTES
+    ):
+        return 1
+    parts = parts_for(cycles, n_classes)
+    return parts if n_classes >= parts * _tuning.PART_CLASSES else 1
+
+
 def schedule_steps(
     features: Features, n_classes: int, dtype: np.dtype, cycles_per_row: float, batch_size: int, momentum: bool
 ) -> tuple[int, int, bool]:

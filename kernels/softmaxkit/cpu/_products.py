@@ -13,12 +13,14 @@ class RowBlock(NamedTuple):
 
     Of each four upcoming rows, the scores prefetch two and the gradient the other two, which spreads the
     memory traffic over the arithmetic. With no gradient to follow, the scores are `alone` in that.
+    Each row's scores start `score_stride` elements after the last's, so dense products can take a slice of the classes.
     """
 
     rows: Any
     upcoming: Any
     count: Any
     alone: Any
+    score_stride: Any
 
 
 class Model(NamedTuple):
@@ -42,7 +44,7 @@ class Update(NamedTuple):
     l2: Any
 
 
-_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64, types.boolean], RowBlock)
+_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64, types.boolean, types.int64], RowBlock)
 _UPDATE = types.NamedTuple([types.boolean, types.float64, types.float64], Update)
 
 

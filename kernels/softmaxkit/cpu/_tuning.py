@@ -96,6 +96,8 @@ RESIDUAL_CHUNK_BYTES = 9 * CACHE_LINE
 WIDE_CLASSES = 64
 # A larger W comes from beyond the L2 cache for each block, so alignment gains nothing and blocks must be tall.
 SMALL_MODEL_BYTES = 1 << 20
+# Threads divide a large model's classes if each gets this many, which repays its reading all of a block of X.
+PART_CLASSES = 128
 # With less work, an aligned copy of W costs more than it saves.
 REUSE_ROWS = 256
 REUSE_CYCLES = 300_000

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cpu import _dense, _loss, _matrix, _panels, _softmax, _threads
+from ..cpu import _by_class, _dense, _loss, _matrix, _panels, _softmax, _threads
 from ..cpu._targets import Kind
 from ._arrays import compute_dtype
 from ._epoch import sgd_epoch
@@ -42,6 +42,8 @@ def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:
             # Which products run depends on the shape.
             for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):
                 product(compute_dtype(dtype))
+            if threaded:
+                _by_class.loss_and_gradient(compute_dtype(dtype))
             predict_proba(x[:1], x)
             predict_proba(x, x)
             linear_cross_entropy(x, x, None, labels)
