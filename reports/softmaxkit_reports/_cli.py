@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from ._records import Effort
 from ._verify._run import LEVELS
 
 _INTERRUPTED = 130
+_PIPE_CLOSED = 141
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
@@ -37,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("softmaxkit: interrupted", file=sys.stderr)
         return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,5 +1,8 @@
 """A wrong call gives one line that names the cause, and exit status 2."""
 
+import subprocess
+import sys
+
 import pytest
 
 
@@ -58,3 +61,11 @@ def test_help(cli, capsys, command):
         cli(*command.split(), "--help")
     assert stop.value.code == 0
     assert capsys.readouterr().out.startswith(f"usage: softmaxkit {command}")
+
+
+def test_a_closed_pipe_ends_the_run_quietly():
+    command = [sys.executable, "-m", "softmaxkit_reports", "verify", "--quick", "--op", "one_hot"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 141
