@@ -182,32 +182,28 @@ def _scores(X: Any, W: Any, b: Any, normalised: bool) -> Array:
 
 
 def _predict(data: Data, W: Array, b: Array, softmax: int, scores: Array | None, classes: Array | None) -> None:
-    parts = parts_for(_cycles(data, b, products=1), data.n_rows)
-    problem, model, _ = _prepared(data, W, b, NO_TARGETS, 1, parts)
+    cycles = data.n_rows * row_cycles(data, b, products=1)
+    parts = parts_for(cycles, data.n_rows)
+    problem, model, _ = _prepared(data, W, b, NO_TARGETS, 1, cycles, parts)
     run(cpu.predict(b.dtype).entry, parts, problem, model, softmax, scores, classes)
 
 
-def _cycles(data: Data, b: Array, products: int) -> float:
-    return data.n_rows * row_cycles(data, b, products)
-
-
 def _prepared(
-    data: Data, W: Array, b: Array, targets: Targets, products: int, row_parts: int
+    data: Data, W: Array, b: Array, targets: Targets, products: int, cycles: float, row_parts: int
 ) -> tuple[Problem, Model, Layout]:
     features, n_classes, dtype = data.features, len(b), b.dtype
     if data.sparse:
         reused = products > 1 or data.non_zeros > features.n_features
     else:
-        reused = data.n_rows >= _tuning.REUSE_ROWS and _cycles(data, b, products) >= _tuning.REUSE_CYCLES
+        reused = data.n_rows >= _tuning.REUSE_ROWS and cycles >= _tuning.REUSE_CYCLES
     layout = _planning.layout_for(features, n_classes, dtype, reused)
     model = model_of(packed(W, layout, dtype), b, layout.stride)
     rows = _planning.block_rows(features, n_classes, dtype, data.n_rows, row_parts)
     return problem_for(data, model, layout, targets, gradient=products > 1, rows=rows, parts=row_parts), model, layout
 
 
-def _division(data: Data, W: Array, b: Array, products: int) -> tuple[Kernel, int, int]:
+def _division(data: Data, W: Array, b: Array, products: int, cycles: float) -> tuple[Kernel, int, int]:
     """The driver of the loss and gradient, its number of parts, and how many of those take rows of their own."""
-    cycles = _cycles(data, b, products)
     if (parts := _planning.parts_by_class(data.features, len(b), b.dtype, cycles)) > 1:
         return _by_class.loss_and_gradient(b.dtype), parts, 1
     if products > 1:
@@ -232,8 +228,9 @@ def _objective(
 
     if data.n_rows and len(W):
         products = 1 + gradient + bool(input_grad)
-        driver, parts, row_parts = _division(data, W, bias, products)
-        problem, model, layout = _prepared(data, W, bias, targets, products, row_parts)
+        cycles = data.n_rows * row_cycles(data, bias, products)
+        driver, parts, row_parts = _division(data, W, bias, products, cycles)
+        problem, model, layout = _prepared(data, W, bias, targets, products, cycles, row_parts)
         dW = blank(layout, dtype) if gradient else None
         input_gradient = _panels.input_gradient(dtype).address if input_grad else 0
         outputs = cpu.Outputs(dW, losses, dX, input_gradient, model_of(W, bias, W.shape[1]))
