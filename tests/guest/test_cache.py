@@ -131,6 +131,8 @@ def calls_after_warmup():
             long_row = np.ones((1, 200_000), dtype)
             softmaxkit.softmax(long_row)
             softmaxkit.cross_entropy_grad(long_row, [0], label_smoothing=0.1)
+            large_model = np.ones((2000, 600), dtype)
+            softmaxkit.linear_cross_entropy_grad(large_model[:40], large_model, None, np.zeros(40, int))
             assert not compiles.buffer, dtype
 
 

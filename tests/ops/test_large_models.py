@@ -1,11 +1,14 @@
 """The loss and gradient when the threads divide a model's classes."""
 
+from unittest import mock
+
 import numba
 import numpy as np
 import pytest
+import scipy.sparse
 
 import softmaxkit
-from softmaxkit.cpu import _planning, _tuning
+from softmaxkit.cpu import _by_class, _planning, _tuning
 from support.accuracy import assert_same
 from support.linear import check_gradient, linear_problem
 from support.losses import OPTION_SETS, target_and_options
@@ -21,6 +24,25 @@ def divided(monkeypatch):
     """Divide even a model that is small enough for the long double reference to be quick."""
     numba.get_num_threads()
     monkeypatch.setattr(_planning, "parts_by_class", lambda *_: PARTS)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "bytes_over_limit", "container", "expected"),
+    [
+        pytest.param(N_CLASSES, 4 * N_CLASSES, np.asarray, True, id="large"),
+        pytest.param(N_CLASSES, 0, np.asarray, False, id="small"),
+        pytest.param(_tuning.PART_CLASSES, 4 * N_CLASSES, np.asarray, False, id="few classes"),
+        pytest.param(N_CLASSES, 4 * N_CLASSES, scipy.sparse.csr_array, False, id="sparse"),
+    ],
+)
+def test_which_models_are_divided(n_classes, bytes_over_limit, container, expected, rng, monkeypatch):
+    numba.get_num_threads()
+    monkeypatch.setattr(_planning, "parts_for", lambda *_: PARTS)
+    n_features = (_tuning.COPIED_MODEL_BYTES + bytes_over_limit) // (4 * n_classes)
+    X, W, b = linear_problem(rng, 12, n_features, n_classes, np.float32)
+    with mock.patch.object(_by_class, "loss_and_gradient", wraps=_by_class.loss_and_gradient) as driver:
+        softmaxkit.linear_cross_entropy_grad(container(X), W, b, rng.integers(n_classes, size=len(X)))
+    assert driver.called == expected
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
