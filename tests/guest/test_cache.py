@@ -64,6 +64,16 @@ def test_an_edit_of_a_helper_never_runs_old_code(install):
     assert run_in(install, "float32") == ["5.0000", "compiled"]
 
 
+def test_an_edit_at_any_depth_compiles_again(install):
+    nested = install / "softmaxkit/cpu/outer/inner/_helper.py"
+    nested.parent.mkdir(parents=True)
+    nested.write_text("STEP = 1\n")
+    run_in(install, "float32")
+    assert run_in(install, "float32") == ["0.6931", "loaded"]
+    nested.write_text("STEP = 2\n")
+    assert run_in(install, "float32") == ["0.6931", "compiled"]
+
+
 def test_a_read_only_install_with_no_writable_home(install):
     assert run_read_only(install, "float32") == ["0.6931", "compiled"]
 

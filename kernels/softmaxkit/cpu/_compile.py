@@ -6,19 +6,20 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching
 from numba.core.runtime import rtsys
 
+from .._sources import source_digest
+
 # Not fastmath=True: `nnan` and `ninf` delete the checks for NaN and infinity, `reassoc` undoes exp's range
 # reduction and the compensated sums, and `arcp` and `afn` allow an approximate division.
 FASTMATH = frozenset({"contract", "nsz"})
 
 # Read at import, so that an edit made later is never filed under the code that is running.
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+_SOURCES = source_digest("cpu")
 
 
 def named(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
@@ -63,6 +64,9 @@ def kernel(signature: Callable[..., Any], **options: Any) -> Callable[[Callable[
     """Turn a function into a map from NumPy dtypes to its `Kernel`. `signature` gets them as Numba types."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Kernel]:
+        # Now, for the same reason as `_SOURCES`.
+        source_digest(function.__module__.split(".")[1])
+
         @functools.cache
         def specialise(*dtypes: Any) -> Kernel:
             return Kernel(function, signature(*map(numba.from_dtype, dtypes)), **options)
@@ -95,7 +99,8 @@ class _Cache(caching.FunctionCache):
     def __init__(self, dispatcher: Any, signature: Any) -> None:
         super().__init__(dispatcher.py_func)
         target = dispatcher.targetctx.codegen().magic_tuple()
-        identity = _SOURCES, str(signature), target, numba.__version__, sys.version, numba.config.OPT
+        sources = _SOURCES, source_digest(dispatcher.py_func.__module__.split(".")[1])
+        identity = sources, str(signature), target, numba.__version__, sys.version, numba.config.OPT
         self._key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
         name = f"{self._impl.filename_base}-{self._key}"
         self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, self._key)

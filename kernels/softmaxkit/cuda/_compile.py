@@ -17,6 +17,7 @@ from numba import config
 from numba.cuda import types
 from numba.misc.appdirs import user_cache_dir
 
+from .._sources import source_digest
 from ._arrays import DeviceArray
 from ._intrinsics import Pointer
 from ._queue import Kernel, flatten
@@ -51,8 +52,7 @@ def to_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -
 def _cache_folder() -> Path:
     """Named after every kernel source and the compiler, so that no edit or upgrade runs old code."""
     digest = hashlib.sha256(importlib.metadata.version("numba-cuda").encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+    digest.update(source_digest("cuda"))
     return Path(config.CACHE_DIR or user_cache_dir("numba", False), f"softmaxkit-cuda-{digest.hexdigest()[:16]}")
 
 
