@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint gpu-check
+.PHONY: report test test-slow lint gpu-check
 
 report: .venv/installed-report
 	$(BIN)/softmaxkit report --out build/report
 
 # Compiling takes most of the tests' time, so they run side by side. Idle OpenMP threads must then sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile
+
 test: .venv/installed-dev
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
