@@ -4,23 +4,34 @@ The functions have softmaxkit's signatures and compute in the precision they are
 long double input makes them the oracle for float32 and float64 kernels.
 """
 
+from ._backward import log_softmax_backward, softmax_backward
+from ._divergence import kl_divergence, kl_divergence_grad
 from ._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
 from ._loss import cross_entropy, cross_entropy_grad, one_hot
+from ._sampling import sample
+from ._sampling import sampling_distribution as sampling_distribution
 from ._sgd import sgd_epoch, sgd_update
-from ._softmax import log_softmax, logsumexp, softmax
+from ._softmax import entropy, log_softmax, logsumexp, softmax
 
+# The functions that softmaxkit has too, which `sampling_distribution` is not.
 __all__ = [
     "cross_entropy",
     "cross_entropy_grad",
+    "entropy",
+    "kl_divergence",
+    "kl_divergence_grad",
     "linear_cross_entropy",
     "linear_cross_entropy_grad",
     "linear_scores",
     "log_softmax",
+    "log_softmax_backward",
     "logsumexp",
     "one_hot",
     "predict",
     "predict_proba",
+    "sample",
     "sgd_epoch",
     "sgd_update",
     "softmax",
+    "softmax_backward",
 ]

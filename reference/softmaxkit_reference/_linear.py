@@ -46,6 +46,9 @@ def linear_cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> Any:
     """The cross-entropy of the scores, plus l2/2 · ‖W‖²."""
     W, _ = floats(W)
@@ -57,6 +60,9 @@ def linear_cross_entropy(
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
         reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
     )
     return loss + _penalty(W, l2, reduction)
 
@@ -74,6 +80,9 @@ def linear_cross_entropy_grad(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> LinearGradient:
     """The loss, ∂ℓ/∂W = (p − t) xᵀ + l2 W, ∂ℓ/∂b = p − t, and ∂ℓ/∂x = Wᵀ (p − t)."""
     W, _ = floats(W)
@@ -86,6 +95,9 @@ def linear_cross_entropy_grad(
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
         reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
     )
     # A row with no gradient adds nothing, even if its features hold NaN.
     used = dz.any(-1)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._arrays import Array, deliver, floats
-from ._softmax import log_softmax, softmax
+from ._arrays import Array, deliver, divide, floats
+from ._options import check_non_negative, check_positive, check_share, weights
+from ._reduction import reduce_gradient, reduce_losses, total_weight
+from ._softmax import log_softmax, logsumexp, softmax
 
 
 def one_hot(labels: ArrayLike, n_classes: int, *, dtype: DTypeLike = np.float32) -> Array:
@@ -27,18 +29,21 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> Any:
-    """ℓ_i = −Σ_k t_ik log p_ik, reduced over the rows."""
+    """ℓ_i = −Σ_k t_ik log p_ik + z_loss · logsumexp(z_i)², reduced over the rows."""
     z, dtype = floats(logits)
+    check_non_negative("z_loss", z_loss)
     t, row_weight, count = weighted_targets(z, target, weight, sample_weight, ignore_index, label_smoothing)
-    log_p = log_softmax(z)
+    capped = _cap(z, softcap)
+    log_p = log_softmax(capped, temperature=temperature)
     # 0 · log 0 = 0: a masked class costs nothing unless the target asks for it.
     losses = -np.where((t == 0) & np.isneginf(log_p), 0, t * log_p).sum(-1)
-    losses = np.where(row_weight == 0, 0, row_weight * losses)
-    if reduction == "none":
-        return deliver(losses, dtype)
-    divisor = _divisor(count, reduction)
-    return deliver(losses.sum(dtype=count.dtype) / (divisor or np.nan), dtype)
+    if z_loss:
+        losses = losses + z.dtype.type(z_loss) * logsumexp(capped, temperature=temperature) ** 2
+    return deliver(reduce_losses(losses, row_weight, count, reduction), dtype)
 
 
 @np.errstate(all="ignore")
@@ -52,6 +57,9 @@ def cross_entropy_grad(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
 ) -> tuple[Any, Array]:
     """The loss, and ∂ℓ/∂z = p − t. Where weights make Σt differ from 1, that is p Σt − t."""
     loss = cross_entropy(
@@ -62,14 +70,23 @@ def cross_entropy_grad(
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
         reduction=reduction,
+        temperature=temperature,
+        softcap=softcap,
+        z_loss=z_loss,
     )
     z, dtype = floats(logits)
     t, row_weight, count = weighted_targets(z, target, weight, sample_weight, ignore_index, label_smoothing)
+    capped = _cap(z, softcap)
+    p, log_sum = softmax(capped, temperature=temperature, return_logsumexp=True)
     # p Σt − t, regrouped around p − 1 = expm1(log p), which does not cancel when p is near 1.
-    grad = softmax(z) * (t.sum(-1, keepdims=True) - t) + t * np.expm1(log_softmax(z))
-    divisor = _divisor(count, reduction)
-    scale = row_weight[..., None] / (divisor or np.inf)
-    return loss, deliver(np.where(scale == 0, 0, scale * grad), dtype, out)
+    grad = p * (t.sum(-1, keepdims=True) - t) + t * np.expm1(log_softmax(capped, temperature=temperature))
+    if z_loss:
+        grad += 2 * z.dtype.type(z_loss) * log_sum[..., None] * p
+    grad = divide(grad, temperature)
+    if softcap is not None:
+        # The slope of tanh. As 1 − tanh² it would cancel for a logit far beyond the cap.
+        grad /= np.cosh(divide(z, softcap)) ** 2
+    return loss, deliver(reduce_gradient(grad, row_weight, count, reduction), dtype, out)
 
 
 def weighted_targets(
@@ -83,10 +100,9 @@ def weighted_targets(
     """Fold the options into t, a weight for each row (0 if it is ignored), and the mean's denominator."""
     n_classes = z.shape[-1]
     target = np.asarray(target)
-    class_weight = _non_negative("weight", weight, (n_classes,), z.dtype)
-    row_weight = _non_negative("sample_weight", sample_weight, z.shape[:-1], z.dtype)
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing must lie in [0, 1], got {label_smoothing}")
+    class_weight = weights("weight", weight, (n_classes,), z.dtype)
+    row_weight = weights("sample_weight", sample_weight, z.shape[:-1], z.dtype)
+    check_share("label_smoothing", label_smoothing)
 
     if target.shape == z.shape[:-1]:
         counted = target != ignore_index
@@ -96,22 +112,18 @@ def weighted_targets(
         # As in PyTorch, a labelled row counts as much as its class weighs, and a distribution counts once.
         shares = row_weight * (t @ class_weight)
     else:
-        t = _non_negative("target", target, z.shape, z.dtype)
+        t = weights("target", target, z.shape, z.dtype)
         shares = row_weight
 
     smoothing = z.dtype.type(label_smoothing)
     t = (1 - smoothing) * t + smoothing / max(n_classes, 1)
-    return class_weight * t, row_weight, shares.sum(dtype=np.promote_types(z.dtype, np.float64))
+    return class_weight * t, row_weight, total_weight(shares)
 
 
-def _divisor(count: Any, reduction: str) -> Any:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    return count if reduction == "mean" else 1
-
-
-def _non_negative(name: str, values: ArrayLike | None, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    array = np.ones(shape, dtype) if values is None else np.asarray(values, dtype)
-    if array.shape != shape or not (array >= 0).all():
-        raise ValueError(f"{name} must be non-negative and have shape {shape}")
-    return array
+def _cap(z: Array, softcap: float | None) -> Array:
+    """softcap · tanh(z / softcap), except that a masked class stays masked."""
+    if softcap is None:
+        return z
+    check_positive("softcap", softcap)
+    cap = np.float64(softcap)
+    return np.where(np.isneginf(z), z, cap * np.tanh(z / cap)).astype(z.dtype)

@@ -10,22 +10,9 @@ from support.linear import linear_problem
 from support.losses import OPTION_SETS, target_and_options
 from support.rows import DTYPES, KINDS, hard_rows
 
+from ._exact import assert_fit_to_judge, numerical_gradient, to_mpmath
+
 INF, NAN = np.inf, np.nan
-
-
-def to_mpmath(value):
-    if not np.isfinite(value):
-        return mpmath.mpf(float(value))
-    numerator, denominator = value.as_integer_ratio()
-    return mpmath.mpf(numerator) / denominator
-
-
-def assert_fit_to_judge(actual, exact, dtype, scale=0):
-    """The oracle must be good to half an ULP of the dtype that it judges."""
-    info = np.finfo(dtype)
-    for value, expected in zip(map(to_mpmath, np.atleast_1d(actual)), exact, strict=True):
-        size = max(abs(expected), abs(scale), to_mpmath(info.smallest_normal))
-        assert value == expected or abs(value - expected) <= size * float(info.eps) / 4
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -58,19 +45,6 @@ def test_cross_entropy_is_the_negative_log_of_the_likelihood(names, rng):
         e = np.exp(W @ x + b)
         likelihood *= np.prod((e / e.sum()) ** t_i)
     assert reference.linear_cross_entropy(X, W, b, target, reduction="sum") == pytest.approx(-np.log(likelihood), 1e-13)
-
-
-def numerical_gradient(function, array, step=1e-6):
-    """Central differences of a function that reads `array`."""
-    gradient = np.empty_like(array)
-    for index in np.ndindex(array.shape):
-        centre = array[index]
-        array[index] = centre + step
-        above = function()
-        array[index] = centre - step
-        gradient[index] = (above - function()) / (2 * step)
-        array[index] = centre
-    return gradient
 
 
 def test_derivative_of_softmax(rng):

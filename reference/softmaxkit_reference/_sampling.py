@@ -1,0 +1,90 @@
+"""Drawing a class from each row, after cutting off the unlikely ones."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, floats
+from ._options import check, check_non_negative, check_share
+from ._softmax import masked, softmax
+
+
+def sample(
+    logits: ArrayLike,
+    rng: np.random.Generator | int | None = None,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+) -> Any:
+    """The first class at which the running sum of the probabilities exceeds a random share of their total.
+
+    Each row takes one `rng.random()`, in C order. Temperature 0 takes none.
+    """
+    p = sampling_distribution(logits, temperature=temperature, where=where, top_k=top_k, top_p=top_p, min_p=min_p)
+    shape = (*p.shape[:-1], 1)
+    share = np.random.default_rng(rng).random(shape) if temperature else np.zeros(shape)
+    running = p.cumsum(-1)
+    return (running <= share * running[..., -1:]).sum(-1, dtype=np.int64)
+
+
+@np.errstate(all="ignore")
+def sampling_distribution(
+    logits: ArrayLike,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+) -> Array:
+    """The probabilities with which `sample` draws each class, in at least float64.
+
+    Each cut masks the classes below some score. Classes tied at a cut therefore all stay, and the next softmax
+    renormalises what is left.
+    """
+    check_non_negative("temperature", temperature)
+    check("top_k", top_k, "None or an integer of at least 1", lambda k: k is None or operator.index(k) >= 1)
+    check("top_p", top_p, "a number in (0, 1]", lambda share: 0 < share <= 1)
+    check_share("min_p", min_p)
+    z, _ = floats(logits)
+    z = masked(z.astype(np.promote_types(z.dtype, np.float64)), where)
+    _check_rows(z)
+    if z.size == 0:
+        return z
+    if temperature == 0:
+        return (np.arange(z.shape[-1]) == z.argmax(-1, keepdims=True)).astype(z.dtype)
+
+    if top_k is not None and top_k < z.shape[-1]:
+        z = masked(z, z >= _descending(z)[..., top_k - 1, None])
+    if top_p < 1:
+        ranked = _descending(z)
+        running = softmax(ranked, temperature=temperature).cumsum(-1)
+        last_kept = (running >= top_p * running[..., -1:]).argmax(-1, keepdims=True)
+        z = masked(z, z >= np.take_along_axis(ranked, last_kept, -1))
+    if min_p > 0:
+        share_of_likeliest = np.exp((z - z.max(-1, keepdims=True)) / temperature)
+        z = masked(z, share_of_likeliest >= min_p)
+    return softmax(z, temperature=temperature)
+
+
+def _descending(z: Array) -> Array:
+    return np.sort(z)[..., ::-1]
+
+
+def _check_rows(z: Array) -> None:
+    if z.ndim == 0:
+        raise ValueError("logits must have an axis of classes")
+    top = z.max(-1, initial=-np.inf)
+    for bad, fault in (
+        (np.isnan(top), "holds NaN"),
+        (top == np.inf, "holds +inf"),
+        (top == -np.inf, "has no class left"),
+    ):
+        if bad.any():
+            row = "".join(f"[{index}]" for index in np.argwhere(bad)[0])
+            raise ValueError(f"logits{row} {fault}, so nothing can be drawn from it")
