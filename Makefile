@@ -35,7 +35,7 @@ PYTEST_JOBS = $(shell $(PYTHON) -c "import xdist; print('-n logical --maxprocess
 
 gpu-check: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports
 gpu-check:
-	$(PYTHON) -c "from softmaxkit.ops._gpu import to_device; to_device([0])"
+	$(PYTHON) -c "from softmaxkit.api import to_device; to_device([0])"
 	mkdir -p "$(RESULTS)"
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -m gpu -q \
 		$(PYTEST_JOBS) --junitxml="$(RESULTS)/tests.xml" $$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py')

@@ -6,13 +6,13 @@ The names in `__all__`, the estimators and `softmaxkit.torch` are the public int
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .ops import _jitted  # noqa: F401  (registers the public names with Numba)
-from .ops._epoch import sgd_epoch
-from .ops._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
-from .ops._loss import cross_entropy, cross_entropy_grad, one_hot
-from .ops._sgd import sgd_update
-from .ops._softmax import log_softmax, logsumexp, softmax
-from .ops._warmup import warmup
+from .api import jitted  # noqa: F401  (registers the public names with Numba)
+from .api._epoch import sgd_epoch
+from .api._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
+from .api._loss import cross_entropy, cross_entropy_grad, one_hot
+from .api._sgd import sgd_update
+from .api._softmax import log_softmax, logsumexp, softmax
+from .api._warmup import warmup
 
 if TYPE_CHECKING:
     from .models import SoftmaxRegression as SoftmaxRegression

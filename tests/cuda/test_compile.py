@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import softmaxkit
-from softmaxkit.cuda import _compile
+from softmaxkit.cuda.runtime import _compile
 from support.gpu.offline import HostArray, RecordingQueue, assemble, launching_on, ptx_of
 
 FLOAT64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma|div|rcp|min|max|setp)\.[\w.]*f64")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import softmaxkit
-from softmaxkit.cuda._streamed import BOTH_PASSES
 from softmaxkit.cuda._tuning import SIMULATOR, WARP, Tuning
+from softmaxkit.cuda.layouts._streamed import BOTH_PASSES
 from support.gpu.offline import HostArray, RecordingQueue, launching_on
 from support.gpu.sizes import LINEAR_SHAPES, WIDTHS
 

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from softmaxkit.cuda import _driver
-from softmaxkit.cuda._arrays import DeviceArray
-from softmaxkit.ops._gpu import _libraries
+from softmaxkit.cuda.runtime import _driver, _libraries
+from softmaxkit.cuda.runtime._arrays import DeviceArray
 from support.gpu.backends import Backend
 from support.gpu.checks import check_epoch, check_loss
 from support.gpu.driver import HostDriver

@@ -59,7 +59,7 @@ def test_only_what_is_called_is_compiled_and_only_once(install):
 def test_an_edit_of_a_helper_never_runs_old_code(install):
     assert run_in(install, "float32") == ["0.6931", "compiled"]
     # The kernel's own file stays as it was, and that is all that Numba's cache looks at.
-    helper = install / "softmaxkit/cpu/_elementary.py"
+    helper = install / "softmaxkit/cpu/simd/_elementary.py"
     helper.write_text(helper.read_text("utf-8") + "\n\ndef log1p(x):\n    return x * 5\n", "utf-8")
     assert run_in(install, "float32") == ["5.0000", "compiled"]
 

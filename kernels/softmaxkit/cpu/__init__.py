@@ -1,1 +1,1 @@
-"""Private: the CPU kernels. They trust their arguments, which `ops` has checked."""
+"""Private: the CPU kernels. They trust their arguments, which `api` has checked."""

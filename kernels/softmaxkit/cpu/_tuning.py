@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._target import CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS
+from ._instruction_set import CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS
 
 # Threads
 

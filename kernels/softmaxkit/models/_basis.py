@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from .. import linear_scores
-from ..cpu._columns import gather, gather_sparse
 from ._blas import blas_threads_for
+from ._column_passes import gather, gather_sparse
 from ._data import Array
 from ._moments import Moments
 

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs
 
 from .. import one_hot, predict_proba
-from ..cpu import _quasi_newton as cpu
-from ..cpu._columns import add_sparse_curvature, draw, gather, to_curvature
-from ..cpu._threads import parts_for, run
+from ..cpu.runtime._threads import parts_for, run
+from . import _quasi_newton as cpu
 from ._blas import blas_threads_for
+from ._column_passes import add_sparse_curvature, draw, gather, to_curvature
 from ._data import Array, Rows, add_each
 from ._moments import BLOCK_VALUES
 from ._objective import Objective

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..ops._devices import gpu
+from ..api import to_device, to_host
 
 
 def place(array: Any, device: str) -> Any:
-    return array if device == "cpu" or array is None else gpu().to_device(array)
+    return array if device == "cpu" or array is None else to_device(array)
 
 
 def fetch(array: Any, device: str) -> Any:
-    return array if device == "cpu" or array is None else np.asarray(gpu().to_host(array))
+    return array if device == "cpu" or array is None else np.asarray(to_host(array))

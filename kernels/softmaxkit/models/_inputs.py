@@ -8,8 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..ops._features import check_sparse_structure
-from ..ops._options import bad_entry
+from ..api import bad_entry, check_sparse_structure
 from ._data import Array, Rows
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..cpu import _quasi_newton as cpu
+from . import _quasi_newton as cpu
 from ._data import Array
 from ._moments import suits_float32
 from ._objective import Objective

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..cpu._columns import column_statistics, gather
 from ._blas import blas_threads_for
+from ._column_passes import column_statistics, gather
 from ._data import Array, Data, Rows
 from ._inputs import refuse_non_finite
 

@@ -6,7 +6,7 @@
 import numpy as np
 
 from .. import linear_cross_entropy_grad
-from ..ops._linear import linear_objective
+from ..api import linear_objective
 from ._data import Array, Data, Rows, add_each
 from ._device import fetch, place
 from ._moments import Moments, offset_ratio

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops._options import integer, penalty
+from ..api import integer, penalty
 from . import _autograd
 
 _HALVES = (torch.float16, torch.bfloat16)

@@ -43,7 +43,7 @@ def record(result: Verification, name: str, dtype: str) -> Check:
 
 def _call_on_gpu(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Call with device copies of the arrays. Then copy all of them back, so that every change is seen."""
-    from softmaxkit.ops._gpu import to_device, to_host
+    from softmaxkit.api import to_device, to_host
 
     hosts = {id(value): value for value in (*args, *options.values()) if isinstance(value, np.ndarray)}
     devices = {key: to_device(host) for key, host in hosts.items()}

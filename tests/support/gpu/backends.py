@@ -40,7 +40,7 @@ class Backend:
 
 class NumbaArrays(Backend):
     def __init__(self):
-        from softmaxkit.ops import _gpu
+        from softmaxkit.api import _gpu
 
         self.put, self.get = _gpu.to_device, _gpu.to_host
         self.array_type = type(self.put(np.zeros(1)))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import driver
 
-from softmaxkit.cuda._queue import Grid
+from softmaxkit.cuda.runtime._queue import Grid
 
 from .interpreter import Program, run_words
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softmaxkit.cuda._arrays import DeviceArray
-from softmaxkit.cuda._queue import flatten
-from softmaxkit.cuda._simulator import host_memory
+from softmaxkit.cuda.runtime._arrays import DeviceArray
+from softmaxkit.cuda.runtime._queue import flatten
+from softmaxkit.cuda.simulator._host_queue import host_memory
 
 from .instructions import TYPES, compute
 from .offline import PosingQueue, ptx_of

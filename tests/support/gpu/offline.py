@@ -12,8 +12,8 @@ from unittest import mock
 import numpy as np
 from cuda.pathfinder import find_nvidia_binary_utility
 
-from softmaxkit.cuda import _compile
-from softmaxkit.cuda._simulator import HostQueue
+from softmaxkit.cuda.runtime import _compile
+from softmaxkit.cuda.simulator._host_queue import HostQueue
 
 _ptx = {}
 
@@ -34,7 +34,7 @@ class PosingQueue(HostQueue):
 @contextmanager
 def launching_on(queue):
     """Send the public functions' work on HostArrays to this queue."""
-    with mock.patch("softmaxkit.ops._gpu._arrays.queue_for", lambda arrays: nullcontext(queue)):
+    with mock.patch("softmaxkit.api._gpu._arrays.queue_for", lambda arrays: nullcontext(queue)):
         yield queue
 
 

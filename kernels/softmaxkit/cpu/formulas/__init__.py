@@ -1,0 +1,1 @@
+"""Each operation, written once for every dtype, vector width and layout."""

@@ -1,0 +1,1 @@
+"""Ways to lay a block of rows across the lanes of a vector, behind one interface."""

@@ -1,0 +1,74 @@
+"""Reductions over each row's classes, which a sweep of a block feeds."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from ..simd._elementary import CompensatedSum
+from ..simd._flow import Variable
+from ..simd._values import Value, constant, integers_like, join, maximum, select
+
+
+class Fold(ABC):
+    """A reduction over each row's classes. After the sweep, `result` has one row in each lane."""
+
+    result: Value
+    identity: float = 0
+    combine: Callable[[Value, Value], Value] = staticmethod(Value.__add__)
+
+    @abstractmethod
+    def start(self, dtype: np.dtype, width: int, registers: int) -> None: ...
+
+    @abstractmethod
+    def add(self, values: Value) -> None: ...
+
+    @abstractmethod
+    def lanes(self) -> Value: ...
+
+
+class Maximum(Fold):
+    """Steps over NaN."""
+
+    identity = -np.inf
+    combine = staticmethod(maximum)
+
+    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
+        self._largest = [Variable(constant(-np.inf, dtype, width)) for _ in range(registers)]
+
+    def add(self, values: Value) -> None:
+        for largest, register in zip(itertools.cycle(self._largest), values.registers()):
+            largest.value = maximum(register, largest.value)
+
+    def lanes(self) -> Value:
+        return join([largest.value for largest in self._largest])
+
+
+class Sum(Fold):
+    def __init__(self, may_be_infinite: bool = False) -> None:
+        self._may_be_infinite = may_be_infinite
+
+    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
+        self._sum = CompensatedSum(dtype, width, registers, self._may_be_infinite)
+
+    def add(self, values: Value) -> None:
+        self._sum.add(values)
+
+    def lanes(self) -> Value:
+        return self._sum.value
+
+
+class Count(Fold):
+    """Counts true lanes, in integers, since float32 stops counting at 2^24."""
+
+    def start(self, dtype: np.dtype, width: int, registers: int) -> None:
+        self._dtype = dtype
+        self._count = Variable(constant(0, integers_like(dtype), width, registers))
+
+    def add(self, values: Value) -> None:
+        for flags in values.registers(len(self._count.value.parts)):
+            self._count.value = select(flags, self._count.value + 1, self._count.value)
+
+    def lanes(self) -> Value:
+        return self._count.value.to(np.int32).to(self._dtype)

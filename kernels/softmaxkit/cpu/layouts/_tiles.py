@@ -1,0 +1,134 @@
+"""Blocks with a row in each lane, which need no horizontal sums."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _tuning
+from ..simd import _transpose
+from ..simd._flow import cases, loop, when
+from ..simd._values import Pointer, Value, broadcast, join, lanes_of, maximum, minimum
+from ._blocks import Arrays, Block, Cell
+from ._folds import Fold
+
+
+class Columns(Block):
+    """Rows side by side, whose classes lie `stride` elements apart."""
+
+    registers = _tuning.TILE_REGISTERS
+    stride: Any
+    mask: Value | None = None
+
+    @classmethod
+    def over(cls, arrays: Arrays, n_classes: Value, inner: Value, start: Any, stop: Value) -> Iterator[Block]:
+        """Rows `start` to `stop` of an (outer, n_classes, inner) array."""
+        lanes = cls.registers * lanes_of(arrays.logits.dtype)
+        for outer in loop(start // inner, (stop + inner - 1) // inner):
+            end = minimum(stop, (outer + 1) * inner)
+            for first in loop(maximum(start, outer * inner), end, lanes):
+                here = arrays.advanced(first + outer * (n_classes - 1) * inner)
+                block = cls(here, n_classes, first, minimum(end - first, lanes))
+                block.stride = inner
+                masks = block._row_masks()
+                for block.mask in masks:
+                    yield block
+
+    def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
+        for fold in folds:
+            fold.start(self.dtype, self.width, self.registers)
+        for k, count in self._class_groups():
+            if prefetch:
+                self._upcoming(k).prefetch(count * self.registers * self.width)
+            yield self._cell(k, count)
+        for fold in folds:
+            fold.result = fold.lanes()
+
+    def _upcoming(self, k: Value) -> Arrays:
+        return self.arrays.advanced(k * self.stride + 2 * self.registers * self.width)
+
+    def _class_groups(self) -> Iterator[tuple[Value, int]]:
+        """The first class of each cell, and its number of classes."""
+        return ((k, 1) for k in loop(0, self.n_classes))
+
+    def _cell(self, first: Value, count: int) -> Cell:
+        classes = [first + i for i in range(count)]
+
+        def of_class(table: Pointer, step: Value) -> Value:
+            return join([broadcast(table[k * step], table.dtype, self.width, self.registers) for k in classes])
+
+        arrays = self.arrays.advanced(first * self.stride)
+        return Cell(
+            arrays,
+            arrays.out,
+            self.width,
+            count * self.registers,
+            self.mask,
+            is_class=lambda labels: join([labels == k.to(labels.dtype) for k in classes]),
+            of_class=of_class,
+            own=lambda per_row: join([per_row] * count),
+        )
+
+
+class Tile(Columns):
+    """Needs between 2 and `tile_max_classes` classes."""
+
+    source: Arrays
+
+    @classmethod
+    def over_rows(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
+        dtype = arrays.logits.dtype
+        lanes = cls.registers * lanes_of(dtype)
+        logits, targets, spare = (Pointer.on_stack(dtype, _tuning.tile_max_classes(dtype) * lanes) for _ in range(3))
+        transposed = Arrays(logits, logits, arrays.targets and targets)
+        for first in loop(start, stop, lanes):
+            tile = cls(transposed, n_classes, first, minimum(stop - first, lanes))
+            tile.stride, tile.source = lanes, arrays.advanced(first * n_classes)
+            # The last tile goes through a padded copy, so that no access needs a mask.
+            short, size = tile.count < lanes, tile.count * n_classes
+            for rows, columns in ((tile.source.logits, logits), (tile.source.targets, targets)):
+                if rows:
+                    with when(short):
+                        spare.clear(n_classes * lanes)
+                        spare.copy_from(rows, size)
+                    tile._transpose(rows.unless(short, spare), columns, inwards=True)
+            yield tile
+            if tile.source.out:
+                tile._transpose(tile.source.out.unless(short, spare), logits, inwards=False)
+                with when(short):
+                    tile.source.out.copy_from(spare, size)
+
+    def _class_groups(self) -> Iterator[tuple[Value, int]]:
+        # Two classes lie side by side in a tile, and share one compensated addition.
+        for k in loop(0, self.n_classes - 1, 2):
+            yield k, 2
+        with when(self.n_classes & 1 == 1):
+            yield self.n_classes - 1, 1
+
+    def _upcoming(self, k: Value) -> Arrays:
+        ahead = maximum(self.n_classes * self.stride, _tuning.PREFETCH_BYTES // self.dtype.itemsize)
+        return self.source.advanced(k * self.stride + ahead)
+
+    def _transpose(self, all_rows: Pointer, all_columns: Pointer, inwards: bool) -> None:
+        strip = _transpose.strip_width(self.dtype)
+        for lane in loop(0, self.stride, self.width):
+            rows, columns = all_rows + lane * self.n_classes, all_columns + lane
+            for n_classes in cases(self.n_classes, _transpose.PACKED_WIDTHS):
+                if inwards:
+                    self._put(columns, _transpose.load_packed(rows, n_classes))
+                else:
+                    _transpose.store_packed(rows, self._get(columns, n_classes))
+            with when(self.n_classes > max(_transpose.PACKED_WIDTHS)):
+                for start in loop(0, self.n_classes, strip):
+                    # The last strip overlaps the one before it.
+                    k = minimum(start, self.n_classes - strip)
+                    addresses = [rows + k + self.n_classes * row for row in range(self.width)]
+                    if inwards:
+                        self._put(columns + k * self.stride, _transpose.load_strip(addresses))
+                    else:
+                        _transpose.store_strip(addresses, self._get(columns + k * self.stride, strip))
+
+    def _get(self, columns: Pointer, count: int) -> list[Value]:
+        return [(columns + k * self.stride).load(self.width) for k in range(count)]
+
+    def _put(self, columns: Pointer, vectors: list[Value]) -> None:
+        for k, vector in enumerate(vectors):
+            (columns + k * self.stride).store(vector)

@@ -1,0 +1,202 @@
+"""Predictions, loss and gradient of the linear model, a block of rows at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from ..formulas._sgd import GRAIN
+from ..formulas._softmax import row_routine
+from ..runtime._compile import FASTMATH, inlined, jit, kernel
+from ..runtime._pointers import INDICES, PointerType, address_of, call, pointer_at, present, table_of
+from ..runtime._threads import TEAM, alone, run_parts, share
+from ..simd._flow import Variable, loop
+from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
+from ._matrix import Matrix
+from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
+from ._products import Model, RowBlock, Update, input_gradient_routine, model_type, scores_routine
+from ._register_tiles import QUAD
+
+
+class Outputs(NamedTuple):
+    """What to compute besides the loss; None for what is not wanted. `dW` is laid out like the model's W."""
+
+    dW: Any
+    losses: Any
+    dX: Any
+    # What dX needs: the address of its kernel, and W with one row for each class.
+    input_gradient: Any
+    by_class: Model
+
+
+def outputs_type(real: Any) -> Any:
+    floats = PointerType(real)
+    return types.NamedTuple([floats, floats, floats, input_gradient_routine(real), model_type(real)], Outputs)
+
+
+@kernel(
+    lambda real: types.void(TEAM, problem_type(real), model_type(real), row_routine(real), PointerType(real), INDICES)
+)
+def predict(team: Any, problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any) -> None:
+    """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`."""
+    run_parts(team, _predict_part, (problem, model, softmax, scores, classes))
+
+
+@jit
+def _predict_part(
+    problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any, part: int, parts: int
+) -> None:
+    scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
+    start, stop = share(problem.n_positions, 1, part, parts)
+    for first in range(start, stop, step):
+        block = take_block(problem, scratch, model, first, min(first + step, stop), step)
+        z = scratch.scores if present(classes) else scores + first * n_classes
+        call(problem.plan.scores, (problem.X, block, model, z))
+        if present(softmax):
+            call(softmax, (alone(), z, z, block.count, n_classes, 1))
+        if present(classes):
+            for i in range(block.count):
+                classes[first + i] = _argmax(z + i * n_classes, n_classes)
+
+
+@kernel(lambda real: types.void(scores_routine(real), row_routine(real), *[PointerType(real)] * 4, *[types.int64] * 2))
+def predict_row(score: Any, softmax: Any, x: Any, W: Any, b: Any, scores: Any, n_classes: int, n_features: int) -> None:
+    """`predict` for one contiguous row, with no plan to set up."""
+    rows, nothing = table_of(address_of(x)), pointer_at(0, np.uint8)
+    X = Matrix(nothing, 0, 0, n_features, nothing, nothing)
+    call(score, (X, RowBlock(rows, rows, 1, False, n_classes), Model(W, b, n_classes, n_features, 1.0), scores))
+    if present(softmax):
+        call(softmax, (alone(), scores, scores, 1, n_classes, 1))
+
+
+@inlined
+def _argmax(scores: Any, n_classes: int) -> int:
+    """The first of the largest, or the first NaN, as in NumPy."""
+    best, top = 0, scores[0]
+    for k in range(n_classes):
+        if np.isnan(scores[k]):
+            return k
+        best, top = (k, scores[k]) if scores[k] > top else (best, top)
+    return best
+
+
+@traced()
+def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, factor: Value, into: Pointer) -> None:
+    """into += factor · Σ rows: the gradient for b."""
+    width, chains, count = lanes_of(residuals.dtype), 4, block.count
+    for k in loop(0, n_classes, width):
+        mask = first_lanes(n_classes - k, width)
+        sums = [Variable(constant(0, residuals.dtype, width)) for _ in range(chains)]
+        for start, stop, used in ((0, count & -chains, sums), (count & -chains, count, sums[:1])):
+            for i in loop(start, stop, len(used)):
+                for j, total in enumerate(used):
+                    total.value = total.value + (residuals + (i + j) * block.score_stride + k).load(width, mask=mask)
+        column_sums = tree(Value.__add__, [total.value for total in sums]).to(into.dtype)
+        (into + k).store(fma(factor.to(into.dtype), column_sums, (into + k).load(width, mask=mask)), mask)
+
+
+@inlined
+def write_row_outputs(problem: Problem, scratch: Scratch, outputs: Outputs, start: int, stop: int) -> None:
+    """The losses and dX, where wanted, of a range of a block's rows."""
+    if present(outputs.losses):
+        for i in range(start, stop):
+            outputs.losses[scratch.ids[i]] = scratch.losses[i]
+    if present(outputs.dX):
+        residuals = scratch.scores + start * outputs.by_class.n_classes
+        args = residuals, scratch.ids + start, stop - start, outputs.by_class, problem.X.n_columns, outputs.dX
+        call(outputs.input_gradient, args)
+
+
+@jit
+def accumulate_part(
+    problem: Problem,
+    model: Model,
+    outputs: Outputs,
+    divisor: float,
+    span: tuple[int, int],
+    fresh: bool,
+    lookahead: int,
+    part: int,
+    parts: int,
+) -> None:
+    """Add this part's share of the positions in `span` to its sums, which start from zero if `fresh`."""
+    plan, scratch, n_classes = problem.plan, scratch_of(problem, model, part), model.n_classes
+    # Part 0 sums straight into the result.
+    into = Model(outputs.dW if part == 0 else scratch.dW, model.b, n_classes, model.stride, 1.0)
+    start, stop = share(span[1] - span[0], QUAD, part, parts)
+    start, stop = start + span[0], stop + span[0]
+    if fresh:
+        for k in range(1 + n_classes):
+            scratch.sums[k] = 0
+    blocks = 0
+    for first in range(start, stop, plan.block_rows):
+        last = min(first + plan.block_rows, stop)
+        # After its last block a part goes on to its share of the next batch.
+        ahead = last - first if last < stop else start + lookahead - first
+        block = take_block(problem, scratch, model, first, last, ahead)
+        scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
+        write_row_outputs(problem, scratch, outputs, 0, block.count)
+        if present(outputs.dW):
+            if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
+                # Move the running sum into float64, so that its error does not grow with the rows.
+                for i in range(plan.size):
+                    scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
+                fresh = True
+            call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
+            add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
+            fresh, blocks = False, blocks + 1
+    if 0 < plan.blocks_per_total < blocks:
+        for i in range(plan.size):
+            into.W[i] += scratch.totals[i]
+    if fresh and present(outputs.dW):
+        for i in range(plan.size):
+            into.W[i] = 0
+
+
+@jit
+def merge_sums(problem: Problem, model: Model, parts: int, db: Any) -> float:
+    """The parts' total loss. Their total gradient for b goes to `db`."""
+    sums = scratch_of(problem, model, 0).sums
+    for part in range(1, parts):
+        others = scratch_of(problem, model, part).sums
+        for k in range(1 + model.n_classes):
+            sums[k] += others[k]
+    if present(db):
+        for k in range(model.n_classes):
+            db[k] = sums[1 + k]
+    return sums[0]
+
+
+@jit
+def merge_part(problem: Problem, model: Model, dW: Any, part: int, parts: int) -> None:
+    """Add the other parts' gradients to `dW`, over this part's share of it, in a fixed order."""
+    start, stop = share(problem.plan.size, GRAIN, part, parts)
+    for other in range(1, parts):
+        others = scratch_of(problem, model, other).dW
+        for i in range(start, stop):
+            dW[i] += others[i]
+
+
+def objective_signature(real: Any) -> Any:
+    return types.float64(
+        TEAM, problem_type(real), model_type(real), outputs_type(real), types.float64, PointerType(real)
+    )
+
+
+@kernel(objective_signature)
+def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
+    """The sum of the rows' losses. Gradients are those of it over `divisor`."""
+    run_parts(
+        team, accumulate_part, (problem, model, outputs, divisor, (0, problem.n_positions), True, problem.n_positions)
+    )
+    if team[1] > 1 and present(outputs.dW):
+        run_parts(team, merge_part, (problem, model, outputs.dW))
+    return merge_sums(problem, model, team[1], db)
+
+
+@kernel(lambda real: types.float64(PointerType(real), types.int64), fastmath={*FASTMATH, "reassoc"})
+def sum_of_squares(values: Any, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += np.float64(values[i]) ** 2
+    return total

@@ -1,0 +1,207 @@
+"""Choose the kernels, block size and weight layout for a linear problem."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _tuning
+from .._instruction_set import CACHE_LINE
+from ..formulas._loss import loss_kernel
+from ..formulas._targets import Kind
+from ..runtime._threads import parts_for
+from ..simd._values import lanes_of
+from . import _dense, _panels, _sparse
+from ._matrix import conversion_kernel
+from ._pipeline import Plan, Scratch, scratch_offsets
+from ._register_tiles import QUAD
+
+
+class Features(NamedTuple):
+    """The form of X. `index_dtype` is None if it is dense; `ready` rows can be read where they lie."""
+
+    n_features: int
+    stored: np.dtype
+    index_dtype: np.dtype | None
+    ready: bool
+    column_major: bool = False
+    # Features for each non-zero of a row, rounded to a power of two so that similar batches share a plan.
+    sparsity: int = 1
+
+
+class Layout(NamedTuple):
+    """How the kernels hold W: `n_rows` of `n_columns`, `stride` elements apart."""
+
+    n_rows: int
+    n_columns: int
+    stride: int
+    transposed: bool
+    aligned: bool
+
+
+class Task(NamedTuple):
+    """`kind` is None for predictions. `target_dtype` is that of distributions."""
+
+    kind: Kind | None = None
+    target_dtype: np.dtype | None = None
+    gradient: bool = False
+
+
+def row_cycles(non_zeros: float, n_classes: int, dtype: np.dtype, products: int, sparse: bool) -> float:
+    """Roughly what a row costs: its multiply-adds, its softmax, and its bookkeeping."""
+    lanes = lanes_of(dtype)
+    multiply_adds = 3 * non_zeros * (n_classes // lanes + 1) if sparse else (non_zeros // lanes + 1) * (n_classes + 2)
+    return products * multiply_adds + n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 20
+
+
+@functools.lru_cache(maxsize=256)
+def layout_for(features: Features, n_classes: int, dtype: np.dtype, reused: bool) -> Layout:
+    """W is copied to a better layout only if it is `reused` enough to repay that."""
+    transposed = features.index_dtype is not None and reused
+    n_rows, n_columns = (features.n_features, n_classes) if transposed else (n_classes, features.n_features)
+    stride = n_columns + -n_columns % lanes_of(dtype) if transposed else _padded(n_columns, dtype)
+    # A transposed W is a copy anyway, so only the padding's memory limits it.
+    limit = _tuning.COPIED_MODEL_BYTES if transposed else _tuning.SMALL_MODEL_BYTES
+    aligned = reused and n_rows * stride * dtype.itemsize <= limit
+    return Layout(n_rows, n_columns, stride if aligned else n_columns, transposed, aligned)
+
+
+def _padded(length: int, dtype: np.dtype) -> int:
+    """Whole cache lines, and an odd number of them, so that rows fall in different sets of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (-(-length // line) | 1) * line
+
+
+@functools.lru_cache(maxsize=256)
+def block_rows(features: Features, n_classes: int, dtype: np.dtype, n_rows: int, parts: int) -> int:
+    """The rows in a block, when `parts` threads share `n_rows`."""
+    most, grain, row_bytes = _tuning.MAX_BLOCK_ROWS, _tuning.MIN_BLOCK_ROWS, features.n_features * dtype.itemsize
+    if features.index_dtype is None and n_classes * row_bytes <= _tuning.SMALL_MODEL_BYTES:
+        # More classes mean more arithmetic for each byte of X, which can then come from further away.
+        budget = _tuning.X_BLOCK_BYTES * (1 + n_classes // _tuning.CLASSES_PER_X_BLOCK)
+        # A column-major block is read in runs of its height, which must span several cache lines.
+        grain *= 4 if features.column_major else 1
+        most = min(most, max(grain, budget // (row_bytes + 1) // grain * grain))
+    most = max(1, min(most, most_rows(features, n_classes, dtype, parts)))
+    # Equal blocks, in whole quads, since a short last block would pay a full pass over W.
+    share = -(-n_rows // (QUAD * parts)) * QUAD
+    return min(most, n_rows, -(-share // (QUAD * -(-share // most))) * QUAD)
+
+
+def _is_wide(features: Features, n_classes: int, dtype: np.dtype) -> bool:
+    """Whether there is enough arithmetic for each byte of X to repay compact copies of it."""
+    large = n_classes * features.n_features * dtype.itemsize > _tuning.SMALL_MODEL_BYTES
+    return features.index_dtype is None and large and n_classes >= _tuning.WIDE_CLASSES
+
+
+def _is_copied(features: Features, n_classes: int, dtype: np.dtype) -> bool:
+    return not features.ready or _is_wide(features, n_classes, dtype)
+
+
+def most_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -> int:
+    """How many rows' scratch fits the budget."""
+    row_bytes = (n_classes + features.n_features * _is_copied(features, n_classes, dtype)) * dtype.itemsize + 48
+    return _tuning.SCRATCH_BYTES // (parts * row_bytes)
+
+
+def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> bool:
+    """Compare the two dense products' cycles for a row."""
+    lanes = lanes_of(dtype)
+    by_dots = n_classes * (-(-n_features // lanes) + _tuning.DOT_SUM_CYCLES)
+    by_panels = n_features * -(-n_classes // lanes) * (1 + _tuning.PACK_CYCLES / rows)
+    return n_features >= 4 and rows > 1 and by_panels < by_dots
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int) -> Plan:
+    if features.index_dtype is None:
+        by_panels = _uses_panels(features.n_features, n_classes, dtype, rows)
+        scores = (_panels if by_panels else _dense).scores(dtype)
+        many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
+        gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
+    else:
+        scores = _sparse.scores_kernel(dtype, features.index_dtype, features.stored, layout.transposed)
+        gradient = task.gradient and _sparse.gradient_kernel(dtype, features.index_dtype, features.stored).address
+
+    size, item = layout.n_rows * layout.stride, dtype.itemsize
+    copied = _is_copied(features, n_classes, dtype)
+    converted_stride = _padded(features.n_features, dtype) if copied else 0
+    keeps_totals = task.gradient and item < 8 and size * item <= _tuning.COPIED_MODEL_BYTES
+    # A dense block adds once to each entry of the gradient. A sparse one adds for each non-zero in that column.
+    additions = 1 if features.index_dtype is None else rows / features.sparsity
+    sizes = Scratch(
+        ids=8 * rows,
+        rows=8 * (rows + 3),
+        upcoming=8 * (rows + 3),
+        labels=8 * rows,
+        converted=item * rows * converted_stride,
+        scores=item * rows * n_classes,
+        distributions=item * rows * n_classes * (task.kind is Kind.DISTRIBUTIONS),
+        sample_weight=item * rows,
+        losses=item * rows,
+        sums=8 * (1 + n_classes),
+        dW=item * size * task.gradient,
+        totals=8 * size * keeps_totals,
+    )
+    return Plan(
+        convert=conversion_kernel(features.stored, dtype).address if copied else 0,
+        convert_targets=0 if task.target_dtype is None else conversion_kernel(task.target_dtype, dtype).address,
+        scores=scores.address,
+        loss=0 if task.kind is None else loss_kernel(dtype, task.kind, task.gradient).address,
+        gradient=int(gradient),
+        block_rows=rows,
+        converted_stride=converted_stride,
+        size=size,
+        blocks_per_total=math.ceil(_tuning.ADDITIONS_PER_TOTAL / additions) if keeps_totals else 0,
+        offsets=scratch_offsets(sizes),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for_small_gradient(n_rows: int, n_features: int, n_classes: int, dtype: np.dtype) -> Plan | None:
+    """For ready rows and plain labels, with W as it lies. None if the work is worth threads or a copy of W."""
+    if n_rows * row_cycles(n_features, n_classes, dtype, products=2, sparse=False) > _tuning.SMALL_GRADIENT_CYCLES:
+        return None
+    features = Features(n_features, dtype, None, True)
+    layout, rows = layout_for(features, n_classes, dtype, False), block_rows(features, n_classes, dtype, n_rows, 1)
+    return plan_for(features, n_classes, dtype, layout, Task(Kind.LABELS, None, True), rows)
+
+
+def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:
+    """Each further part has a gradient of its own to write and merge, which its rows must repay."""
+    if cycles <= _tuning.SMALL_GRADIENT_CYCLES:
+        return 1
+    # The merge is a second launch.
+    return parts_for(
+        cycles / 2, min(n_rows // QUAD, int(cycles * _tuning.MODEL_BYTES_PER_CYCLE / (2 * model_bytes + 1)))
+    )
+
+
+def parts_by_class(features: Features, n_classes: int, dtype: np.dtype, cycles: float) -> int:
+    """How many threads should divide the classes and not the rows; 1 if the model is too small for that."""
+    # A smaller gradient has float64 totals, which only the division by rows keeps.
+    if (
+        features.index_dtype is not None
+        or n_classes * features.n_features * dtype.itemsize <= _tuning.COPIED_MODEL_BYTES
+    ):
+        return 1
+    parts = parts_for(cycles, n_classes)
+    return parts if n_classes >= parts * _tuning.PART_CLASSES else 1
+
+
+def schedule_steps(
+    features: Features, n_classes: int, dtype: np.dtype, cycles_per_row: float, batch_size: int, momentum: bool
+) -> tuple[int, int, bool]:
+    """For an epoch: parts, block rows, and whether each batch is one block whose gradient goes straight into W."""
+    model_bytes = features.n_features * n_classes * dtype.itemsize
+    parts = parts_for_gradient(cycles_per_row * batch_size, batch_size, model_bytes)
+    rows = block_rows(features, n_classes, dtype, batch_size, parts)
+    if features.index_dtype is None:
+        fits = batch_size <= rows
+    else:
+        # A dense pass over W would break the bound on a step's cost, unless the batch outnumbers the features.
+        fits = batch_size <= max(most_rows(features, n_classes, dtype, 1), features.n_features)
+    if fits and parts == 1 and not momentum:
+        return 1, batch_size, True
+    return parts, rows, False

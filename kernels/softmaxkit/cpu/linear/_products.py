@@ -1,0 +1,65 @@
+"""What the dense and the sparse products take, so that one driver can call either by address."""
+
+from typing import Any, NamedTuple
+
+from numba import types
+
+from ..runtime._pointers import INDICES, PointerType, RoutineType
+from ._matrix import MATRIX
+
+
+class RowBlock(NamedTuple):
+    """Addresses of `count` rows, and of rows worth prefetching, which may be read up to three past `count`.
+
+    Of each four upcoming rows, the scores prefetch two and the gradient the other two, which spreads the
+    memory traffic over the arithmetic. With no gradient to follow, the scores are `alone` in that.
+    Each row's scores start `score_stride` elements after the last's, so dense products can take a slice of the classes.
+    """
+
+    rows: Any
+    upcoming: Any
+    count: Any
+    alone: Any
+    score_stride: Any
+
+
+class Model(NamedTuple):
+    """Weights, or their gradient. Rows of `W` lie `stride` elements apart: classes if X is dense, features if sparse.
+
+    The sparse products take the weights to be `scale` · W, which lets a penalty shrink them all in one multiply.
+    """
+
+    W: Any
+    b: Any
+    n_classes: Any
+    stride: Any
+    scale: Any
+
+
+class Update(NamedTuple):
+    """W = Rᵀ X if `overwrite`; otherwise W += factor · (Rᵀ X + l2 · W). Sparse products need l2 = 0."""
+
+    overwrite: Any
+    factor: Any
+    l2: Any
+
+
+_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64, types.boolean, types.int64], RowBlock)
+_UPDATE = types.NamedTuple([types.boolean, types.float64, types.float64], Update)
+
+
+def model_type(real: Any) -> Any:
+    return types.NamedTuple([PointerType(real), PointerType(real), types.int64, types.int64, types.float64], Model)
+
+
+def scores_routine(real: Any) -> RoutineType:
+    return RoutineType(types.void(MATRIX, _ROW_BLOCK, model_type(real), PointerType(real)))
+
+
+def gradient_routine(real: Any) -> RoutineType:
+    return RoutineType(types.void(MATRIX, _ROW_BLOCK, PointerType(real), model_type(real), _UPDATE))
+
+
+def input_gradient_routine(real: Any) -> RoutineType:
+    floats = PointerType(real)
+    return RoutineType(types.void(floats, INDICES, types.int64, model_type(real), types.int64, floats))

@@ -1,0 +1,73 @@
+"""The innermost loops of the dense products, each with its sums held in registers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..simd._flow import Variable, cases, either, loop, when
+from ..simd._values import Pointer, Value, across_each, constant, first_lanes, fma, lanes_of
+from ._products import Update
+
+# Asks for memory that a later block needs; called once a turn with the loop's index.
+Prefetcher = Callable[[Value], None]
+
+
+# The rows of a dot tile, and of a unit of prefetching.
+QUAD = 4
+
+
+def class_groups(n_classes: Value, largest: int) -> Iterator[tuple[Value, Value, int]]:
+    """Nearly equal groups of classes, as (number, first class, size), with the body specialised for each size."""
+    count = (n_classes + (largest - 1)) // largest
+    first, size = Variable(constant(0)), Variable((n_classes + count - 1) // count)
+    for group in loop(0, count):
+        start = first.value
+        size.value = size.value - ((size.value - 1) * (count - group) >= n_classes - start).to("i8")
+        first.value = start + size.value
+        for known in cases(size.value, range(1, largest + 1)):
+            yield group, start, known
+
+
+def dot_tile(
+    rows: Sequence[Pointer], others: Sequence[Pointer], depth: Value, prefetch: Prefetcher
+) -> list[list[Value]]:
+    """Every dot product of one of `rows` with one of `others`: for each row, vectors that hold them in order."""
+    dtype = rows[0].dtype
+    width = lanes_of(dtype)
+    sums = [[Variable(constant(0, dtype, width)) for _ in others] for _ in rows]
+
+    def accumulate(d: Value, mask: Value | None) -> None:
+        prefetch(d)
+        right = [(other + d).load(width, mask=mask) for other in others]
+        for row, row_sums in zip(rows, sums, strict=True):
+            left = (row + d).load(width, mask=mask)
+            for vector, total in zip(right, row_sums, strict=True):
+                total.value = fma(left, vector, total.value)
+
+    whole = depth & -width
+    for d in loop(0, whole, width):
+        accumulate(d, None)
+    with when(whole < depth):
+        accumulate(whole, first_lanes(depth - whole, width))
+    return [across_each(Value.__add__, [total.value for total in row_sums]) for row_sums in sums]
+
+
+def outer_tile(
+    scalars: Callable[[Value], list[Value]], vector: Callable[[Value], Value], depth: Any, zeros: list[Value]
+) -> list[Value]:
+    """Σ_j scalars(j)[m] · vector(j), for each m. `zeros` gives the sums' number and shape."""
+    sums = [Variable(zero) for zero in zeros]
+    for j in loop(0, depth):
+        right = vector(j)
+        for scalar, total in zip(scalars(j), sums, strict=True):
+            total.value = fma(scalar, right, total.value)
+    return [total.value for total in sums]
+
+
+def write_gradient(places: list[Pointer], sums: list[Value], mask: Value | None, update: Update) -> None:
+    factor, l2 = update.factor.to(places[0].dtype), update.l2.to(places[0].dtype)
+    for overwrite in either(update.overwrite):
+        for place, total in zip(places, sums, strict=True):
+            if not overwrite:
+                old = place.load(total.width, len(total.parts), mask)
+                total = fma(factor, fma(l2, old, total), old)
+            place.store(total, mask)

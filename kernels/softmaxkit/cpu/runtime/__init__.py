@@ -1,0 +1,1 @@
+"""How a kernel is compiled, cached, called and run on threads."""

@@ -1,0 +1,138 @@
+"""Raw pointers to arrays and to compiled functions, as Numba types.
+
+A pointer crosses from Python in a few instructions whatever the array's shape, has no reference count,
+and compiles to far less code than an array. Nothing about it is checked: that is the job of `api`.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
+
+
+class PointerType(types.CPointer):
+    """The first element of a NumPy array, or null for None."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"pointer({dtype})"
+
+
+class RoutineType(types.Type):
+    """The address of a compiled function, so that callers need no compile of their own for each callee."""
+
+    def __init__(self, signature: Any) -> None:
+        self.signature = signature
+        super().__init__(f"routine({signature})")
+
+
+register_model(PointerType)(models.PointerModel)
+register_model(RoutineType)(models.OpaqueModel)
+
+BYTES = PointerType(types.uint8)
+INDICES = PointerType(types.int64)
+DOUBLES = PointerType(types.float64)
+
+
+@unbox(PointerType)
+def _unbox_pointer(pointer_type: Any, array: Any, c: Any) -> Any:
+    pointer = cgutils.alloca_once_value(c.builder, c.context.get_constant_null(pointer_type))
+    with c.builder.if_then(c.builder.icmp_unsigned("!=", array, c.pyapi.borrow_none())):
+        # PyArray_DATA: NumPy's ABI puts the data pointer straight after the object header.
+        field = cgutils.pointer_add(c.builder, array, object.__basicsize__, pointer.type)
+        c.builder.store(c.builder.load(field), pointer)
+    return NativeValue(c.builder.load(pointer))
+
+
+@unbox(RoutineType)
+def _unbox_routine(routine_type: Any, address: Any, c: Any) -> Any:
+    return NativeValue(c.pyapi.long_as_voidptr(address))
+
+
+@intrinsic
+def data_of(typing_context: Any, array: Any) -> Any:
+    """The pointer to a jitted array's data. The caller must use the array again later, to keep it alive."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return PointerType(array.dtype)(array), codegen
+
+
+@intrinsic
+def pointer_at(typing_context: Any, address: Any, dtype: Any) -> Any:
+    """An address, or a pointer to anything, as a pointer to `dtype` or to what that points to. 0 gives null."""
+    pointer_type = PointerType(dtype.dtype)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convert = builder.inttoptr if isinstance(address, types.Integer) else builder.bitcast
+        return convert(args[0], context.get_value_type(pointer_type))
+
+    return pointer_type(address, dtype), codegen
+
+
+@intrinsic
+def address_of(typing_context: Any, pointer: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], ir.IntType(64))
+
+    return types.int64(pointer), codegen
+
+
+@intrinsic
+def table_of(typing_context: Any, address: Any) -> Any:
+    """A table of one address, on the caller's stack."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once_value(builder, args[0])
+
+    return INDICES(types.int64), codegen
+
+
+@intrinsic
+def present(typing_context: Any, pointer: Any) -> Any:
+    """Whether a pointer or routine is not null."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.is_not_null(builder, args[0])
+
+    return types.boolean(pointer), codegen
+
+
+@intrinsic
+def _advance(typing_context: Any, pointer: Any, count: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]])
+
+    return pointer(pointer, types.int64), codegen
+
+
+@overload(operator.add, jit_options={"fastmath": False})
+def _add_to_pointer(pointer: Any, count: Any) -> Any:
+    if not isinstance(pointer, PointerType):
+        return None
+
+    def add(pointer: Any, count: Any) -> Any:
+        return _advance(pointer, count)
+
+    return add
+
+
+def emit_call(context: Any, builder: Any, routine_type: RoutineType, address: Any, args: Any) -> Any:
+    """Kernels never raise, so the status that Numba's calling convention returns is dropped."""
+    returns, takes = routine_type.signature.return_type, routine_type.signature.args
+    function = builder.bitcast(address, context.call_conv.get_function_type(returns, takes).as_pointer())
+    return context.call_conv.call_function(builder, function, returns, takes, args)[1]
+
+
+@intrinsic
+def call(typing_context: Any, routine: Any, args: Any) -> Any:
+    """`routine(*args)`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_call(context, builder, routine, values[0], cgutils.unpack_tuple(builder, values[1]))
+
+    return routine.signature.return_type(routine, types.Tuple(routine.signature.args)), codegen

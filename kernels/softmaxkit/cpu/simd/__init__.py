@@ -1,0 +1,1 @@
+"""Values whose operators emit vector instructions, and the elementary functions on them."""

@@ -1,0 +1,144 @@
+"""Vector exp and log, and a sum that does not drift."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._flow import Variable
+from ._values import Value, constant, fma, integers_like, maximum, select, tree
+
+
+class _Format(NamedTuple):
+    # Logits this far below the maximum add nothing to any result, even 2^31 of them together.
+    reach: float
+    # The largest exponential is near 2^headroom, so that the smallest within reach is still a normal number.
+    headroom: int
+    # ln 2 in two pieces. The first is short, so that its product with an exponent is exact even without FMA.
+    ln2: tuple[float, float]
+    # Minimax coefficients of (exp(r) − 1 − r) / r² for |r| ≤ ln 2 / 2.
+    exp_coefficients: tuple[float, ...]
+    # Terms of the series for atanh that are needed for |s| ≤ 3 − 2√2.
+    log_terms: int
+
+
+_FORMATS: dict[np.dtype, _Format] = {
+    np.dtype(np.float32): _Format(
+        reach=128,
+        headroom=65,
+        ln2=(0.693145751953125, 1.4286068203094173e-06),
+        exp_coefficients=(0.4999999341, 0.166665201, 0.04166839448, 0.0083687816, 0.001381445439),
+        log_terms=4,
+    ),
+    np.dtype(np.float64): _Format(
+        reach=780,
+        headroom=200,
+        ln2=(0.6931471803691238, 1.9082149292705877e-10),
+        exp_coefficients=(
+            0.5000000000000011,
+            0.1666666666666641,
+            0.04166666666652915,
+            0.008333333333495582,
+            0.0013888888943931435,
+            0.00019841269504898944,
+            2.480149275438578e-05,
+            2.755758719596811e-06,
+            2.7630381403469116e-07,
+            2.500001787495649e-08,
+        ),
+        log_terms=10,
+    ),
+}
+
+
+class Shift(NamedTuple):
+    """What `shifted_exp` needs to know about a row's maximum."""
+
+    offset: Value
+    floor: Value
+    rounder: Value
+
+
+def shift_for(top: Value) -> Shift:
+    form, info = _FORMATS[top.dtype], np.finfo(top.dtype)
+    # Only beyond twice the reach is x − top exact for every x that matters. Nearer zero nothing is subtracted.
+    huge = abs(top) >= 2 * form.reach
+    rest = select(huge, 0, top)
+    # Adding 1.5 · 2^nmant rounds to an integer, and leaves that integer in the low bits.
+    rounder = fma(rest, -math.log2(math.e), 1.5 * 2.0**info.nmant + info.maxexp - 1 + form.headroom)
+    return Shift(select(huge, top, 0), rest - form.reach, rounder)
+
+
+def shifted_exp(x: Value, shift: Shift) -> Value:
+    """exp(x) times a factor common to the row, to about 1 ULP. Never subnormal; NaN stays NaN.
+
+    The usual exp(x − top) rounds the difference, which costs up to |x − top| ULP. Here x = n ln 2 + r
+    is reduced as it stands, and the shift is applied to n.
+    """
+    form = _FORMATS[x.dtype]
+    x = maximum(shift.floor, x - shift.offset)
+    rounded = fma(x, math.log2(math.e), shift.rounder)
+    n = rounded - shift.rounder
+    r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
+    power_of_two = (rounded.view(integers_like(x.dtype)) << np.finfo(x.dtype).nmant).view(x.dtype)
+    # Pairing the terms halves the chain of dependent multiply-adds, whose latency would otherwise set the pace.
+    square, pairs = r * r, [form.exp_coefficients[i : i + 2] for i in range(0, len(form.exp_coefficients), 2)]
+    higher_terms = _polynomial(square, [_polynomial(r, pair) for pair in pairs])
+    return fma(fma(higher_terms, square, r), power_of_two, power_of_two)
+
+
+def headroom(dtype: np.dtype) -> float:
+    """A power of two just below every row's largest `shifted_exp`."""
+    return 2.0 ** (_FORMATS[dtype].headroom - 1)
+
+
+def negligible(whole: Value) -> Value:
+    """Parts of `whole` up to this have a subnormal share. Flushing them avoids the processor's slow path."""
+    # The margin keeps a share that is only just normal from being lost to rounding.
+    return whole * 0.999 * np.finfo(whole.dtype).tiny
+
+
+def log1p(x: Value) -> Value:
+    """log(1 + x) for finite x ≥ 0, to about 1 ULP. NaN stays NaN."""
+    info, integers = np.finfo(x.dtype), integers_like(x.dtype)
+    one, root_half = (int(np.array(number, x.dtype).view(integers)) for number in (1, math.sqrt(0.5)))
+    # 1 + x = 2^k (1 + f), with 1 + f between √½ and √2. Forming f from x itself keeps a small x whole.
+    k = ((x + 1).view(integers) - root_half) >> info.nmant
+    scale = (one - (k << info.nmant)).view(x.dtype)
+    f = fma(x, scale, scale - 1)
+    # log(1 + f) = 2 atanh(s), and 2s = f − s f. A tiny f needs no correction, and its square would be subnormal.
+    small = select(abs(f) < info.eps / 4, 0, f)
+    s = small / (small + 2)
+    series = s * s * _polynomial(s * s, [2 / (2 * i + 3) for i in range(_FORMATS[x.dtype].log_terms)])
+    return fma(k.to(np.int32).to(x.dtype), math.log(2), fma(s, series - small, f))
+
+
+def _polynomial(x: Value, coefficients: Sequence[Any]) -> Any:
+    result = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+class CompensatedSum:
+    """Kahan's sum in each lane, for terms of one sign.
+
+    A plain running sum loses a whole ULP for each small term that follows a large one.
+    """
+
+    def __init__(self, dtype: np.dtype, width: int, registers: int = 1, may_be_infinite: bool = False) -> None:
+        self._sum, self._lost = (Variable(constant(0, dtype, width, registers)) for _ in range(2))
+        self._may_be_infinite = may_be_infinite
+
+    def add(self, terms: Value) -> None:
+        before = self._sum.value
+        terms = tree(Value.__add__, terms.registers(len(before.parts))) + self._lost.value
+        self._sum.value = after = before + terms
+        lost = terms - (after - before)
+        # Otherwise inf − inf would turn an infinite sum into NaN.
+        self._lost.value = maximum(lost, np.finfo(lost.dtype).min) if self._may_be_infinite else lost
+
+    @property
+    def value(self) -> Value:
+        return self._sum.value

@@ -1,0 +1,1 @@
+"""Ways to lay rows across threads, behind one interface."""

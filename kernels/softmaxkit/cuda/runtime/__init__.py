@@ -1,0 +1,1 @@
+"""Device arrays, queues, and the way from Python source to a launch."""

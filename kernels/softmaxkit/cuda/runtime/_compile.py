@@ -1,0 +1,72 @@
+"""From a kernel's Python source to PTX, with a cache on disk.
+
+The driver assembles the PTX. Numba's linker would keep shuffles as calls on sm_80, which makes registers spill.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from numba import config
+from numba.cuda import types
+from numba.misc.appdirs import user_cache_dir
+
+from ..._sources import source_digest
+from ..simt._intrinsics import Pointer
+from ._arrays import DeviceArray
+from ._queue import Kernel, flatten
+from ._toolkit import cuda
+
+Capability = tuple[int, int]
+# The paired 16-bit conversions arrived with Ampere, and no kernel uses anything newer.
+PTX_CAPABILITY = (8, 0)
+
+
+def argument_types(arguments: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(f"{a.dtype}*" if isinstance(a, DeviceArray) else type(a).__name__ for a in flatten(arguments))
+
+
+def _numba_type(argument: Any) -> Any:
+    if isinstance(argument, DeviceArray):
+        return Pointer(argument.dtype)
+    if isinstance(argument, tuple):
+        return types.BaseTuple.from_types([_numba_type(member) for member in argument], type(argument))
+    return {int: types.int64, float: types.float64}[type(argument)]
+
+
+def to_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> str:
+    signature = tuple(_numba_type(argument) for argument in arguments)
+    bounds = kernel.max_threads, kernel.min_blocks
+    ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=capability, launch_bounds=bounds)
+    # A driver refuses PTX that is labelled newer than itself, and the kernels use nothing newer than CUDA 12.0's.
+    return re.sub(r"(?m)^\.version .*$", ".version 8.0", ptx, count=1)
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    """Named after every kernel source and the compiler, so that no edit or upgrade runs old code."""
+    digest = hashlib.sha256(importlib.metadata.version("numba-cuda").encode())
+    digest.update(source_digest("cuda"))
+    return Path(config.CACHE_DIR or user_cache_dir("numba", False), f"softmaxkit-cuda-{digest.hexdigest()[:16]}")
+
+
+def cached_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> str:
+    target = min(capability, PTX_CAPABILITY)
+    identity = repr((kernel.name, argument_types(arguments), target))
+    path = _cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.ptx"
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    ptx = to_ptx(kernel, arguments, target)
+    # With nowhere to write, the next process compiles again. The rename keeps others from reading half a file.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            draft.write(ptx)
+        os.replace(draft.name, path)
+    return ptx

@@ -1,0 +1,1 @@
+"""What a thread can use beyond plain Python: intrinsics, exp and reductions."""

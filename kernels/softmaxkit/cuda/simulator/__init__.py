@@ -1,0 +1,1 @@
+"""What Numba's simulator needs to run the kernels' source on the host."""

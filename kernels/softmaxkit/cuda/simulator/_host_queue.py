@@ -1,0 +1,116 @@
+"""The queue for Numba's simulator, whose device memory is host memory."""
+
+import ctypes
+import threading
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .. import _tuning
+from ..runtime._arrays import ITEMSIZE, DeviceArray
+from ..runtime._queue import Algebra, Grid, Kernel, Launch, Queue, storage_dtype
+from ..runtime._toolkit import cuda
+from . import _stand_ins
+
+# The simulator runs one kernel at a time.
+_launching = threading.Lock()
+
+
+def host_memory(array: DeviceArray) -> Any:
+    """Every element between the array's lowest and highest address, as a flat NumPy array."""
+    start, stop = array.extent()
+    return np.frombuffer(memoryview((ctypes.c_char * (stop - start)).from_address(start)), storage_dtype(array.dtype))
+
+
+class HostQueue(Queue):
+    """Memory and algebra for kernels that run on the host. NumPy stands in for cuBLAS."""
+
+    tuning = _tuning.SIMULATOR
+
+    def __init__(self) -> None:
+        self._mailbox = self.empty((), "float64")
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        memory = np.empty(shape, dtype)
+        # All ones read as NaN, so an element that is never written shows.
+        memory.reshape(-1).view(np.uint8).fill(0xFF)
+        return DeviceArray(memory.ctypes.data, shape, dtype, self.disguise(memory))
+
+    @abstractmethod
+    def disguise(self, memory: Any) -> Any:
+        """The NumPy array as the caller's kind of device array."""
+
+    def zero(self, array: DeviceArray) -> None:
+        host_memory(array).fill(0)
+
+    def upload(self, host: Any) -> DeviceArray:
+        array = self.empty(host.shape, host.dtype.name)
+        self.view(array)[...] = host
+        return array
+
+    def download(self, array: DeviceArray) -> Any:
+        return self.view(array).copy()
+
+    def mailbox(self) -> DeviceArray:
+        return self._mailbox
+
+    def post(self) -> Callable[[], float]:
+        return lambda: float(self.view(self._mailbox))
+
+    def algebra(self) -> AbstractContextManager[Algebra]:
+        return nullcontext(self)
+
+    def view(self, array: DeviceArray) -> Any:
+        return host_memory(array).reshape(array.shape)
+
+    @np.errstate(all="ignore")
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        np.matmul(a, b, out=out)
+
+
+class SimulatorQueue(HostQueue):
+    def disguise(self, memory: Any) -> Any:
+        return cuda.devicearray.FakeCUDAArray(memory)
+
+    def prepare(self, kernel: Kernel, grid: Grid, *arguments: Any) -> Launch:
+        def launch(first_argument: int | None = None) -> None:
+            given = arguments if first_argument is None else (first_argument, *arguments[1:])
+            _simulate(kernel, grid, _as_kernel_argument(given))
+
+        return launch
+
+
+def _as_kernel_argument(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple.__new__(type(argument), map(_as_kernel_argument, argument))
+    if isinstance(argument, DeviceArray):
+        offset = (argument.address - argument.extent()[0]) // ITEMSIZE[argument.dtype]
+        return _stand_ins.pointer_to(host_memory(argument) if argument.present else None, argument.dtype, offset)
+    return np.float64(argument) if isinstance(argument, float) else argument
+
+
+def _simulate(kernel: Kernel, grid: Grid, arguments: tuple[Any, ...]) -> None:
+    blocks = [_stand_ins.Block(*grid) for _ in range(grid.blocks)]
+
+    @cuda.jit
+    def run_thread() -> None:
+        thread = _stand_ins.this_thread
+        thread.index, thread.block_index = cuda.threadIdx.x, cuda.blockIdx.x
+        thread.block = blocks[thread.block_index]
+        try:
+            with np.errstate(all="ignore"):
+                kernel.function(*arguments)
+        except threading.BrokenBarrierError:
+            if not failures:
+                raise
+        except BaseException as failure:
+            failures.append(failure)
+            thread.block.abort()
+            raise
+
+    failures: list[BaseException] = []
+    with _launching:
+        run_thread[grid.blocks, grid.threads]()

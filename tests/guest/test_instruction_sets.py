@@ -1,0 +1,40 @@
+"""The contract holds on narrower vector units, with and without fused multiply-add."""
+
+import pytest
+from llvmlite import binding
+
+from support.processes import run_function
+
+TARGETS = {"generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}}
+if binding.get_host_cpu_features().get("avx2"):
+    TARGETS["AVX2"] = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+
+
+def meet_the_contract(dtype):
+    import numpy as np
+    from scipy import sparse
+
+    from softmaxkit.cpu import _instruction_set
+    from support.linear import check_epoch, check_gradient, check_predictions, linear_problem
+    from support.rows import NARROW, check_row_operations, mixed_labels, mixed_rows
+
+    rng = np.random.default_rng(0)
+    for width in [*NARROW, 49, 100, 1025, 9001]:
+        x = mixed_rows(rng, 7 if width < 1000 else 1, width, dtype)
+        x[3, 0], x[4, -1], x[5] = np.nan, np.inf, -np.inf
+        check_row_operations(x, mixed_labels(rng, x))
+    for shape in [(21, 19, 3), (67, 33, 10), (1001, 130, 21)] if dtype == "float32" else []:
+        X, W, b = linear_problem(rng, *shape, dtype)
+        labels = rng.integers(len(W), size=len(X))
+        check_predictions(X, W, b)
+        check_gradient(X, W, b, labels)
+        check_gradient(sparse.csr_array(X), W, b, labels, input_grad=False)
+        check_epoch(X, W, b, labels, lr=0.02, batch_size=len(X) // 20)
+    print(_instruction_set.VECTOR_BYTES)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_target(target, dtype):
+    vector_bytes = int(run_function(meet_the_contract, dtype, **TARGETS[target]))
+    assert vector_bytes == {"generic": 16, "AVX2": 32}[target]
