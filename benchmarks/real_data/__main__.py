@@ -17,7 +17,7 @@ import _datasets
 from _plot import plot
 from sklearn.exceptions import ConvergenceWarning
 
-from softmaxkit_reports._machine import new_results
+from softmaxkit_reports._results._machine import new_results
 
 PARTS = ("fits", "solvers", "sgd", "epochs", "gradient", "cluster")
 VERSION = 1

@@ -7,7 +7,7 @@ from _timing import best_time, objective, peer_time
 from sklearn.linear_model import LogisticRegression
 
 from softmaxkit import SoftmaxRegression
-from softmaxkit_reports._timing import extra_bytes
+from softmaxkit_reports._profile._timing import extra_bytes
 
 
 def measure(data: Dataset, cap: float) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from _datasets import Dataset
 from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
-from softmaxkit_reports._pools import settle, spread_out
+from softmaxkit_reports._profile._pools import settle, spread_out
 
 
 def best_time(call: Callable[[], Any], seconds: float = 0.5) -> tuple[float, Any]:

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ._errors import UsageError, describe
-from ._operations import OPERATIONS
-from ._workloads import Call, Inputs
+from ._operations._table import OPERATIONS
+from ._operations._workloads import Call, Inputs
 
 
 def load_candidate(spec: str) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._workloads import Array
+from ._operations._workloads import Array
 
 # Stands for a NaN or infinity on one side only. It is finite, since JSON has no infinity.
 UNBOUNDED = 1e30

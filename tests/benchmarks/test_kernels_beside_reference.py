@@ -2,10 +2,10 @@
 
 import pytest
 
-from softmaxkit_reports._checking import disagreement
-from softmaxkit_reports._operations import OPERATIONS
-from softmaxkit_reports._pools import settle
-from softmaxkit_reports._records import Effort
+from softmaxkit_reports._operations._table import OPERATIONS
+from softmaxkit_reports._profile._checking import disagreement
+from softmaxkit_reports._profile._pools import settle
+from softmaxkit_reports._results._records import Effort
 
 # The reference takes seconds on anything larger.
 LARGEST_BYTES = 2**25

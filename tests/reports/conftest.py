@@ -1,7 +1,7 @@
 import pytest
 
-from softmaxkit_reports._cli import main
-from softmaxkit_reports._records import (
+from softmaxkit_reports._cli._main import main
+from softmaxkit_reports._results._records import (
     Accuracy,
     Check,
     Limits,

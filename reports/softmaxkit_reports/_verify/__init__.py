@@ -1,1 +1,1 @@
-"""Verification: cases, what each should give, running one, and shrinking a failure."""
+"""Verification: running a case, finding the cause of a failure, and shrinking its input."""

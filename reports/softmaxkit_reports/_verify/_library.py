@@ -8,9 +8,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from .. import _units as units
-from .._operations import OPERATIONS
-from .._records import Check, Effort
+from .._operations._table import OPERATIONS
+from .._results import _units as units
+from .._results._records import Check, Effort
 from ._run import STRICT_ULP, Verification, run_cases
 
 _GPU_ULP = 16

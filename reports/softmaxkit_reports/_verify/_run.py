@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _units as units
 from .._candidates import check_takes_candidates, keywords, taking_lr
-from .._operations import DTYPES, OPERATIONS
-from .._records import Effort
+from .._operations._case import LAYOUTS, Case
+from .._operations._table import DTYPES, OPERATIONS
+from .._results import _units as units
+from .._results._records import Effort
 from .._ulp import has_oracle
-from ._case import LAYOUTS, Case
 from ._shrink import as_code, shrink
 from ._trial import Fault, Trial, lay_out
 

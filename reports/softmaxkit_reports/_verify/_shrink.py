@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._workloads import Array
-from ._case import LAYOUTS, Case
+from .._operations._case import LAYOUTS, Case
+from .._operations._workloads import Array
 
 # Each attempt may cost a jitted candidate a compile.
 _ATTEMPTS = 80

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checking import arrays
 from .._errors import describe
+from .._operations._bounds import Exact, Expected
+from .._operations._case import LAYOUTS, THE_INPUT, Case
+from .._operations._workloads import Array
+from .._profile._checking import arrays
 from .._ulp import UNBOUNDED, ulp_error, widen
-from .._workloads import Array
-from ._bounds import Exact, Expected
-from ._case import LAYOUTS, THE_INPUT, Case
 
 
 class Fault(NamedTuple):

@@ -1,0 +1,1 @@
+"""The `softmaxkit` command: its arguments, what each subcommand does, and what it prints."""

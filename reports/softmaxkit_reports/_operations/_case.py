@@ -1,0 +1,56 @@
+"""One call to be checked, and the ways of laying its arrays out in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._workloads import Array
+
+# Values of the option `out`, which stand for an array that is made for each call.
+NEW_ARRAY, THE_INPUT = "a new array", "the input"
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str  # what a failure here points to
+    title: str
+    args: tuple[Any, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    layout: str = "C order"
+    updated: tuple[int, ...] = ()  # the positions of the arguments that the call changes in place
+    library_only: bool = False  # about softmaxkit's interface, which a candidate need not share
+    repeat: bool = False  # call again, to find what one call leaves behind for the next
+    raises: bool = False  # a ValueError is the right answer
+    overflowed: bool = False  # holds +inf, where libraries differ on which entries of the row become NaN
+    smoke: bool = False  # one of the few that the GPU simulator has time for
+
+
+class Layout(NamedTuple):
+    arrange: Callable[[Array], Array]  # a new array with the same values
+    code: str  # the same, for a reproducer
+    # torch.from_numpy refuses some arrays. At `usual`, raising on them is sound, and a wrong answer is not.
+    may_refuse: bool = False
+    strict_only: bool = False
+
+
+def _read_only(a: Array) -> Array:
+    return np.broadcast_to(a.copy(), a.shape)
+
+
+LAYOUTS = {
+    "C order": Layout(lambda a: a.copy(), "{}"),
+    "Fortran order": Layout(lambda a: a.copy("F"), "np.asfortranarray({})"),
+    "every other column": Layout(lambda a: a.repeat(2, -1)[..., ::2], "{}.repeat(2, -1)[..., ::2]"),
+    "every other row": Layout(lambda a: a.repeat(2, 0)[::2], "{}.repeat(2, 0)[::2]"),
+    "a slice of a wider array": Layout(lambda a: np.insert(a, 0, 1, -1)[..., 1:], "np.insert({}, 0, 1, -1)[..., 1:]"),
+    "an offset start": Layout(
+        lambda a: np.insert(a, 0, 1)[1:].reshape(a.shape), "np.insert(a := {}, 0, 1)[1:].reshape(a.shape)"
+    ),
+    "read-only": Layout(_read_only, "np.broadcast_to(a := {}, a.shape)"),
+    "negative strides": Layout(lambda a: np.flip(np.flip(a).copy()), "np.flip(np.flip({}).copy())", may_refuse=True),
+    "swapped bytes": Layout(
+        lambda a: a.astype(a.dtype.newbyteorder()), "(a := {}).astype(a.dtype.newbyteorder())", strict_only=True
+    ),
+}

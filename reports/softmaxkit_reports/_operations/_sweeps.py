@@ -1,0 +1,101 @@
+"""The sizes at which operations are timed, and the least effort at which each is included."""
+
+from typing import NamedTuple
+
+from .._results._records import Effort
+
+QUICK, USUAL, FULL = Effort.QUICK, Effort.USUAL, Effort.FULL
+
+
+class Size(NamedTuple):
+    effort: Effort
+    shape: tuple[int, ...]
+    variant: str = ""
+    batch: int | None = None
+
+
+Sweep = tuple[Size, ...]
+
+ROWS: Sweep = (
+    # Small enough that the call's own overhead counts.
+    Size(FULL, (1, 10)),
+    Size(QUICK, (32, 10)),
+    Size(FULL, (1, 1_000)),
+    Size(FULL, (256, 37)),
+    # Within the cache, from the narrowest rows to the longest.
+    Size(USUAL, (200_000, 2)),
+    Size(FULL, (100_000, 3)),
+    Size(FULL, (30_000, 7)),
+    Size(QUICK, (65_536, 10)),
+    Size(FULL, (20_000, 17)),
+    Size(FULL, (8_192, 47)),
+    Size(USUAL, (8_192, 100)),
+    Size(FULL, (2_000, 257)),
+    Size(QUICK, (1_024, 1_000)),
+    Size(FULL, (128, 4_099)),
+    Size(USUAL, (16, 50_257)),
+    Size(USUAL, (1, 250_000)),
+    # Larger than the cache.
+    Size(FULL, (1_500_000, 10)),
+    Size(USUAL, (16_384, 1_000)),
+    Size(FULL, (64, 250_000)),
+)
+
+OUT: Sweep = (Size(FULL, (1_500_000, 10), "out"), Size(USUAL, (16_384, 1_000), "out"))
+
+HARD_LOGITS: Sweep = (
+    Size(FULL, (16_384, 10), "masked"),
+    Size(FULL, (16_384, 10), "spread"),
+    Size(USUAL, (256, 1_000), "masked"),
+    Size(USUAL, (256, 1_000), "spread"),
+)
+
+SOFT_TARGETS: Sweep = (Size(FULL, (65_536, 10), "soft"), Size(FULL, (1_024, 1_000), "soft"))
+
+ONE_HOT: Sweep = (Size(QUICK, (65_536, 10)), Size(USUAL, (1_024, 1_000)))
+
+UPDATE: Sweep = (
+    Size(QUICK, (10, 784)),
+    Size(USUAL, (1_000, 1_024)),
+    Size(FULL, (1_000, 1_024), "momentum"),
+    Size(USUAL, (16_384, 1_024)),
+    Size(FULL, (16_384, 1_024), "momentum"),
+)
+
+SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000)))
+
+ONE_ROW: Sweep = (Size(QUICK, (1, 784, 10)), Size(FULL, (1, 64, 3)))
+
+GRADIENT: Sweep = (
+    Size(FULL, (256, 64, 10)),
+    Size(USUAL, (100_000, 16, 3)),
+    Size(FULL, (50_000, 16, 32)),
+    Size(FULL, (50_000, 54, 7)),
+    Size(QUICK, (10_000, 128, 10)),
+    Size(FULL, (20_000, 300, 2)),
+    Size(USUAL, (10_000, 300, 26)),
+    Size(USUAL, (60_000, 784, 10)),
+    Size(FULL, (2_000, 4_096, 5)),
+    Size(USUAL, (2_000, 4_096, 32)),
+    # Wide enough that the matrix products are nearly all the work.
+    Size(USUAL, (8_192, 256, 100)),
+    Size(FULL, (2_048, 512, 1_000)),
+    Size(FULL, (256, 128, 50_000)),
+    # The size of banking77 as TF-IDF.
+    Size(USUAL, (10_003, 2_320, 77), "sparse"),
+)
+
+EPOCH: Sweep = (
+    Size(USUAL, (10_000, 16, 3), batch=1),
+    Size(FULL, (50_000, 16, 3), batch=32),
+    Size(FULL, (50_000, 16, 32), batch=1_024),
+    Size(FULL, (20_000, 54, 7), batch=8),
+    Size(QUICK, (10_000, 128, 10), batch=32),
+    Size(FULL, (10_000, 300, 26), batch=128),
+    Size(FULL, (4_000, 784, 10), batch=1),
+    Size(USUAL, (60_000, 784, 10), batch=32),
+    Size(USUAL, (60_000, 784, 10), batch=256),
+    Size(FULL, (1_000, 4_096, 32), batch=4),
+    Size(USUAL, (4_096, 4_096, 5), batch=1_024),
+    Size(FULL, (10_003, 2_320, 77), "sparse", batch=32),
+)

@@ -1,0 +1,76 @@
+"""Run a sweep of points on the CPU, once for each number of threads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numba
+import psutil
+
+from .._cli._selection import CANDIDATE_VARIANTS
+from .._errors import UsageError
+from .._operations._table import OPERATIONS
+from .._results._records import Effort, Measurement, Point, Results
+from ._accuracy import TAKES_LABELS, measure_accuracy
+from ._limits import measure_limits
+from ._measure import measure
+from ._worker import worker
+
+# Peers keep their own copies of the data and make temporaries of its size; the limit's loops need one more.
+_COPIES_IN_MEMORY = 8
+# Timed at every number of threads: the points in a sweep that have enough work to share.
+_SCALING_SHAPES = {(65_536, 10), (1_024, 1_000), (16_384, 1_000), (60_000, 784, 10)}
+_SCALING_OPERATIONS = {"softmax", "linear_cross_entropy_grad", "sgd_epoch"}
+
+Plan = dict[int, list[Point]]
+
+
+def plan(points: list[Point], threads: Sequence[int], *, scaling: bool) -> Plan:
+    """Which points run with how many threads. With `scaling`, a few also run with 1, 2, 4, ... threads."""
+    available = numba.config.NUMBA_DEFAULT_NUM_THREADS
+    if max(threads, default=0) > available:
+        raise UsageError(f"--threads {max(threads)} is more than the {available} cores that this process may use")
+    for point in points:
+        _refuse_if_too_large(point)
+    if threads:
+        return dict.fromkeys(threads, points)
+    most = min(numba.config.NUMBA_NUM_THREADS, available)
+    scaled = [point for point in points if scaling and _shows_scaling(point)]
+    return {most: points} | {2**i: scaled for i in range(most.bit_length()) if scaled and 2**i < most}
+
+
+def profile(
+    results: Results, work: Plan, effort: Effort, candidates: dict[str, str], show: Callable[[Measurement], None]
+) -> None:
+    """Add limits, measurements and errors to `results`. `candidates` maps an operation to a user's function."""
+    for threads, points in work.items():
+        with worker(threads) as run:
+            limits = run(measure_limits)
+            for point in points:
+                candidate = candidates.get(point.op) if point.variant in CANDIDATE_VARIANTS else None
+                m = run(measure, point, limits, effort, candidate)
+                if m.limit == "multiply-add":
+                    # It is the best rate seen so far.
+                    limits.flops_per_second[point.dtype] = m.flops / m.limit_seconds
+                results.measurements.append(m)
+                show(m)
+            results.limits.append(limits)
+            if threads == max(work):
+                for op, dtype in dict.fromkeys((point.op, point.dtype) for point in points):
+                    if op in TAKES_LABELS:
+                        results.accuracy += run(measure_accuracy, op, dtype, candidates.get(op))
+
+
+def _shows_scaling(point: Point) -> bool:
+    return point.op in _SCALING_OPERATIONS and point.shape in _SCALING_SHAPES and point.dtype == "float32"
+
+
+def _refuse_if_too_large(point: Point) -> None:
+    # The peers store all N x K scores, even for operations that need not.
+    scores = OPERATIONS["softmax"].cost(replace(point, shape=(point.shape[0], point.shape[-1]))).read
+    needed = _COPIES_IN_MEMORY * max(OPERATIONS[point.op].cost(point).working_set, scores)
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise UsageError(
+            f"{point} needs about {needed // 10**6:,} MB of memory with the peers' copies, "
+            f"and {available // 10**6:,} MB are available"
+        )

@@ -1,0 +1,162 @@
+"""JAX under `jit`, with the data already placed. Buffers that softmaxkit would overwrite are donated."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._operations._workloads import Array, Call
+
+# Peers run only in the profiler's own process, so these settings reach no user's code.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_enable_x64", True)
+# Handing each call to another thread costs more than a small call takes.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+Tensor = Any
+Function = Callable[..., Any]
+
+
+def _last(result: Any) -> Tensor:
+    return result[-1] if isinstance(result, tuple) else result
+
+
+def _place(*arrays: Array) -> list[Tensor]:
+    return [jnp.array(array, jnp.int32 if array.dtype.kind == "i" else None) for array in arrays]
+
+
+def _finished(result: Any) -> Any:
+    # One computation makes all of a result's arrays, and this is quicker than jax.block_until_ready.
+    _last(result).block_until_ready()
+    return result
+
+
+def _jitted(function: Function, *args: Any, out: Array | None = None) -> Call | None:
+    if any(hasattr(arg, "tocsr") for arg in args):
+        return None
+    placed = _place(*args)
+    if out is None:
+        compiled = jax.jit(function)
+        return lambda: _finished(compiled(*placed))
+
+    into = jax.jit(lambda out, *args: function(*args), donate_argnums=0, keep_unused=True)
+    result = jnp.array(out)
+
+    def call() -> Any:
+        nonlocal result
+        result = _finished(into(_last(result), *placed))
+        return result
+
+    return call
+
+
+def _stepping(step: Function, state: list[Tensor], *fixed: Tensor) -> Call:
+    """Repeat `step(state, *fixed) -> (result, state)` in the state's own memory. Return (result, state)."""
+    compiled = jax.jit(step, donate_argnums=0)
+
+    def call() -> Any:
+        nonlocal state
+        result, state = compiled(state, *fixed)
+        state[0].block_until_ready()
+        return result, state
+
+    return call
+
+
+def _one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Call | None:
+    return _jitted(partial(jax.nn.one_hot, num_classes=n_classes, dtype=dtype), labels)
+
+
+def _logsumexp(x: Tensor) -> Tensor:
+    return jax.nn.logsumexp(x, -1)
+
+
+def _picked(x: Tensor, target: Tensor) -> Tensor:
+    if target.ndim == 2:
+        return (target * x).sum(-1)
+    return jnp.take_along_axis(x, target[:, None], -1, mode="promise_in_bounds")[:, 0]
+
+
+def _loss(x: Tensor, target: Tensor) -> Tensor:
+    return (_logsumexp(x) - _picked(x, target)).mean()
+
+
+def _loss_by_hand(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    top = x.max(-1)
+    e = jnp.exp(x - top[:, None])
+    total = e.sum(-1)
+    t = target if target.ndim == 2 else jax.nn.one_hot(target, x.shape[-1], dtype=x.dtype)
+    return (jnp.log(total) + top - _picked(x, target)).mean(), (e / total[:, None] - t) / len(x)
+
+
+def _update(param: Array, grad: Array, lr: float, momentum: float = 0.0, velocity: Array | None = None) -> Call:
+    def step(state: list[Tensor], grad: Tensor) -> tuple[None, list[Tensor]]:
+        velocities = [momentum * v + grad for v in state[1:]]
+        return None, [state[0] - lr * (velocities[0] if velocities else grad), *velocities]
+
+    call = _stepping(step, _place(param) if velocity is None else _place(param, velocity), *_place(grad))
+    return lambda: call()[1][0]
+
+
+def _scores(X: Tensor, W: Tensor, b: Tensor) -> Tensor:
+    return X @ W.T + b
+
+
+def _linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
+    return _loss(_scores(X, W, b), target)
+
+
+def _linear_by_autodiff(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    loss, gradients = jax.value_and_grad(_linear_loss, (1, 2))(X, W, b, target)
+    return loss, *gradients
+
+
+def _linear_by_hand(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    loss, dz = _loss_by_hand(_scores(X, W, b), target)
+    return loss, dz.T @ X, dz.sum(0)
+
+
+def _epoch(
+    gradient: Function, X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: int, order: Array
+) -> Call | None:
+    if hasattr(X, "tocsr"):
+        return None
+    whole = len(order) - len(order) % batch_size
+
+    def epoch(model: list[Tensor], X: Tensor, target: Tensor, order: Tensor) -> tuple[Tensor, list[Tensor]]:
+        def step(model: list[Tensor], rows: Tensor) -> tuple[list[Tensor], Tensor]:
+            x, t = (array.at[rows].get(mode="promise_in_bounds") for array in (X, target))
+            loss, dW, db = gradient(x, *model, t)
+            return [model[0] - lr * dW, model[1] - lr * db], loss * len(rows)
+
+        model, losses = jax.lax.scan(step, model, order[:whole].reshape(-1, batch_size))
+        model, last_loss = step(model, order[whole:]) if whole < len(order) else (model, 0)
+        return (losses.sum() + last_loss) / len(order), model
+
+    return _stepping(epoch, _place(W, b), *_place(X, target, order))
+
+
+_GRADIENTS: dict[str, Function] = {"autodiff": _linear_by_autodiff, "by hand": _linear_by_hand}
+
+_FUNCTIONS: dict[str, dict[str, Function]] = {
+    "softmax": {"": jax.nn.softmax},
+    "log_softmax": {"": jax.nn.log_softmax},
+    "logsumexp": {"": _logsumexp},
+    "cross_entropy": {"": _loss},
+    "cross_entropy_grad": {"autodiff": jax.value_and_grad(_loss), "by hand": _loss_by_hand},
+    "linear_scores": {"": _scores},
+    "predict": {"": lambda X, W, b: _scores(X, W, b).argmax(-1)},
+    "predict_proba": {"": lambda X, W, b: jax.nn.softmax(_scores(X, W, b))},
+    "linear_cross_entropy": {"": _linear_loss},
+    "linear_cross_entropy_grad": _GRADIENTS,
+}
+
+FORMS = {
+    **{op: {label: partial(_jitted, f) for label, f in forms.items()} for op, forms in _FUNCTIONS.items()},
+    "one_hot": {"": _one_hot},
+    "sgd_update": {"": _update},
+    "sgd_epoch": {f"lax.scan, {label}": partial(_epoch, gradient) for label, gradient in _GRADIENTS.items()},
+}

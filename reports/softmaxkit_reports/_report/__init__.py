@@ -1,1 +1,0 @@
-"""The report: its training run, its plots and its page."""

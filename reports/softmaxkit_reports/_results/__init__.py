@@ -1,0 +1,1 @@
+"""What a run found: its records, their file, and the summaries and comparisons made from them."""

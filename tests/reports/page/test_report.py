@@ -1,0 +1,93 @@
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from softmaxkit_reports._errors import UsageError
+from softmaxkit_reports._operations._table import OPERATIONS
+from softmaxkit_reports._page._render import headline_plot, render_page
+from softmaxkit_reports._results._records import Check, Timing
+from softmaxkit_reports._results._storage import load_results, write_files
+from softmaxkit_reports._results._verdicts import verdicts
+
+MARKUP = '"><script>alert(1)</script> $\\frac$ {{ 7 * 7 }} &amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_quick_report_runs_from_end_to_end(cli, tmp_path):
+    status, output, _ = cli("report", "--quick", "--out", "new/folder")
+    assert status == 0, output
+    assert sorted(path.name for path in (tmp_path / "new/folder").iterdir()) == ["index.html", "results.json"]
+
+    results = load_results(tmp_path / "new/folder/results.json")
+    assert {c.op for c in results.checks} == {m.point.op for m in results.measurements} == set(OPERATIONS)
+    assert not [timing for m in results.measurements for timing in m.timings if timing.problem]
+    assert results.training.runs[0].accuracy >= 0.95
+
+    page = Page((tmp_path / "new/folder/index.html").read_text("utf-8"))
+    assert "every check passed" in page.text
+    assert results.machine.cpu in page.text
+    assert len(page.links) >= 10
+    assert all(link.startswith("data:image/svg+xml") for link in page.links)
+
+
+def test_users_names_stay_text(results):
+    results.training = replace(results.training, classes=(MARKUP, "b"), data=MARKUP)
+    results.checks.append(Check("softmax", "float32", MARKUP, "usual", 1, 0.0, (MARKUP,)))
+    results.accuracy.append(replace(results.accuracy[0], name=MARKUP, role="candidate"))
+    first = results.measurements[0]
+    results.measurements[0] = replace(
+        first, timings=(*first.timings, Timing(MARKUP, "candidate", None, problem=MARKUP))
+    )
+    page = Page(render_page(results))
+    assert "script" not in page.tags
+    assert page.text.count(MARKUP) >= 8
+    assert "a check failed" in page.text
+
+
+def test_a_point_that_a_peer_wins_is_shown(results):
+    first = results.measurements[0]
+    results.measurements[0] = replace(first, timings=(first.timings[0], Timing("JAX", "peer", 5e-4)))
+    assert "0.50×" in Page(render_page(results)).text.split("Where a peer wins")[1].split("All 5 points")[0]
+
+
+def test_many_classes_are_cut_to_the_most_confused(results):
+    names = tuple(f"class {i}." for i in range(500))
+    results.training = replace(results.training, classes=names, confusion=((3, 3, 9), (498, 499, 2)))
+    text = Page(render_page(results)).text
+    assert "class 498." in text
+    assert "class 250." not in text
+
+
+def test_the_headline_plot_states_the_mean(results):
+    assert "4.0×" in ElementTree.fromstring(headline_plot(results)).itertext()
+
+
+@pytest.mark.parametrize("change", [{"accuracy": 0.94}, {"losses": (1.0, 0.51)}])
+def test_bad_training_fails_the_report(results, change):
+    assert all(verdict.ok for verdict in verdicts(results))
+    kernels, reference = results.training.runs
+    results.training = replace(results.training, runs=(replace(kernels, **change), reference))
+    assert sum(not verdict.ok for verdict in verdicts(results)) == 1
+
+
+def test_a_failed_write_leaves_the_earlier_files(tmp_path):
+    page = tmp_path / "index.html"
+    page.write_text("earlier")
+    with pytest.raises(UsageError, match="cannot write"):
+        write_files({page: "later", page / "results.json": "later"})
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
