@@ -2,10 +2,9 @@
 
 import platform
 
-from numba.core import codegen, config
+from .runtime._numba import target_features
 
-# NUMBA_CPU_NAME=generic empties CPU_FEATURES.
-FEATURES: str = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = target_features()
 
 
 def _vector_unit() -> tuple[int, int]:
