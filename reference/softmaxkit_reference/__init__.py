@@ -1,7 +1,8 @@
 """Softmax regression in plain NumPy, written to be read.
 
 The functions have softmaxkit's signatures and compute in the precision they are given, so
-long double input makes them the oracle for float32 and float64 kernels.
+long double input makes them the oracle for float32 and float64 kernels. To learn the model, start
+with `softmaxkit_reference.textbook`, which has the same formulas without options.
 """
 
 from ._backward import log_softmax_backward, softmax_backward
