@@ -73,8 +73,12 @@ def _shift(x: Array, axis: Axis, temperature: float, where: ArrayLike | None) ->
     check_positive("temperature", temperature)
     x = masked(x, where)
     top = x.max(axis, keepdims=True, initial=-np.inf)
-    # Dividing first would round large scores, and lose the small differences between them.
-    return divide(x - top, temperature), divide(top, temperature)
+    if temperature == 1:
+        return x - top, top
+    # Dividing first would round large scores and lose the small differences, so it is only for a gap that overflows.
+    gap, top = x - top, divide(top, temperature)
+    overflowed = np.isinf(gap) & (temperature > 1)
+    return np.where(overflowed, divide(x, temperature) - top, divide(gap, temperature)), top
 
 
 def _log_sum(shifted: Array, top: Array, axis: Axis) -> Array:

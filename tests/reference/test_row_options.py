@@ -78,6 +78,10 @@ def test_a_temperature_outside_the_range_of_the_dtype():
     assert_same(reference.softmax(np.float32([1, 2, -INF]), temperature=1e60), np.float32([0.5, 0.5, 0]))
 
 
+def test_a_temperature_brings_a_gap_that_overflows_back_into_range():
+    assert_same(reference.log_softmax([1e308, -1e308, -INF], temperature=4), np.array([0, -5e307, -INF]))
+
+
 def test_the_logsumexp_is_that_of_the_input_when_the_output_replaces_it(rng):
     x = rng.normal(size=(2, 3, 4))
     expected = scipy.special.logsumexp(x, (0, 2))
