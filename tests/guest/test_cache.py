@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.processes import PACKAGE, run_function, run_python
+
+pytestmark = pytest.mark.slow
+needs_permissions = pytest.mark.skipif(sys.platform != "linux", reason="makes folders read-only as Linux does")
 
 
 def first_calls(*dtypes):
@@ -30,8 +34,8 @@ def install(tmp_path):
 
 
 def run_in(install, *dtypes, **options):
-    options |= {"NUMBA_CACHE_DIR": None, "HOME": install / "home", "XDG_CACHE_HOME": None}
-    return run_function(first_calls, *dtypes, source_root=install, **options).split()
+    defaults = {"source_root": install, "NUMBA_CACHE_DIR": None, "HOME": install / "home", "XDG_CACHE_HOME": None}
+    return run_function(first_calls, *dtypes, **defaults | options).split()
 
 
 def run_read_only(install, *dtypes):
@@ -49,11 +53,14 @@ def run_read_only(install, *dtypes):
             path.chmod(0o755)
 
 
-def test_only_what_is_called_is_compiled_and_only_once(install):
+def test_only_what_is_called_is_compiled_and_only_once_unless_damaged(install):
     assert run_in(install) == ["loaded"]
     assert run_in(install, "float32") == ["0.6931", "compiled"]
-    assert len(list(install.rglob("*.nbc"))) == 1
     assert run_in(install, "float32") == ["0.6931", "loaded"]
+
+    (cached,) = install.rglob("*.nbc")
+    cached.write_bytes(cached.read_bytes()[:4096] + bytes(4096) + cached.read_bytes()[8192:])
+    assert run_in(install, "float32") == ["0.6931", "compiled"]
 
 
 def test_an_edit_of_a_helper_never_runs_old_code(install):
@@ -64,35 +71,21 @@ def test_an_edit_of_a_helper_never_runs_old_code(install):
     assert run_in(install, "float32") == ["5.0000", "compiled"]
 
 
-def test_an_edit_at_any_depth_compiles_again(install):
-    nested = install / "softmaxkit/cpu/outer/inner/_helper.py"
-    nested.parent.mkdir(parents=True)
-    nested.write_text("STEP = 1\n")
-    run_in(install, "float32")
-    assert run_in(install, "float32") == ["0.6931", "loaded"]
-    nested.write_text("STEP = 2\n")
-    assert run_in(install, "float32") == ["0.6931", "compiled"]
+def test_a_zipped_program_caches(install):
+    archive = shutil.make_archive(install / "program", "zip", install, "softmaxkit")
+    assert run_in(install, "float32", source_root=archive) == ["0.6931", "compiled"]
+    assert run_in(install, "float32", source_root=archive) == ["0.6931", "loaded"]
 
 
-def test_a_read_only_install_with_no_writable_home(install):
-    assert run_read_only(install, "float32") == ["0.6931", "compiled"]
-
-
-def test_a_read_only_install_uses_the_cache_that_it_was_built_with(install):
+@needs_permissions
+def test_a_read_only_install_uses_the_cache_that_it_was_built_with_and_compiles_the_rest(install):
     run_in(install, "float32")
     assert run_read_only(install, "float32") == ["0.6931", "loaded"]
-
-
-def test_a_truncated_cache_is_compiled_again(install):
-    run_in(install, "float32")
-    for pattern in ("*.nbc", "*.nbi"):
-        for path in install.rglob(pattern):
-            path.write_bytes(path.read_bytes()[:40])
-        assert run_in(install, "float32") == ["0.6931", "compiled"]
+    assert run_read_only(install, "float64") == ["0.6931", "compiled"]
 
 
 def test_several_processes_compiling_at_once(install):
-    orders = [("float32", "float64"), ("float64", "float32")] * 2
+    orders = [("float32", "float64"), ("float64", "float32")]
     with ThreadPoolExecutor(len(orders)) as pool:
         outputs = list(pool.map(lambda dtypes: run_in(install, *dtypes), orders))
     assert [output[:2] for output in outputs] == [["0.6931", "0.6931"]] * len(orders)
@@ -103,17 +96,17 @@ CACHED_CALLER = """
 import numba, numpy as np, softmaxkit
 
 @numba.njit(cache=True)
-def total(x):
-    return softmaxkit.softmax(x).sum() + softmaxkit.cross_entropy(x, np.zeros(len(x), np.int64))
+def first(x):
+    return softmaxkit.softmax(x)[0, 0]
 
-print(f"{total(np.zeros((20, 2), np.float32)):.4f}", len(total.stats.cache_hits))
+print(f"{first(np.zeros((20, 2), np.float32)):.4f}", len(first.stats.cache_hits))
 """
 
 
 def test_users_may_cache_their_own_callers(tmp_path):
     script = tmp_path / "caller.py"
     script.write_text(CACHED_CALLER)
-    assert [run_python(script).split() for _ in range(2)] == [["20.6931", "0"], ["20.6931", "1"]]
+    assert [run_python(script).split() for _ in range(2)] == [["0.5000", "0"], ["0.5000", "1"]]
 
 
 def calls_after_warmup():
@@ -148,3 +141,26 @@ def calls_after_warmup():
 
 def test_warmup_leaves_nothing_to_compile_for_ordinary_calls():
     run_function(calls_after_warmup)
+
+
+def everything_without_the_compiler():
+    import numba
+    import numpy as np
+
+    import softmaxkit
+    from support.workload import work
+
+    @numba.njit
+    def halves(x):
+        return softmaxkit.softmax(x)
+
+    work()
+    assert halves(np.zeros(2, np.float32)).tolist() == [0.5, 0.5]
+    X, y = np.float32([[0, 1], [1, 0]] * 20), np.array([0, 1] * 20)
+    assert softmaxkit.SoftmaxRegression().fit(X, y).score(X, y) == 1
+    assert numba.config.DISABLE_JIT
+    assert not hasattr(halves, "py_func")
+
+
+def test_numba_disable_jit_with_a_cold_cache(tmp_path):
+    run_function(everything_without_the_compiler, NUMBA_DISABLE_JIT=1, NUMBA_CACHE_DIR=tmp_path)

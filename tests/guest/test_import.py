@@ -23,7 +23,9 @@ OPTIONAL = [
 
 
 def side_effects(optional):
+    import gc
     import logging
+    import multiprocessing
     import os
     import signal
     import sys
@@ -46,6 +48,7 @@ def side_effects(optional):
             "warnings": list(warnings.filters),
             "logging": (logging.root.level, list(logging.root.handlers)),
             "interpreter": (sys.getrecursionlimit(), sys.getswitchinterval(), signal.getsignal(signal.SIGINT)),
+            "processes": (multiprocessing.get_start_method(allow_none=True), gc.isenabled()),
             "threads": len(os.listdir("/proc/self/task")),
             "optional packages": [name for name in [*optional, "numba.cuda"] if name in sys.modules],
         }
@@ -59,7 +62,7 @@ def side_effects(optional):
     softmaxkit.softmax(np.float32([0, -100]))
     assert not numba.np.ufunc.parallel._is_initialized, "a small call started the pool"
     softmaxkit.softmax(np.zeros((4000, 1000), np.float32))
-    for name in ("environment", "numpy", "subnormals and rounding", "interpreter"):
+    for name in ("environment", "numpy", "subnormals and rounding", "interpreter", "processes"):
         assert state()[name] == before[name], name
 
 

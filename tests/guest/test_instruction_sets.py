@@ -33,6 +33,7 @@ def meet_the_contract(dtype):
     print(_instruction_set.VECTOR_BYTES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_target(target, dtype):

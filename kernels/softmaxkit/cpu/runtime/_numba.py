@@ -1,14 +1,169 @@
 """Every private name of Numba that the CPU code uses. A new Numba that moves one needs an edit here alone."""
 
-from numba.core import cgutils, codegen, config
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import llvmlite
+import numba
+from llvmlite import ir
+from llvmlite.binding import ffi
+from numba.core import cgutils, codegen, compiler, config, registry, runtime, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
 from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.misc import appdirs
 from numba.np.numpy_support import as_dtype
+from numba.np.ufunc import parallel
 
-__all__ = ["TypingError", "as_dtype", "cgutils", "impl_ret_borrowed", "target_features", "tuple_setitem"]
+__all__ = ["TypingError", "as_dtype", "cgutils", "impl_ret_borrowed", "tuple_setitem"]
+
+# Compiling
+
+# In the order in which a compile takes them. Both are re-entrant.
+COMPILER_LOCK, LLVM_LOCK = global_compiler_lock._lock, ffi.lib._lock._lock
 
 
 def target_features() -> str:
     """LLVM's list for the processor that Numba compiles for. NUMBA_CPU_NAME=generic empties it."""
     return codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+
+def dispatcher(function: Callable[..., Any], options: dict[str, Any], *, linked_only: bool) -> Any:
+    """`numba.njit`, whatever NUMBA_DISABLE_JIT says. If `linked_only`, it has no machine code of its own."""
+    pipeline = _LinkedOnlyCompiler if linked_only else _KernelCompiler
+    return registry.CPUDispatcher(function, {}, {"nopython": True, **options}, pipeline)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Hold the compiler, and switch it on: NUMBA_DISABLE_JIT also stops Numba's own library, which kernels call."""
+    with global_compiler_lock:
+        # Or the compiler would do so, and undo the switch.
+        config.reload_config()
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = disabled
+
+
+def address_of_compiled(function: Any) -> int:
+    (compiled,) = function.overloads.values()
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+class _KernelLibrary(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the whole module repeat these."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _LinkedOnlyLibrary(_KernelLibrary):
+    """Numba would optimise and assemble a function, and then do both again in each caller, at every depth."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _KernelCompiler(compiler.Compiler):
+    library_class = _KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        self.state.library = self.library_class(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+class _LinkedOnlyCompiler(_KernelCompiler):
+    library_class = _LinkedOnlyLibrary
+
+
+# Caching. Names are looked up only within the calls, since their caller carries on without a cache if one is gone.
+
+
+def user_cache_folder() -> str:
+    return appdirs.user_cache_dir("numba", False)
+
+
+def compiler_identity() -> tuple[Any, ...]:
+    """All that decides a function's machine code, apart from its source and options."""
+    settings = config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.BOUNDSCHECK, config.DEBUGINFO_DEFAULT
+    target = registry.cpu_target.target_context.codegen().magic_tuple()
+    return numba.__version__, llvmlite.__version__, target, settings
+
+
+def dump_compiled(function: Any) -> bytes:
+    (compiled,) = function.overloads.values()
+    if compiled.library.has_dynamic_globals:
+        raise ValueError(f"{function} holds an address in this process")
+    return serialize.dumps(compiled._reduce())
+
+
+def load_compiled(function: Any, dumped: bytes) -> None:
+    # Numba's own cache would first import its whole library and scipy.linalg, which only a compile needs.
+    context = function.targetctx
+    runtime.rtsys.initialize(context)
+    compiled = compiler.CompileResult._rebuild(context, *serialize.loads(dumped))
+    context.insert_user_function(compiled.entry_point, compiled.fndesc, [compiled.library])
+    function.add_overload(compiled)
+
+
+# Threads
+
+
+def openmp_layer_file() -> str | None:
+    """The extension module through which Numba uses OpenMP."""
+    spec = importlib.util.find_spec("numba.np.ufunc.omppool")
+    return spec and spec.origin
+
+
+def start_pool() -> tuple[Callable[[], int], Callable[[int], None]]:
+    """Return quick forms of `numba.get_num_threads` and `numba.set_num_threads`."""
+    # Numba would make a multiprocessing lock, which fixes the program's start method and can start a process.
+    parallel._backend_init_process_lock = parallel._backend_init_process_lock or nullcontext()
+    numba.get_num_threads()
+    return parallel._get_num_threads, parallel._set_num_threads
+
+
+def emit_thread_count(builder: Any) -> Any:
+    """`numba.get_num_threads()`. Like `emit_on_threads`, it can be linked only once the pool has started."""
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(cgutils.int32_t, []), "get_num_threads")
+    return builder.sext(builder.call(function, []), cgutils.intp_t)
+
+
+def emit_on_threads(builder: Any, threads: Any, values: list[Any], emit_body: Callable[..., None]) -> None:
+    """Run the code of `emit_body(builder, thread, *values)` once for each thread.
+
+    This is what `prange` calls, without the schedule that it allocates and the GIL that it takes twice.
+    """
+    word, address = cgutils.intp_t, cgutils.voidptr_t
+    shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
+
+    # A ufunc's loop over one array that starts at address 0 and has a stride of 1, so that addresses count threads.
+    loop_type = ir.FunctionType(ir.VoidType(), [word.as_pointer()] * 3 + [shared.type])
+    loop = ir.Function(builder.module, loop_type, builder.module.get_unique_name("on_thread"))
+    loop.linkage = "internal"
+    inner = ir.IRBuilder(loop.append_basic_block())
+    first, count, _, loaded = map(inner.load, loop.args)
+    with cgutils.for_range(inner, count) as each:
+        emit_body(inner, inner.add(first, each.index), *cgutils.unpack_tuple(inner, loaded, len(values)))
+    inner.ret_void()
+
+    layout = [cgutils.alloca_once_value(builder, value) for value in (word(0), threads, word(1))]
+    launch_type = ir.FunctionType(ir.VoidType(), [address] * 5 + [word] * 3)
+    launch = cgutils.get_or_insert_function(builder.module, launch_type, "numba_parallel_for")
+    builder.call(
+        launch, [*(builder.bitcast(each, address) for each in (loop, *layout, shared)), word(0), word(1), threads]
+    )

@@ -4,26 +4,20 @@ A kernel takes a team, `(launcher, parts)`, and hands its task to `run_parts`. W
 run one after another, through the same machine code and with the same result.
 """
 
-import ctypes
 import functools
-import os
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import numba
 from llvmlite import ir
-from numba import prange, types
-from numba.core import cgutils
+from numba import types
 from numba.extending import intrinsic
-from numba.np.ufunc import parallel
 
 from .. import _tuning
 from ._compile import Kernel, jit
+from ._numba import cgutils, emit_on_threads, emit_thread_count
 from ._pointers import RoutineType, emit_call
+from ._pool import pool, thread_limit
 
 Team = tuple[int, int]
 
@@ -32,90 +26,63 @@ _PART = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, ir.IntType(64), ir.In
 TEAM = types.Tuple([_LAUNCHER, types.int64])
 ALONE: Team = (0, 1)
 
-
-def _born_by_fork() -> bool:
-    """Catch a fork that happened before this import, by Linux's PF_FORKNOEXEC flag."""
-    stat = Path("/proc/self/stat")
-    return (
-        sys.platform == "linux" and stat.exists() and bool(int(stat.read_bytes().rpartition(b")")[2].split()[6]) & 64)
-    )
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = True
-
-
-# GNU OpenMP kills or hangs a forked child that uses a pool its parent started.
-_forked = _born_by_fork()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
-
 # Numba's workqueue layer aborts on a second launch at once, and the others would oversubscribe the cores.
 _pool_in_use = threading.Lock()
 
 
 def parts_for(cycles: float, at_most: int) -> int:
     """Into how many parts to split work of about that many processor cycles."""
-    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or _forked or numba.config.NUMBA_NUM_THREADS == 1:
+    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or (limit := thread_limit()) == 1:
         return 1
-    thread_count, least = _pool()
-    return min(thread_count(), at_most, int(cycles // least) or 1)
-
-
-@functools.cache
-def _pool() -> tuple[Callable[[], int], int]:
-    """Start Numba's pool. Return a quick `numba.get_num_threads`, and the least cycles worth a part."""
-    with _openmp_setting_kept():
-        numba.get_num_threads()
-    workqueue = numba.threading_layer() == "workqueue"
-    return parallel._get_num_threads, _tuning.WORKQUEUE_PART_CYCLES if workqueue else _tuning.PART_CYCLES
-
-
-@contextmanager
-def _openmp_setting_kept() -> Iterator[None]:
-    """Numba's start-up sets OpenMP's thread count, which would undo a user's `torch.set_num_threads`."""
-    try:
-        openmp = ctypes.CDLL("libgomp.so.1", getattr(os, "RTLD_NOLOAD", 0))
-    except OSError:
-        openmp = None
-    before = openmp and openmp.omp_get_max_threads()
-    yield
-    if openmp:
-        openmp.omp_set_num_threads(before)
+    get_thread_count, _, is_slow_to_wake = pool()
+    least = _tuning.WORKQUEUE_PART_CYCLES if is_slow_to_wake else _tuning.PART_CYCLES
+    return min(get_thread_count(), limit, at_most, int(cycles // least) or 1)
 
 
 def run(entry: Callable[..., Any], parts: int, *args: Any) -> Any:
     """Call a kernel, on threads if the pool is free."""
     if parts == 1:
         return entry(ALONE, *args)
-    address = launcher().address
-    if not _pool_in_use.acquire(blocking=False):
+    address, (get_thread_count, set_thread_count, _), limit = launcher().address, pool(), thread_limit()
+    if limit == 1 or not _pool_in_use.acquire(blocking=False):
         return entry((0, parts), *args)
     try:
-        return entry((address, parts), *args)
+        if (count := get_thread_count()) <= limit:
+            return entry((address, parts), *args)
+        set_thread_count(limit)
+        try:
+            return entry((address, parts), *args)
+        finally:
+            set_thread_count(count)
     finally:
         _pool_in_use.release()
 
 
 @functools.cache
 def launcher() -> Kernel:
-    """Compiling or loading this would start Numba's pool, so `parts_for` must have asked for threads first."""
+    """This starts Numba's pool, so `parts_for` must have asked for threads first."""
 
     def launch(task: Any, args: Any, parts: int) -> None:
-        for part in prange(parts):
-            _run_part(task, args, part, parts)
+        _deal_parts(task, args, parts)
 
-    return Kernel(launch, _LAUNCHER.signature, parallel=True, no_cpython_wrapper=True)
+    pool()
+    return Kernel(launch, _LAUNCHER.signature, no_cpython_wrapper=True)
 
 
 @intrinsic
-def _run_part(typing_context: Any, task: Any, args: Any, part: Any, parts: Any) -> Any:
+def _deal_parts(typing_context: Any, task: Any, args: Any, parts: Any) -> Any:
+    """Every thread is woken, however few the parts: GNU OpenMP ends those that a launch leaves out."""
+
+    def take_parts(builder: Any, thread: Any, threads: Any, task: Any, args: Any, parts: Any) -> None:
+        with cgutils.for_range_slice(builder, thread, parts, threads) as (part, _):
+            builder.call(builder.bitcast(task, _PART.as_pointer()), [args, part, parts])
+
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.call(builder.bitcast(values[0], _PART.as_pointer()), values[1:])
+        threads = emit_thread_count(builder)
+        emit_on_threads(builder, threads, [threads, *values], take_parts)
         return context.get_dummy_value()
 
-    return types.void(task, args, types.int64, types.int64), codegen
+    return types.void(task, args, types.int64), codegen
 
 
 @intrinsic
