@@ -54,7 +54,7 @@ def launches(calls, *args):
 
 
 def row_calls(operation, dtype, aligned):
-    for classes in 10, 100, 5000:
+    for classes in 10, 100, 40_000:
         ROW_CALLS[operation](zeros((2, classes), dtype, aligned))
 
 
@@ -67,6 +67,10 @@ def linear_calls(classes, dtype, features, smoothing):
 
 def other_calls():
     softmaxkit.softmax(zeros((2, 3), np.float32), axis=0)
+    softmaxkit.cross_entropy(zeros((2, 10), np.float32), zeros(2, np.int64), weight=zeros(10, np.float32))
+    softmaxkit.linear_cross_entropy_grad(
+        zeros((50, 500), np.float32), zeros((70, 500), np.float32), None, zeros(50, np.int64)
+    )
     softmaxkit.one_hot(zeros(3, np.int32), 2)
     for dtype in "float32", "float64", "float16":
         softmaxkit.sgd_update(zeros(3, dtype), zeros(3, dtype), lr=0.5)
@@ -86,7 +90,7 @@ def test_row_kernels(operation, dtype, aligned):
     walks = set()
     for kernel, arguments in launches(row_calls, operation, dtype, aligned):
         ptx = sound_ptx(kernel, arguments)
-        if operation not in kernel.variant:
+        if kernel.function.__name__ not in ("tiled", "resident", "streamed"):
             continue
         walks.add(kernel.function.__name__)
         for access in "ld", "st":
@@ -117,10 +121,12 @@ def test_other_kernels():
 
 
 def test_no_kernel_is_left_out():
-    sources = "".join(path.read_text() for path in Path(_compile.__file__).parent.glob("*.py"))
+    sources = "".join(path.read_text() for path in Path(_compile.__file__).parents[1].rglob("*.py"))
     seen = [*launches(row_calls, *USUAL_ROW_CASES[2]), *launches(other_calls)]
     seen += [launch for case in USUAL_LINEAR_CASES for launch in launches(linear_calls, *case)]
-    assert {kernel.function.__name__ for kernel, _ in seen} == set(re.findall(r"(?<!class )\bKernel\((\w+)", sources))
+    assert {kernel.function.__name__ for kernel, _ in seen} == set(
+        re.findall(r"(?<!class )\bKernel\((\w+)", sources)
+    ) - {"multiply"}
 
 
 def test_ptx_is_cached_and_an_unwritable_cache_is_no_obstacle(tmp_path, monkeypatch):

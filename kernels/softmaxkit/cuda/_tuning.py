@@ -3,24 +3,35 @@
 from typing import NamedTuple
 
 WARP = 32
+# The shared memory that a block gets without asking, and what the hardware keeps for itself for each block.
+DEFAULT_SHARED_BYTES, RESERVED_SHARED_BYTES = 48 * 1024, 1024
 
 
 class RegisterBudget(NamedTuple):
     """A multiprocessor has 65,536 registers, and about half of them can hold a row."""
 
+    # The largest block of the resident kernel, and the values that each of its threads keeps.
     threads: int
-    # Values that a thread keeps of a resident row, and loads at once from a streamed one.
     resident_values: int
-    streamed_values: int
+    # A thread of the streamed kernel keeps this many packs of 16 bytes, and unpacks this many values at a time.
+    streamed_packs: int
+    chunk_values: int
 
 
-# By the dtype computed in, and whether each class has a target, which takes registers of its own.
+# By the dtype computed in, and by what else an operation needs registers for: nothing, its options, a target for each
+# class, or a second input. With these, ptxas spills nothing.
 REGISTER_BUDGETS = {
-    ("float32", False): RegisterBudget(1024, 32, 16),
-    ("float32", True): RegisterBudget(512, 16, 16),
-    ("float64", False): RegisterBudget(512, 32, 16),
-    ("float64", True): RegisterBudget(512, 8, 8),
+    ("float32", "plain"): RegisterBudget(1024, 32, 16, 16),
+    ("float32", "options"): RegisterBudget(1024, 16, 16, 8),
+    ("float32", "targets"): RegisterBudget(512, 16, 8, 8),
+    ("float32", "paired"): RegisterBudget(1024, 16, 8, 8),
+    ("float64", "plain"): RegisterBudget(512, 32, 12, 8),
+    ("float64", "options"): RegisterBudget(512, 8, 12, 4),
+    ("float64", "targets"): RegisterBudget(512, 8, 8, 4),
+    ("float64", "paired"): RegisterBudget(512, 8, 4, 4),
 }
+# The streamed kernel's largest block, whose threads get 128 registers each. Smaller ones share a multiprocessor.
+STREAMED_THREADS = 512
 
 # Up to here each number of classes has a kernel of its own, since looping would cost more than the values.
 UNROLLED_CLASSES = 8
@@ -31,6 +42,8 @@ CLASS_GROUPS = (4, 8, 12)
 
 class Tuning(NamedTuple):
     multiprocessors: int
+    # The most that one block may have.
+    shared_bytes: int = DEFAULT_SHARED_BYTES
     # Threads in a block, where the row's length does not decide.
     threads: int = 256
     max_threads: int = 1024
@@ -45,16 +58,20 @@ class Tuning(NamedTuple):
     group_threads: int = 128
     # Fewer lanes to a row would read pieces too short for the memory system.
     least_group: int = 4
-    # A block streams at most this many values per thread, which bounds the rounding of its running sum.
-    stream_values: int = 256
+    # A thread streams at most this many chunks of a row, which bounds the rounding of its running sum.
+    stream_chunks: int = 32
     # Up to here the linear model is bound by memory, and one fused kernel beats two matrix products.
     few_classes: int = 32
     # Each block of the fused kernel sums a gradient of its own, and all of them should stay in the L2 cache.
     fused_weights: int = 2**17
     fused_blocks: int = 2
     fused_tile_bytes: int = 2**16
+    # A gradient takes this many tiles or products before it is carried into a total, which bounds its rounding error.
+    carry_period: int = 8
     # The rows and scores handed to cuBLAS at once.
     block_values: int = 2**25
+    # With fewer rows, adding to dW would take longer than the product that is added.
+    least_block_rows: int = 2048
 
     @property
     def max_blocks(self) -> int:
@@ -65,16 +82,19 @@ class Tuning(NamedTuple):
 # every branch.
 SIMULATOR = Tuning(
     multiprocessors=2,
+    shared_bytes=4096,
     threads=64,
     max_threads=64,
     waves=1,
     tile_threads=32,
     tile_values=512,
     group_threads=32,
-    stream_values=64,
+    stream_chunks=5,
     fused_blocks=1,
     fused_weights=2**13,
+    carry_period=2,
     block_values=2**13,
+    least_block_rows=16,
 )
 
 

@@ -12,8 +12,8 @@ from .interpreter import Program, run_words
 
 OK = driver.CUresult.CUDA_SUCCESS
 # Everything runs at once here, so these have nothing to do.
-IDLE_CALLS = ("cuDevice", "cuEvent", "cuStream", "cuMemFree")
-ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 2}
+IDLE_CALLS = ("cuDevice", "cuFunc", "cuEvent", "cuStream", "cuMemFree")
+ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 2, "OPTIN": 227 * 1024}
 
 
 class HostDriver:

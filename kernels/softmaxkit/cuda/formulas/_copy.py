@@ -2,44 +2,22 @@
 
 from ..runtime._arrays import DeviceArray
 from ..runtime._queue import Kernel, Queue
-from ..simt._primitives import Pointer, present
+from ..simt._offsets import Axes, merged_axes, offset_of
+from ..simt._primitives import DevicePointer, present
 from ..simt._reduce import elementwise_grid, grid_range
 
 
-def _copy(
-    target: Pointer,
-    source: Pointer,
-    size: int,
-    shape: tuple[int, ...],
-    target_strides: tuple[int, ...],
-    source_strides: tuple[int, ...],
-) -> None:
+def _copy(target: DevicePointer, source: DevicePointer, size: int, target_axes: Axes, source_axes: Axes) -> None:
     for i in grid_range(size):
-        rest, to, at = i, 0, 0
-        for axis in range(len(shape) - 1, 0, -1):
-            outer = rest // shape[axis]
-            index = rest - outer * shape[axis]
-            to += index * target_strides[axis]
-            at += index * source_strides[axis]
-            rest = outer
-        target[to + rest * target_strides[0]] = source[at + rest * source_strides[0]]
+        target[offset_of(target_axes, i)] = source[offset_of(source_axes, i)]
 
 
 def copy(queue: Queue, target: DeviceArray, source: DeviceArray) -> None:
     """target[...] = source, for two arrays of one shape that do not overlap."""
-    if not target.size:
-        return
-    # Each axis costs a division, so merge those that both arrays step through evenly.
-    axes = [(1, 1, 1)]
-    for length, to, at in zip(target.shape, target.steps, source.steps, strict=True):
-        if length == 1:
-            continue
-        if axes[-1][0] == 1 or axes[-1][1:] == (length * to, length * at):
-            length *= axes.pop()[0]
-        axes.append((length, to, at))
-    shape, target_strides, source_strides = zip(*axes, strict=True)
-    grid = elementwise_grid(queue, target.size)
-    queue.launch(Kernel(_copy), grid, target, source, target.size, shape, target_strides, source_strides)
+    if target.size:
+        axes = [merged_axes(array.shape, array.steps) for array in (target, source)]
+        kernel = Kernel(_copy, f"axes={[len(lengths) for lengths, _ in axes]}")
+        queue.launch(kernel, elementwise_grid(queue, target.size), target, source, target.size, *axes)
 
 
 def contiguous(queue: Queue, array: DeviceArray, dtype: str | None = None) -> DeviceArray:
@@ -51,7 +29,9 @@ def contiguous(queue: Queue, array: DeviceArray, dtype: str | None = None) -> De
     return result
 
 
-def _take_rows(target: Pointer, source: Pointer, size: int, width: int, order: Pointer, codes: Pointer) -> None:
+def _take_rows(
+    target: DevicePointer, source: DevicePointer, size: int, width: int, order: DevicePointer, codes: DevicePointer
+) -> None:
     for i in grid_range(size):
         row = i // width
         column = i - row * width

@@ -1,30 +1,50 @@
-"""Cross-entropy and its gradient: ℓ = Σ t (top − x) + Σt · log Σ exp(x − top), and ∂ℓ/∂x = p Σt − t."""
+"""Cross-entropy and its gradient: ℓ = Σ t (top − x) + Σt · log Σ exp(x − top), and ∂ℓ/∂x = p Σt − t.
+
+z_loss adds z_loss · logsumexp² to the loss, and so 2 z_loss · logsumexp · p to the gradient.
+"""
 
 import functools
 import math
 from typing import Any
 
-from ..layouts._row_operation import RowOperation, Rows, Summary
+from ..layouts._row_operation import RowJob, RowOperation
 from ..layouts._rows import map_rows
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
-from ..simt._primitives import Pointer, Real, device, float64, int32, log1p, prefetch, present, reciprocal, thread_index
+from ..simt._primitives import (
+    DevicePointer,
+    Real,
+    device,
+    float64,
+    int32,
+    log1p,
+    prefetch,
+    present,
+    reciprocal,
+    thread_index,
+)
 from ..simt._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
-from ._targets import Targets
+from ._exponentials import Summary, exponential_sums
+from ._scaling import scaling_steps
+from ._targets import LossVariant, Targets
 
 
 @functools.cache
-def loss_operation(dtype: str, spread: bool) -> RowOperation:
-    """Unless the targets are `spread`, only the label's class is looked at twice."""
-    numbers = precision(dtype)
-    real, exp, unit = numbers.real, numbers.exp, numbers.unit
-    per_unit, zero, one = numbers.per_unit, numbers.zero, numbers.one
+def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
+    """Unless there is a target `per_class`, only the label's class is looked at twice."""
+    numbers, (per_class, tempered, capped, has_z_loss) = precision(dtype), variant
+    real, unit, per_unit, zero, one = numbers.real, numbers.unit, numbers.per_unit, numbers.zero, numbers.one
+    adjust, exp, finish, chain = scaled = scaling_steps(dtype, tempered, capped)
 
     @device
-    def begin(targets: Targets, row: int, logits: Pointer) -> tuple[Real, int, int]:
+    def begin(targets: Targets, row: int, logits: DevicePointer) -> tuple[Real, int, int]:
         label = int32(targets.codes[row])
-        return zero if spread or label < 0 else logits[label], label, row
+        return zero if per_class or label < 0 else adjust(targets.scaling, logits[label]), label, row
+
+    @device
+    def read(targets: Targets, place: int, k: int, x: Real, seen: Real) -> tuple[Real, Real]:
+        return adjust(targets.scaling, x), seen
 
     @device
     def anticipate(targets: Targets, row: int) -> None:
@@ -51,11 +71,16 @@ def loss_operation(dtype: str, spread: bool) -> RowOperation:
         (picked, label, row), (top, rest, mass, cost) = context, summary
         if label < 0:
             return zero
-        if not spread:
+        if not per_class:
             mass = class_weight(targets, label)
-            cost = zero if mass == zero else mass * (top - picked)
+            cost = zero if mass == zero else mass * finish(targets.scaling, top - picked)
+        log_sum = log1p(rest)
+        loss = cost + mass * log_sum
+        if has_z_loss:
+            log_sum += finish(targets.scaling, top)
+            loss += real(targets.z_loss) * log_sum * log_sum
         # A logit of +inf makes `rest` infinite, and the row NaN.
-        return row_weight(targets, row) * (cost + mass * log1p(rest)) + (rest - rest)
+        return row_weight(targets, row) * loss + (rest - rest)
 
     @device
     def normalise(targets: Targets, context: Any, summary: Summary) -> Any:
@@ -63,31 +88,37 @@ def loss_operation(dtype: str, spread: bool) -> RowOperation:
         p_top = reciprocal(one + rest) + (rest - rest)
         # p − 1 would cancel at the top, where it equals minus the sum of the others.
         p_less_one = -rest * p_top
-        if not spread and label >= 0:
+        if not per_class and label >= 0:
             mass = class_weight(targets, label)
-            p_less_one = p_less_one if picked == top else exp(picked, top) * per_unit * p_top - one
+            p_less_one = p_less_one if picked == top else exp(targets.scaling, picked, top) * per_unit * p_top - one
         scale = zero if label < 0 else row_weight(targets, row) * real(targets.scale[0])
-        return context, scale, mass, p_top * per_unit, p_less_one
+        pull = real(targets.z_loss) * (finish(targets.scaling, top) + log1p(rest)) if has_z_loss else zero
+        return context, scale, mass, p_top * per_unit, p_less_one, top, pull + pull
 
     @device
-    def emit(targets: Targets, state: Any, k: int, x: Real, e: Real) -> Real:
-        context, scale, mass, normaliser, p_less_one = state
+    def emit(targets: Targets, state: Any, k: int, kept: Real, u: Real) -> Real:
+        context, scale, mass, normaliser, p_less_one, top, pull = state
+        # The cap's slope needs the logit, and there are no registers for both.
+        e = exp(targets.scaling, kept, top) if capped else kept
         p = e * normaliser
-        if spread:
+        if per_class:
             t = target(targets, context, k)
             gradient = scale * (p * (mass - t) + t * (p_less_one if e == unit else p - one))
         else:
             gradient = (scale * mass) * (p_less_one if k == context[1] else p)
-        return zero if scale == zero else gradient
+        if has_z_loss:
+            gradient += (scale * pull) * p
+        return zero if scale == zero else chain(targets.scaling, gradient, kept)
 
     @device
     def may_write(targets: Targets) -> bool:
         return real(targets.scale[0]) >= zero
 
-    name = "spread_loss" if spread else "label_loss"
-    return RowOperation(
-        name, dtype, anticipate, begin, target if spread else None, evaluate, normalise, emit, may_write, totals=True
-    )
+    summing = exponential_sums(dtype, scaled, keeps_logit=capped, target=target if per_class else None)
+    needs = "targets" if per_class else "options" if any(variant) else "plain"
+    steps = summing, begin, evaluate, normalise, emit, anticipate
+    operation = RowOperation(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
+    return operation._replace(read=read) if tempered or capped else operation
 
 
 def row_losses(
@@ -97,12 +128,19 @@ def row_losses(
     if not logits.size:
         queue.zero(losses)
         return absent("float64")
-    operation = loss_operation(logits.dtype, targets.spread)
-    return map_rows(queue, operation, targets, Rows(logits, gradient, losses, total=not losses.present))
+    operation = loss_operation(logits.dtype, targets.variant)
+    return map_rows(
+        queue, operation, targets, RowJob(logits, absent(logits.dtype), gradient, losses, total=not losses.present)
+    )
 
 
 def _reduce_loss(
-    result: Pointer, losses: Pointer, loss_count: int, scale: Pointer, penalties: Pointer, penalty_count: int
+    result: DevicePointer,
+    losses: DevicePointer,
+    loss_count: int,
+    scale: DevicePointer,
+    penalties: DevicePointer,
+    penalty_count: int,
 ) -> None:
     total, penalty = total_of(losses, loss_count, SUM_SLOT), total_of(penalties, penalty_count, SECOND_SUM_SLOT)
     if thread_index() == 0:

@@ -1,61 +1,134 @@
-"""softmax, log_softmax and logsumexp."""
+"""softmax, log_softmax, logsumexp and entropy, with a temperature and a mask."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..layouts._row_operation import RowOperation, Rows, Summary
+from ..layouts._row_operation import RowJob, RowOperation, no_context
 from ..layouts._rows import map_rows
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Queue
 from ..simt._exp import precision
-from ..simt._primitives import Pointer, Real, device, log1p, reciprocal
+from ..simt._offsets import Axes, merged_axes, offset_of
+from ..simt._primitives import DevicePointer, Real, device, log1p, reciprocal
+from ._exponentials import Summary, exponential_sums
+from ._scaling import Scaling, scaling_for, scaling_steps
 
 
-@functools.cache
-def _operation(dtype: str, logarithm: bool) -> RowOperation:
-    numbers = precision(dtype)
-    per_unit, zero, one = numbers.per_unit, numbers.zero, numbers.one
+class Mask(NamedTuple):
+    """Booleans as they lie in memory, and how the numbers of a row and of a class lead to one of them."""
 
-    @device
-    def anticipate(arguments: Any, row: int) -> None:
-        pass
+    values: DevicePointer
+    rows: Axes
+    classes: Axes
 
-    @device
-    def begin(arguments: Any, row: int, logits: Pointer) -> tuple[Real, int, int]:
-        return zero, 0, row
 
-    @device
-    def evaluate(arguments: Any, context: Any, summary: Summary) -> Real:
-        return summary.top + log1p(summary.rest) if logarithm else zero
+NO_MASK = Mask(absent("bool"), Axes((1,), (0,)), Axes((1,), (0,)))
 
-    @device
-    def normalise(arguments: Any, context: Any, summary: Summary) -> tuple[Real, Real]:
-        top, rest, _, _ = summary
-        # A logit of +inf makes `rest` infinite, and the row NaN.
-        return top, (log1p(rest) if logarithm else per_unit * reciprocal(one + rest)) + (rest - rest)
 
-    @device
-    def emit(arguments: Any, state: Any, k: int, x: Real, e: Real) -> Real:
-        top, normaliser = state
-        return (x - top) - normaliser if logarithm else e * normaliser
-
-    @device
-    def may_write(arguments: Any) -> bool:
-        return True
-
-    name = "log_softmax" if logarithm else "softmax"
-    return RowOperation(
-        name, dtype, anticipate, begin, None, evaluate, normalise, emit, may_write, reads_logits=logarithm
+def mask_of(where: DeviceArray, row_axes: int) -> Mask:
+    """From a view in the logits' shape, whose first `row_axes` axes number the rows. Broadcast axes have stride 0."""
+    shape, strides = where.shape, where.steps
+    return Mask(
+        where, merged_axes(shape[:row_axes], strides[:row_axes]), merged_axes(shape[row_axes:], strides[row_axes:])
     )
 
 
-def softmax(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, False), 0, Rows(x, out, absent(x.dtype)))
+class _Arguments(NamedTuple):
+    scaling: Scaling
+    mask: Mask
 
 
-def log_softmax(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, True), 0, Rows(x, out, absent(x.dtype)))
+@device
+def _locate(arguments: _Arguments, row: int) -> int:
+    return offset_of(arguments.mask.rows, row)
 
 
-def logsumexp(queue: Queue, x: DeviceArray, out: DeviceArray) -> None:
-    map_rows(queue, _operation(x.dtype, True), 0, Rows(x, absent(x.dtype), out))
+def _reader(dtype: str, adjust: Any, masked: bool) -> Any:
+    one, infinity = precision(dtype).one, precision(dtype).infinity
+
+    @device
+    def read(arguments: _Arguments, place: int, k: int, x: Real, seen: Real) -> tuple[Real, Real]:
+        x = adjust(arguments.scaling, x)
+        if masked:
+            admitted = arguments.mask.values[place + offset_of(arguments.mask.classes, k)] != 0
+            x, seen = x if admitted else -infinity, one if admitted else seen
+        return x, seen
+
+    return read
+
+
+@functools.cache
+def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowOperation:
+    """Only "softmax" gives no value for a row. The others give its logsumexp, or its entropy."""
+    numbers, scaled = precision(dtype), scaling_steps(dtype, tempered, False)
+    per_unit, zero, one, finish = numbers.per_unit, numbers.zero, numbers.one, scaled.finish
+    logarithm, entropy, masked = name == "log_softmax", name == "entropy", mask_axes is not None
+    gives_logsumexp = name in ("log_softmax", "softmax_and_logsumexp")
+
+    @device
+    def settled(summary: Summary, value: Real) -> Real:
+        """0 for a row in which the mask admits nothing. A logit of +inf makes `rest` infinite, and the row NaN."""
+        return zero if masked and summary.mass == zero else value + (summary.rest - summary.rest)
+
+    @device
+    def evaluate(arguments: _Arguments, context: Any, summary: Summary) -> Real:
+        top, rest, _, cost = summary
+        if entropy:
+            return settled(summary, log1p(rest) + cost * reciprocal(one + rest))
+        return finish(arguments.scaling, top) + log1p(rest) if gives_logsumexp else zero
+
+    @device
+    def normalise(arguments: _Arguments, context: Any, summary: Summary) -> tuple[Real, Real]:
+        rest = summary.rest
+        return summary.top, settled(summary, log1p(rest) if logarithm else per_unit * reciprocal(one + rest))
+
+    @device
+    def emit(arguments: _Arguments, state: Any, k: int, kept: Real, u: Real) -> Real:
+        top, normaliser = state
+        return finish(arguments.scaling, kept - top) - normaliser if logarithm else kept * normaliser
+
+    @device
+    def never(arguments: _Arguments) -> bool:
+        return False
+
+    summing = exponential_sums(dtype, scaled, keeps_logit=logarithm, masked=masked, entropy=entropy)
+    variant, needs = f"{name}, {tempered=}, {mask_axes=}", "options" if masked else "plain"
+    operation = RowOperation(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
+    if masked:
+        operation = operation._replace(locate=_locate)
+    if masked or tempered:
+        operation = operation._replace(read=_reader(dtype, scaled.adjust, masked))
+    return operation._replace(may_write=never) if entropy else operation
+
+
+def _run(
+    queue: Queue, name: str, x: DeviceArray, out: DeviceArray, values: DeviceArray, temperature: float, mask: Mask
+) -> None:
+    scaling = scaling_for(x.dtype, temperature)
+    mask_axes = (len(mask.rows.lengths), len(mask.classes.lengths)) if mask.values.present else None
+    operation = _operation(x.dtype, name, scaling.tempered, mask_axes)
+    map_rows(queue, operation, _Arguments(scaling, mask), RowJob(x, absent(x.dtype), out, values))
+
+
+def softmax(
+    queue: Queue,
+    x: DeviceArray,
+    out: DeviceArray,
+    temperature: float = 1.0,
+    mask: Mask = NO_MASK,
+    log_sums: DeviceArray | None = None,
+) -> None:
+    name = "softmax" if log_sums is None else "softmax_and_logsumexp"
+    _run(queue, name, x, out, log_sums or absent(x.dtype), temperature, mask)
+
+
+def log_softmax(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
+    _run(queue, "log_softmax", x, out, absent(x.dtype), temperature, mask)
+
+
+def logsumexp(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
+    _run(queue, "log_softmax", x, absent(x.dtype), out, temperature, mask)
+
+
+def entropy(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
+    _run(queue, "entropy", x, absent(x.dtype), out, temperature, mask)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES
 from ..simt._exp import precision
-from ..simt._primitives import Pointer, Real, device, fmax, fmin, int32, pack_mover, pinned, registers, unrolled
-from ._row_operation import RowOperation, Sums, sum_steps
+from ..simt._primitives import DevicePointer, Real, device, fmax, fmin, int32, pack_mover, pinned, registers, unrolled
+from ._row_operation import RowOperation, Sums, add_sums
 
 
 class Share(NamedTuple):
@@ -17,15 +17,14 @@ class Share(NamedTuple):
     tail: int
 
 
+@device
+def has_pack(share: Share, j: int) -> bool:
+    return int32(j * share.step) < int32(share.tail - share.own)
+
+
 @functools.cache
-def pack_steps(operation: RowOperation, values: int, aligned: bool) -> tuple[Any, ...]:
-    """Device functions on `values` registers, which hold a thread's packs of a row."""
-    numbers = precision(operation.dtype)
-    name, exp, zero, largest = numbers.name, numbers.exp, numbers.zero, numbers.largest
-    width, (include, add, *_) = PACK_BYTES // ITEMSIZE[operation.dtype], sum_steps(operation)
-    packs, emit, reads_logits = values // width, operation.emit, operation.reads_logits
-    load_pack, store_pack = pack_mover(width, False, aligned), pack_mover(width, aligned, False)
-    pack_registers = registers(name, width)
+def row_splitter(dtype: str) -> Any:
+    width = PACK_BYTES // ITEMSIZE[dtype]
 
     @device
     def split(start: int, length: int, lane: int, lanes: int) -> tuple[Share, int]:
@@ -35,19 +34,45 @@ def pack_steps(operation: RowOperation, values: int, aligned: bool) -> tuple[Any
         edge = lane if lane < head else int32(lane + tail - head)
         return Share(int32(head + lane * width), int32(lanes * width), tail), edge
 
-    @device
-    def has_pack(share: Share, j: int) -> bool:
-        return int32(j * share.step) < int32(share.tail - share.own)
+    return split
+
+
+class PackSteps(NamedTuple):
+    """Device functions on the registers `held`: a thread's packs of a row, and after them those of the second input.
+
+    `offset` is the class at which the share's positions begin.
+    admit(seen, (arguments, place, held, share, offset)) -> seen, having applied the operation's `read`
+    maximum(held, share, top) -> the greater of `top` and the values, made finite
+    absorb(sums, (arguments, context, held, share, offset, top)) -> sums, having left what `emit` needs
+    write(arguments, state, row, held, share, offset)
+    """
+
+    admit: Any
+    maximum: Any
+    absorb: Any
+    write: Any
+
+
+@functools.cache
+def pack_steps(operation: RowOperation, values: int, aligned: bool) -> PackSteps:
+    numbers = precision(operation.dtype)
+    zero, largest, width = numbers.zero, numbers.largest, PACK_BYTES // ITEMSIZE[operation.dtype]
+    packs, read, absorb, emit = values // width, operation.read, operation.summing.absorb, operation.emit
+    # An operation with one input ignores u, so any register will do.
+    second = values if operation.paired else 0
+    store_pack, pack_registers = pack_mover(width, aligned, False), registers(numbers.name, width)
 
     @device
-    def load(held: Pointer, row: Pointer, share: Share) -> None:
-        pack = pinned(row + share.own)
-        for j in range(packs):
-            if has_pack(share, j):
-                load_pack(held + j * width, pack + int32(j * share.step))
+    def admit_pack(j: int, seen: Real, fixed: Any) -> Real:
+        arguments, place, held, share, offset = fixed
+        k, pack = int32(offset + share.own + j * share.step), held + j * width
+        if has_pack(share, j):
+            for i in range(width):
+                pack[i], seen = read(arguments, place, int32(k + i), pack[i], seen)
+        return seen
 
     @device
-    def maximum(held: Pointer, share: Share, top: Real) -> Real:
+    def maximum(held: DevicePointer, share: Share, top: Real) -> Real:
         for j in range(packs):
             if has_pack(share, j):
                 for i in range(width):
@@ -55,33 +80,31 @@ def pack_steps(operation: RowOperation, values: int, aligned: bool) -> tuple[Any
         return fmin(top, largest)
 
     @device
-    def exponentiate(j: int, sums: Sums, fixed: Any) -> Sums:
+    def absorb_pack(j: int, sums: Sums, fixed: Any) -> Sums:
         arguments, context, held, share, offset, top = fixed
         k, pack = int32(offset + share.own + j * share.step), held + j * width
         if has_pack(share, j):
             run = zero, zero, zero, zero
             for i in range(width):
-                e = exp(pack[i], top)
-                run = include(arguments, context, run, int32(k + i), pack[i], e, top)
-                if not reads_logits:
-                    pack[i] = e
-            sums = add(sums, run)
+                run, pack[i] = absorb(arguments, context, run, int32(k + i), pack[i], pack[second + i], top)
+            sums = add_sums(sums, run)
         return sums
 
     @device
-    def write_pack(j: int, first: Pointer, fixed: Any) -> Pointer:
+    def write_pack(j: int, first: DevicePointer, fixed: Any) -> DevicePointer:
         arguments, state, held, share, offset = fixed
         k, pack, results = int32(offset + share.own + j * share.step), held + j * width, pack_registers()
         if has_pack(share, j):
             for i in range(width):
-                results[i] = emit(arguments, state, int32(k + i), pack[i], pack[i])
+                results[i] = emit(arguments, state, int32(k + i), pack[i], pack[second + i])
             store_pack(first + int32(j * share.step), results)
         return first
 
     write_packs = unrolled(packs, write_pack)
 
     @device
-    def write(arguments: Any, state: Any, row: Pointer, held: Pointer, share: Share, offset: int) -> None:
+    def write(arguments: Any, state: Any, row: DevicePointer, held: DevicePointer, share: Share, offset: int) -> None:
         write_packs(pinned(row + share.own), (arguments, state, held, share, offset))
 
-    return split, load, maximum, unrolled(packs, exponentiate), write
+    admit = unrolled(packs if operation.changes_input else 0, admit_pack)
+    return PackSteps(admit, maximum, unrolled(packs, absorb_pack), write)

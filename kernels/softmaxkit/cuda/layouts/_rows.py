@@ -5,12 +5,12 @@ from typing import Any
 from ..runtime._arrays import DeviceArray
 from ..runtime._queue import Queue
 from . import _resident, _streamed, _tiled
-from ._row_operation import RowOperation, Rows, register_budget
+from ._row_operation import RowJob, RowOperation
 
 
-def map_rows(queue: Queue, operation: RowOperation, arguments: Any, job: Rows) -> DeviceArray:
+def map_rows(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
     """Run the operation on each row. Return the partial sums of the rows' values, if the job asks for them."""
-    classes, budget = job.x.shape[1], register_budget(operation)
+    classes, budget = job.x.shape[1], operation.budget
     if classes <= queue.tuning.tile_classes:
         return _tiled.run(queue, operation, arguments, job)
     if classes <= min(budget.threads, queue.tuning.max_threads) * budget.resident_values:

@@ -1,17 +1,21 @@
-"""Rows too long to keep: an online pass, then a second one. Few or very long rows are split among blocks."""
+"""Rows too long to keep unpacked: an online pass, then a second one, which finds most of the row still on the chip.
+
+Few or very long rows are split among blocks, and then each pass is a launch of its own.
+"""
 
 import functools
 from typing import Any
 
-from .._tuning import ceil_div
-from ..runtime._arrays import DeviceArray, absent, computed_in
+from .._tuning import RESERVED_SHARED_BYTES, STREAMED_THREADS, WARP, Tuning, ceil_div
+from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent, computed_in
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
 from ..simt._primitives import (
-    Pointer,
+    DevicePointer,
     Real,
     block_index,
     block_size,
+    chunk_picker,
     device,
     float64,
     fmax,
@@ -20,12 +24,14 @@ from ..simt._primitives import (
     int32,
     present,
     registers,
-    stride,
+    shared,
+    stepping,
     thread_index,
 )
-from ..simt._reduce import group_reductions, store_partial
-from ._packs import Share, pack_steps
-from ._row_operation import RowOperation, Rows, Sums, register_budget, row_grid, sum_steps
+from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
+from ._packs import Share, pack_steps, row_splitter
+from ._row_operation import RowJob, RowOperation, Sums, add_sums, row_grid
+from ._segments import segment_steps
 
 # The passes that one launch of the streamed kernel makes.
 BOTH_PASSES, FIRST_PASS, SECOND_PASS = range(3)
@@ -34,105 +40,151 @@ PART_VALUES = 5
 
 
 @functools.cache
-def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
-    numbers = precision(operation.dtype)
-    name, exp, zero, largest = numbers.name, numbers.exp, numbers.zero, numbers.largest
-    include, add, merge, rebase, conclude = sum_steps(operation)
-    begin, evaluate, normalise = operation.begin, operation.evaluate, operation.normalise
-    emit, may_write, totals = operation.emit, operation.may_write, operation.totals
-    threads, _, values = register_budget(operation)
-    split, load, maximum, exponentiate, write = pack_steps(operation, values, aligned)
-    group_max, chunk_registers = group_reductions(name)[0], registers(name, values)
+def _passes(operation: RowOperation, aligned: bool) -> tuple[Any, Any]:
+    """The two passes over a `part`: the tuple (x, second, start, offset, length, parked).
+
+    That is the `length` classes from class `offset` on, which lie at x[start].
+    """
+    dtype, numbers, paired = operation.dtype, precision(operation.dtype), operation.paired
+    zero, largest, read, emit = numbers.zero, numbers.largest, operation.read, operation.emit
+    absorb, rebase, _, _, needs_top = operation.summing
+    _, _, packs, values = operation.budget
+    kept = packs * PACK_BYTES // ITEMSIZE[dtype]
+    split, (load_and_park, reload) = row_splitter(dtype), segment_steps(dtype, packs, aligned)
+    admit, maximum, absorb_packs, write = pack_steps(operation, values, aligned)
+    chunk_registers, pick = registers(numbers.name, values * (1 + paired)), chunk_picker(values, kept // values)
+    parking_lot = shared(dtype)
 
     @device
-    def scan(arguments: Any, context: Any, x: Pointer, start: int, offset: int, length: int) -> tuple[Real, Sums]:
-        """This thread's maximum and sums over the `length` classes from `offset`, which lie at x[start]."""
-        held, top, sums = chunk_registers(), -largest, (zero, zero, zero, zero)
+    def unpack(held: DevicePointer, segment: DevicePointer, chunk: int) -> None:
+        pick(held, segment, chunk)
+        if paired:
+            pick(held + values, segment + kept, chunk)
+
+    @device
+    def scan(arguments: Any, context: Any, place: int, segment: DevicePointer, part: Any) -> tuple[Real, Sums]:
+        """This thread's maximum and sums."""
+        x, second, start, offset, length, parked = part
+        held, lot, size = chunk_registers(), parking_lot(REDUCTION_BYTES), int32(block_size() * kept)
+        top, sums = -largest, (zero, zero, zero, zero)
         (own, step, tail), edge = split(start, length, thread_index(), block_size())
         if edge < length:
-            top = fmin(fmax(top, x[start + edge]), largest)
-            sums = include(arguments, context, sums, offset + edge, x[start + edge], exp(x[start + edge], top), top)
-        for first in stride(own, tail, block_size() * values):
-            share = Share(first, step, tail)
-            load(held, x + start, share)
-            new_top = maximum(held, share, top)
-            run = exponentiate((zero, zero, zero, zero), (arguments, context, held, share, offset, new_top))
-            top, sums = new_top, add(rebase(sums, top, new_top), run)
-        return top, sums
-
-    @device
-    def scan_parts(parts: Pointer, count: int) -> tuple[Real, Sums]:
-        top, sums = -largest, (zero, zero, zero, zero)
-        for i in stride(thread_index(), count, block_size()):
-            part = parts + i * PART_VALUES
-            new_top = fmax(top, part[0])
-            sums = add(rebase(sums, top, new_top), rebase((part[1], part[2], part[3], part[4]), part[0], new_top))
-            top = new_top
+            z, seen = read(arguments, place, int32(offset + edge), x[start + edge], zero)
+            top, u = fmin(fmax(top, z), largest) if needs_top else top, second[start + edge] if paired else zero
+            sums, _ = absorb(arguments, context, (zero, zero, seen, zero), int32(offset + edge), z, u, top)
+        base = int32(tail // size * size)
+        while base >= 0:
+            share, chunk = Share(int32(base + own), step, tail), int32(0)
+            load_and_park(segment, x + start, lot, parked, share, base)
+            if paired:
+                load_and_park(segment + kept, second + start, lot + parked, parked, share, base)
+            for first in stepping(share.own, min(tail, int32(share.own + size)), block_size() * values):
+                unpack(held, segment, chunk)
+                piece, chunk = Share(first, step, tail), int32(chunk + 1)
+                seen = admit(zero, (arguments, place, held, piece, offset))
+                new_top = maximum(held, piece, top) if needs_top else top
+                run = absorb_packs((zero, zero, seen, zero), (arguments, context, held, piece, offset, new_top))
+                top, sums = new_top, add_sums(rebase(arguments, sums, top, new_top), run)
+            base = int32(base - size)
         return top, sums
 
     @device
     def revisit(
         arguments: Any,
         context: Any,
+        place: int,
+        segment: DevicePointer,
+        part: Any,
+        scanned: bool,
         state: Any,
-        x: Pointer,
-        y: Pointer,
-        start: int,
-        offset: int,
-        length: int,
         top: Real,
+        y: DevicePointer,
     ) -> None:
-        held, chunk = chunk_registers(), int32(block_size() * values)
+        """`scanned` says that `segment` still holds the start of this part."""
+        x, second, start, offset, length, parked = part
+        held, lot, size = chunk_registers(), parking_lot(REDUCTION_BYTES), int32(block_size() * kept)
+        nothing = zero, zero, zero, zero
         (own, step, tail), edge = split(start, length, thread_index(), block_size())
         if edge < length:
-            y[start + edge] = emit(arguments, state, offset + edge, x[start + edge], exp(x[start + edge], top))
-        # Backwards, since the end of the row is the part most likely to be in the cache still.
-        first = int32(own + tail // chunk * chunk)
-        while first >= 0:
-            share = Share(first, step, tail)
-            load(held, x + start, share)
-            exponentiate((zero, zero, zero, zero), (arguments, context, held, share, offset, top))
-            write(arguments, state, y + start, held, share, offset)
-            first = int32(first - chunk)
+            k, u = int32(offset + edge), second[start + edge] if paired else zero
+            z, _ = read(arguments, place, k, x[start + edge], zero)
+            y[start + edge] = emit(arguments, state, k, absorb(arguments, context, nothing, k, z, u, top)[1], u)
+        for base in stepping(int32(0), tail, size):
+            share, chunk = Share(int32(base + own), step, tail), int32(0)
+            if base > 0 or not scanned:
+                reload(segment, x + start, lot, parked, share, base)
+                if paired:
+                    reload(segment + kept, second + start, lot + parked, parked, share, base)
+            for first in stepping(share.own, min(tail, int32(share.own + size)), block_size() * values):
+                unpack(held, segment, chunk)
+                piece, chunk = Share(first, step, tail), int32(chunk + 1)
+                admit(zero, (arguments, place, held, piece, offset))
+                absorb_packs(nothing, (arguments, context, held, piece, offset, top))
+                write(arguments, state, y + start, held, piece, offset)
+
+    return scan, revisit
+
+
+@functools.cache
+def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
+    numbers = precision(operation.dtype)
+    zero, largest, totals = numbers.zero, numbers.largest, operation.totals
+    _, rebase, merge, conclude, needs_top = operation.summing
+    locate, begin, evaluate = operation.locate, operation.begin, operation.evaluate
+    normalise, may_write = operation.normalise, operation.may_write
+    (scan, revisit), group_max = _passes(operation, aligned), group_reductions(numbers.name)[0]
+    segment_registers = registers(operation.dtype, _values_in_registers(operation) * (1 + operation.paired))
+
+    @device
+    def scan_parts(arguments: Any, parts: DevicePointer, count: int) -> tuple[Real, Sums]:
+        top, sums = -largest, (zero, zero, zero, zero)
+        for i in stepping(thread_index(), count, block_size()):
+            part = parts + i * PART_VALUES
+            new_top = fmax(top, part[0])
+            more = rebase(arguments, (part[1], part[2], part[3], part[4]), part[0], new_top)
+            top, sums = new_top, add_sums(rebase(arguments, sums, top, new_top), more)
+        return top, sums
 
     def streamed(
         passes: int,
-        x: Pointer,
-        y: Pointer,
-        row_values: Pointer,
-        partials: Pointer,
+        x: DevicePointer,
+        second: DevicePointer,
+        y: DevicePointer,
+        row_values: DevicePointer,
+        partials: DevicePointer,
         arguments: Any,
         rows: int,
         classes: int,
+        parked: int,
         span: int,
         row_parts: int,
-        parts: Pointer,
-        picked: Pointer,
+        parts: DevicePointer,
+        picked: DevicePointer,
     ) -> None:
-        total = float64(0)
-        for item in stride(block_index(), rows * row_parts, grid_size()):
+        segment, total = segment_registers(), float64(0)
+        for item in stepping(block_index(), rows * row_parts, grid_size()):
             row = item // row_parts
             offset = (item - row * row_parts) * span
-            start, length = row * classes + offset, int32(min(span, classes - offset))
-            context = begin(arguments, row, x + row * classes)
+            part = x, second, row * classes + offset, offset, int32(min(span, classes - offset)), int32(parked)
+            place, context = locate(arguments, row), begin(arguments, row, x + row * classes)
             if passes == SECOND_PASS:
                 # Another block may have overwritten the logit that `begin` picks, so take the first pass's.
                 context = picked[row], context[1], row
-                own_top, sums = scan_parts(parts + row * row_parts * PART_VALUES, row_parts)
+                own_top, sums = scan_parts(arguments, parts + row * row_parts * PART_VALUES, row_parts)
             else:
-                own_top, sums = scan(arguments, context, x, start, offset, length)
-            top = group_max(own_top, block_size())
-            sums = merge(rebase(sums, own_top, top), block_size())
+                own_top, sums = scan(arguments, context, place, segment, part)
+            top = group_max(own_top, block_size()) if needs_top else own_top
+            sums = merge(rebase(arguments, sums, own_top, top), block_size())
 
             if passes == FIRST_PASS:
                 if thread_index() == 0:
-                    part = parts + item * PART_VALUES
-                    part[0] = top
-                    part[1], part[2], part[3], part[4] = sums
+                    found = parts + item * PART_VALUES
+                    found[0] = top
+                    found[1], found[2], found[3], found[4] = sums
                     if offset == 0:
                         picked[row] = context[0]
                 continue
-            summary = conclude(top, sums)
+            summary = conclude(arguments, top, sums)
             if thread_index() == 0 and offset == 0:
                 value = evaluate(arguments, context, summary)
                 if present(row_values):
@@ -140,26 +192,51 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
                 total += value
             if present(y) and may_write(arguments):
                 state = normalise(arguments, context, summary)
-                revisit(arguments, context, state, x, y, start, offset, length, top)
+                revisit(arguments, context, place, segment, part, passes == BOTH_PASSES, state, top, y)
         if totals:
             store_partial(partials, total)
 
-    return Kernel(streamed, f"{operation.name}, {operation.dtype}, {aligned=}", threads)
+    return Kernel(streamed, f"{operation.name}, {operation.dtype}, {aligned=}", STREAMED_THREADS)
 
 
-def run(queue: Queue, operation: RowOperation, arguments: Any, job: Rows) -> DeviceArray:
-    (rows, classes), tuning, budget = job.x.shape, queue.tuning, register_budget(operation)
-    threads, dtype = min(budget.threads, tuning.max_threads), computed_in(operation.dtype)
-    chunk = threads * budget.streamed_values
-    wanted = max(tuning.multiprocessors // rows, ceil_div(classes, threads * tuning.stream_values))
-    span = ceil_div(classes, wanted * chunk) * chunk
+def _values_in_registers(operation: RowOperation) -> int:
+    """Of one input, for each thread."""
+    return operation.budget.streamed_packs * PACK_BYTES // ITEMSIZE[operation.dtype]
+
+
+def _block_and_parking(tuning: Tuning, operation: RowOperation, rows: int, classes: int) -> tuple[int, int]:
+    """The threads in a block, and how many of a row's values it parks in shared memory.
+
+    Smaller blocks are better if the row fits and there are rows enough, since one can compute while another waits.
+    """
+    itemsize = ITEMSIZE[operation.dtype]
+    width, largest = PACK_BYTES // itemsize, min(STREAMED_THREADS, tuning.max_threads)
+    for neighbours in 4, 2, 1:
+        threads = largest // neighbours
+        room = (tuning.shared_bytes + RESERVED_SHARED_BYTES) // neighbours - RESERVED_SHARED_BYTES - REDUCTION_BYTES
+        parkable = max(room, 0) // (itemsize * (1 + operation.paired)) // width * width
+        excess = max(ceil_div(classes, width) * width - threads * _values_in_registers(operation), 0)
+        if threads >= WARP and excess <= parkable and rows >= neighbours * tuning.multiprocessors:
+            break
+    return threads, min(excess, parkable)
+
+
+def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
+    (rows, classes), tuning, dtype = job.x.shape, queue.tuning, computed_in(operation.dtype)
+    threads, parked = _block_and_parking(tuning, operation, rows, classes)
+    chunk = threads * operation.budget.chunk_values
+    longest = max(chunk * tuning.stream_chunks, threads * _values_in_registers(operation) + parked)
+    span = ceil_div(classes, max(tuning.multiprocessors // rows, ceil_div(classes, longest)) * chunk) * chunk
     row_parts = ceil_div(classes, span)
     passes, parts, picked = [BOTH_PASSES], absent(dtype), absent(dtype)
     if row_parts > 1:
         passes = [FIRST_PASS, SECOND_PASS]
-        parts, picked = queue.empty((rows * row_parts, PART_VALUES), dtype), queue.empty((rows,), dtype)
-    grid, arrays = row_grid(queue, job, rows * row_parts, threads, 0)
+        parts, picked = queue.scratch((rows * row_parts, PART_VALUES), dtype), queue.scratch((rows,), dtype)
+    if row_parts > 1 or not job.y.present:
+        parked = 0
+    parked_bytes = parked * ITEMSIZE[operation.dtype] * (1 + operation.paired)
+    grid, arrays = row_grid(queue, job, rows * row_parts, threads, parked_bytes)
     kernel = _streamed_kernel(operation, job.aligned)
     for which in passes:
-        queue.launch(kernel, grid, which, *arrays, arguments, rows, classes, span, row_parts, parts, picked)
+        queue.launch(kernel, grid, which, *arrays, arguments, rows, classes, parked, span, row_parts, parts, picked)
     return arrays[-1]

@@ -9,7 +9,7 @@ from ..formulas._targets import Targets
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Grid, Kernel, Queue
 from ..simt._primitives import (
-    Pointer,
+    DevicePointer,
     Real,
     block_index,
     block_size,
@@ -19,14 +19,14 @@ from ..simt._primitives import (
     inlined,
     int64,
     present,
-    stride,
+    stepping,
     thread_index,
     warp_max,
     warp_sums,
 )
 from ..simt._reduce import REDUCTION_BYTES, elementwise_grid, grid_range, reducing_grid, store_partial
 from . import _fused, _wide
-from ._fused import Model
+from ._model import Model
 
 
 def method_for(queue: Queue, model: Model) -> ModuleType:
@@ -42,10 +42,10 @@ def scores(queue: Queue, model: Model, out: DeviceArray) -> None:
 def group_range(count: int, lane_bits: int) -> range:
     """This group of lanes' share of `count` items. All of a block's groups take equally many, so some pass the end."""
     groups, own = block_size() >> lane_bits, thread_index() >> lane_bits
-    return stride(int64(block_index()) * groups + own, count + own, int64(grid_size()) * groups)
+    return stepping(int64(block_index()) * groups + own, count + own, int64(grid_size()) * groups)
 
 
-def _argmax(out: Pointer, scores: Pointer, rows: int, classes: int, lane_bits: int) -> None:
+def _argmax(out: DevicePointer, scores: DevicePointer, rows: int, classes: int, lane_bits: int) -> None:
     """As NumPy's: the first NaN, or else the first maximum."""
     lanes = 1 << lane_bits
     lane = thread_index() & (lanes - 1)
@@ -53,7 +53,7 @@ def _argmax(out: Pointer, scores: Pointer, rows: int, classes: int, lane_bits: i
         z = scores + min(row, rows - 1) * classes
         best = min(lane, classes - 1)
         top = z[best]
-        for k in stride(lane + lanes, classes, lanes):
+        for k in stepping(lane + lanes, classes, lanes):
             if top == top and not z[k] <= top:
                 best, top = k, z[k]
         # The least index among the winners, as the greatest of negative numbers. A NaN outranks the others.
@@ -66,8 +66,10 @@ def _argmax(out: Pointer, scores: Pointer, rows: int, classes: int, lane_bits: i
 def predict(queue: Queue, model: Model, out: DeviceArray) -> None:
     rows, classes = out.size, model.classes
     block = min(max(queue.tuning.block_values // classes, 1), rows)
-    all_scores = queue.empty((block, classes), model.W.dtype)
+    all_scores = queue.scratch((block, classes), model.dtype)
     lanes = min(power_of_two_above(ceil_div(classes, 4)), WARP)
+    if not _fused.is_suited(queue, model):
+        model = _wide.ready_to_multiply(queue, model)
     for first in range(0, rows, max(block, 1)):
         z = all_scores.rows(0, rows - first)
         scores(queue, model._replace(X=model.X.rows(first, first + block)), z)
@@ -78,7 +80,7 @@ def predict(queue: Queue, model: Model, out: DeviceArray) -> None:
 class Gradients(NamedTuple):
     """Partial sums of the gradient: `copies` rows, each of dW followed by db. 2**lane_bits lanes add up an entry."""
 
-    partials: Pointer
+    partials: DevicePointer
     copies: int
     weights: int
     size: int
@@ -99,7 +101,7 @@ def gradient_entry(gradients: Gradients, i: int) -> tuple[Real, bool]:
     partials, copies, _, size, lane_bits = gradients
     lanes, total = 1 << lane_bits, float64(0)
     lane, entry = thread_index() & (lanes - 1), partials + min(i, size - 1)
-    for first in stride(lane, copies, 8 * lanes):
+    for first in stepping(lane, copies, 8 * lanes):
         for j in range(8):
             copy = first + j * lanes
             value = float64(entry[min(copy, copies - 1) * size])
@@ -107,7 +109,7 @@ def gradient_entry(gradients: Gradients, i: int) -> tuple[Real, bool]:
     return warp_sums(total, total, lanes)[0], lane == 0 and i < size
 
 
-def _finish_gradient(gradients: Gradients, W: Pointer, l2: float, dW: Pointer, db: Pointer) -> None:
+def _finish_gradient(gradients: Gradients, W: DevicePointer, l2: float, dW: DevicePointer, db: DevicePointer) -> None:
     for i in group_range(gradients.size, gradients.lane_bits):
         total, mine = gradient_entry(gradients, i)
         if mine and i < gradients.weights:
@@ -116,7 +118,7 @@ def _finish_gradient(gradients: Gradients, W: Pointer, l2: float, dW: Pointer, d
             db[i - gradients.weights] = total
 
 
-def _penalise(W: Pointer, size: int, l2: float, partials: Pointer) -> None:
+def _penalise(W: DevicePointer, size: int, l2: float, partials: DevicePointer) -> None:
     total = float64(0)
     for i in grid_range(size):
         total += float64(W[i]) * W[i]
@@ -137,7 +139,7 @@ def loss_and_gradient(queue: Queue, model: Model, targets: Targets, l2: float, o
     loss, losses, dW, db, dX = outputs
     rows, wanted = model.X.shape[0], dW.present or db.present
     partials = penalties = absent("float64")
-    gradients = absent(model.W.dtype)
+    gradients = absent(model.dtype)
     if rows and model.classes:
         launch, partials, gradients = method_for(queue, model).prepare_pass(
             queue, model, targets, rows, wanted, losses, dX
@@ -151,7 +153,7 @@ def loss_and_gradient(queue: Queue, model: Model, targets: Targets, l2: float, o
         queue.launch(Kernel(_finish_gradient), grid, described, model.W, l2, dW, db)
     if l2:
         grid = reducing_grid(queue, model.W.size)
-        penalties = queue.empty((grid.blocks,), "float64")
+        penalties = queue.scratch((grid.blocks,), "float64")
         queue.launch(Kernel(_penalise), grid, model.W, model.W.size, l2, penalties)
     if loss.present:
         reduce_loss(queue, loss, partials, targets, penalties)

@@ -10,7 +10,7 @@ from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
 from ..simt._primitives import (
-    Pointer,
+    DevicePointer,
     Real,
     block_index,
     device,
@@ -18,13 +18,13 @@ from ..simt._primitives import (
     pack_mover,
     present,
     registers,
-    stride,
+    stepping,
     thread_index,
     warp_sums,
 )
 from ..simt._reduce import SUM_SLOT, elementwise_grid, grid_range, total_of
-from ._fused import Model
 from ._linear import Gradients, describe_gradients, gradient_entry, group_range, method_for
+from ._model import Model
 
 # An epoch's progress: one more than the step that diverged (or 0), the sum of the losses, and their denominator.
 FAILED, LOSS, COUNT = range(3)
@@ -42,7 +42,7 @@ def _stepper(dtype: str) -> Any:
     real = precision(dtype).real
 
     @device
-    def step(rule: Rule, l2: float, param: Pointer, velocity: Pointer, i: int, grad: Real) -> None:
+    def step(rule: Rule, l2: float, param: DevicePointer, velocity: DevicePointer, i: int, grad: Real) -> None:
         direction = real(grad) + real(l2) * param[i] if l2 else real(grad)
         if rule.momentum:
             speed = real(rule.momentum) * velocity[i] + direction
@@ -59,7 +59,7 @@ def _update_kernel(dtype: str, aligned: bool) -> Kernel:
     pack_registers = registers(precision(dtype).name, width)
     load, store = pack_mover(width, False, aligned), pack_mover(width, aligned, False)
 
-    def update(param: Pointer, grad: Pointer, velocity: Pointer, size: int, rule: Rule) -> None:
+    def update(param: DevicePointer, grad: DevicePointer, velocity: DevicePointer, size: int, rule: Rule) -> None:
         params, grads, speeds = pack_registers(), pack_registers(), pack_registers()
         for pack in grid_range(size // width):
             load(params, param + pack * width)
@@ -84,14 +84,14 @@ def update(queue: Queue, param: DeviceArray, grad: DeviceArray, velocity: Device
 
 
 def _count_batches(
-    counts: Pointer, steps: int, targets: Targets, order: Pointer, rows: int, batch: int, lane_bits: int
+    counts: DevicePointer, steps: int, targets: Targets, order: DevicePointer, rows: int, batch: int, lane_bits: int
 ) -> None:
     """The denominator of each step's mean."""
     lanes = 1 << lane_bits
     lane = thread_index() & (lanes - 1)
     for step in group_range(steps, lane_bits):
         total = float64(0)
-        for i in stride(step * batch + lane, min((step + 1) * batch, rows), lanes):
+        for i in stepping(step * batch + lane, min((step + 1) * batch, rows), lanes):
             row = order[i] if present(order) else i
             total += row_share(targets, row, targets.codes[row])
         total = warp_sums(total, total, lanes)[0]
@@ -105,16 +105,16 @@ def _descent_kernel(dtype: str) -> Kernel:
 
     def descend(
         step: int,
-        counts: Pointer,
-        losses: Pointer,
+        counts: DevicePointer,
+        losses: DevicePointer,
         loss_count: int,
         gradients: Gradients,
-        progress: Pointer,
+        progress: DevicePointer,
         rule: Rule,
-        W: Pointer,
-        b: Pointer,
-        vW: Pointer,
-        vb: Pointer,
+        W: DevicePointer,
+        b: DevicePointer,
+        vW: DevicePointer,
+        vb: DevicePointer,
     ) -> None:
         """Every block reaches the same verdict on the step, so it is applied whole or not at all."""
         count, failed = counts[step], progress[FAILED] != 0
@@ -151,7 +151,7 @@ def epoch(
         return math.nan, None
     batch, dtype = min(batch, rows), model.W.dtype
     steps, lanes = ceil_div(rows, batch), min(power_of_two_above(batch), WARP)
-    counts, progress = queue.empty((steps,), "float64"), queue.empty((3,), "float64")
+    counts, progress = queue.scratch((steps,), "float64"), queue.scratch((3,), "float64")
     queue.zero(progress)
     grid = elementwise_grid(queue, steps * lanes)
     queue.launch(Kernel(_count_batches), grid, counts, steps, targets, model.order, rows, batch, lanes.bit_length() - 1)

@@ -1,19 +1,35 @@
-"""The linear model with many classes: cuBLAS multiplies blocks of rows, and the row kernels do the rest."""
+"""The linear model with many classes: cuBLAS multiplies blocks of rows, and the row kernels do the rest.
+
+A model and features in bfloat16 are multiplied as they are, which tensor cores do many times faster. The products are
+summed in float32, and the scores stay in float32. Only p − t is rounded to bfloat16, for the products that it enters.
+"""
 
 from typing import Any
 
 from .._tuning import ceil_div
-from ..formulas._copy import take_rows
+from ..formulas._copy import contiguous, copy, take_rows
 from ..formulas._loss import row_losses
 from ..formulas._targets import Targets
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Launch, Queue
 from ..simt._reduce import sum_into
-from ._fused import Model
+from ._carry import carry
+from ._model import Model
 
 
 def block_rows(queue: Queue, model: Model, rows: int) -> int:
-    return min(max(queue.tuning.block_values // (model.features + model.classes), 16), rows)
+    # The scores of `least` rows are at most half as large as dW.
+    least = max(min(model.features // 2, queue.tuning.least_block_rows), 16)
+    return min(max(queue.tuning.block_values // (model.features + model.classes), least), rows)
+
+
+def ready_to_multiply(queue: Queue, model: Model) -> Model:
+    """The same model, with W in the dtype that the products take."""
+    if model.X.dtype == model.W.dtype == "bfloat16":
+        with queue.algebra() as algebra:
+            if algebra.multiplies_bfloat16:
+                return model
+    return model._replace(W=contiguous(queue, model.W, model.dtype))
 
 
 def _multiply(queue: Queue, model: Model, x: DeviceArray, scores: DeviceArray) -> None:
@@ -25,12 +41,13 @@ def _multiply(queue: Queue, model: Model, x: DeviceArray, scores: DeviceArray) -
 
 
 def scores(queue: Queue, model: Model, out: DeviceArray) -> None:
+    model = ready_to_multiply(queue, model)
     rows, dtype = out.shape[0], model.W.dtype
     if model.X.dtype == dtype:
         _multiply(queue, model, model.X, out)
         return
     block = block_rows(queue, model, rows)
-    converted = queue.empty((block, model.features), dtype)
+    converted = queue.scratch((block, model.features), dtype)
     for first in range(0, rows, block):
         x = converted.rows(0, rows - first)
         take_rows(queue, x, model.X.rows(first, rows), absent("int64"), absent("int32"))
@@ -49,7 +66,7 @@ def _take_block(queue: Queue, model: Model, targets: Targets, first: int, x: Dev
     taken: dict[str, Any] = {}
     for name in ("codes", "distributions", "sample_weight"):
         if (source := getattr(targets, name)).present:
-            taken[name] = queue.empty((order.size, *source.shape[1:]), source.dtype)
+            taken[name] = queue.scratch((order.size, *source.shape[1:]), source.dtype)
             take_rows(queue, taken[name], source, order, absent("int32"))
     return targets._replace(**taken)
 
@@ -58,22 +75,30 @@ def prepare_pass(
     queue: Queue, model: Model, targets: Targets, rows: int, gradient: bool, losses: DeviceArray, dX: DeviceArray
 ) -> tuple[Launch, DeviceArray, DeviceArray]:
     """As `_fused.prepare_pass`."""
-    dtype, block, weights = model.W.dtype, block_rows(queue, model, rows), model.W.size
-    features, all_scores = queue.empty((block, model.features), dtype), queue.empty((block, model.classes), dtype)
-    partials = queue.empty((ceil_div(rows, block),), "float64")
-    total = queue.empty((1, weights + model.classes), dtype) if gradient else absent(dtype)
-    addend = queue.empty(total.shape, dtype) if gradient and rows > block else total
+    model, period = ready_to_multiply(queue, model), queue.tuning.carry_period
+    dtype, block, weights = model.dtype, block_rows(queue, model, rows), model.W.size
+    features, all_scores = (
+        queue.scratch((block, model.features), model.W.dtype),
+        queue.scratch((block, model.classes), dtype),
+    )
+    narrows, carries = gradient and model.W.dtype != dtype, rows > block * period
+    all_factors = queue.scratch(all_scores.shape, model.W.dtype) if narrows else all_scores
+    partials = queue.scratch((ceil_div(rows, block),), "float64")
+    gradients = queue.scratch((1 + carries, weights + model.classes), dtype) if gradient else absent(dtype)
 
-    def backward(x: DeviceArray, dz: DeviceArray, first: int) -> None:
+    def backward(x: DeviceArray, dz: DeviceArray, index: int) -> None:
+        factors, recent = all_factors.rows(0, dz.shape[0]), gradients.rows(0, 1)
+        if narrows:
+            copy(queue, factors, dz)
         with queue.algebra() as algebra:
-            result, errors = algebra.view(addend if first else total)[0], algebra.view(dz)
-            algebra.matmul(errors.T, algebra.view(x), result[:weights].reshape(model.W.shape))
-            result[weights:] = errors.sum(0)
-            if first:
-                running = algebra.view(total)
-                running += result
+            result, errors = algebra.view(recent)[0], algebra.view(factors)
+            algebra.matmul(errors.T, algebra.view(x), result[:weights].reshape(model.W.shape), add=index > 0)
+            db = algebra.view(dz).sum(0)
+            result[weights:] = result[weights:] + db if index else db
             if dX.present:
-                algebra.matmul(errors, algebra.view(model.W), algebra.view(dX.rows(first, first + block)))
+                algebra.matmul(errors, algebra.view(model.W), algebra.view(dX.rows(index * block, (index + 1) * block)))
+        if carries and index % period == 0:
+            carry(queue, gradients.rows(1, 2), recent, first_time=index == 0)
 
     def launch(first_argument: int | None = None) -> None:
         for index, first in enumerate(range(0, rows, block)):
@@ -85,6 +110,6 @@ def prepare_pass(
             )
             sum_into(queue, partials.rows(index, index + 1), sums)
             if gradient:
-                backward(x, z, first)
+                backward(x, z, index)
 
-    return launch, partials, total
+    return launch, partials, gradients

@@ -3,25 +3,18 @@
 The driver assembles the PTX. Numba's linker would keep shuffles as calls on sm_80, which makes registers spill.
 """
 
-import contextlib
 import functools
 import hashlib
-import importlib.metadata
-import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from numba import config
-from numba.cuda import types
-from numba.misc.appdirs import user_cache_dir
-
+from ..._cache_files import read_cached, write_cached
 from ..._sources import source_digest
-from ..simt._intrinsics import Pointer
 from ._arrays import DeviceArray
+from ._pointer_type import DevicePointerType
 from ._queue import Kernel, flatten
-from ._toolkit import cuda
+from ._toolkit import cache_root, compiler_version, cuda, tuple_type, types
 
 Capability = tuple[int, int]
 # The paired 16-bit conversions arrived with Ampere, and no kernel uses anything newer.
@@ -34,9 +27,9 @@ def argument_types(arguments: tuple[Any, ...]) -> tuple[str, ...]:
 
 def _numba_type(argument: Any) -> Any:
     if isinstance(argument, DeviceArray):
-        return Pointer(argument.dtype)
+        return DevicePointerType(argument.dtype)
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types([_numba_type(member) for member in argument], type(argument))
+        return tuple_type([_numba_type(member) for member in argument], type(argument))
     return {int: types.int64, float: types.float64}[type(argument)]
 
 
@@ -51,22 +44,17 @@ def to_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -
 @functools.cache
 def _cache_folder() -> Path:
     """Named after every kernel source and the compiler, so that no edit or upgrade runs old code."""
-    digest = hashlib.sha256(importlib.metadata.version("numba-cuda").encode())
+    digest = hashlib.sha256(compiler_version().encode())
     digest.update(source_digest("cuda"))
-    return Path(config.CACHE_DIR or user_cache_dir("numba", False), f"softmaxkit-cuda-{digest.hexdigest()[:16]}")
+    return Path(cache_root(), f"softmaxkit-cuda-{digest.hexdigest()[:16]}")
 
 
 def cached_ptx(kernel: Kernel, arguments: tuple[Any, ...], capability: Capability) -> str:
     target = min(capability, PTX_CAPABILITY)
     identity = repr((kernel.name, argument_types(arguments), target))
-    path = _cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.ptx"
-    with contextlib.suppress(OSError):
-        return path.read_text()
+    folders, name = [_cache_folder()], f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.ptx"
+    if (stored := read_cached(folders, name)) is not None:
+        return stored.decode()
     ptx = to_ptx(kernel, arguments, target)
-    # With nowhere to write, the next process compiles again. The rename keeps others from reading half a file.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            draft.write(ptx)
-        os.replace(draft.name, path)
+    write_cached(folders, name, ptx.encode())
     return ptx

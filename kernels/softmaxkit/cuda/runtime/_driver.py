@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from .._tuning import Tuning
+from .._tuning import DEFAULT_SHARED_BYTES, Tuning
 from ._arrays import ITEMSIZE, DeviceArray
 from ._compile import PTX_CAPABILITY, cached_ptx
 from ._queue import Grid, Kernel, Launch, Queue, flatten, storage_dtype
@@ -53,7 +53,8 @@ class Device:
 
         self.index = index
         self.capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        self.tuning = Tuning(multiprocessors=attribute("MULTIPROCESSOR_COUNT"))
+        shared_bytes = max(attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), DEFAULT_SHARED_BYTES)
+        self.tuning = Tuning(attribute("MULTIPROCESSOR_COUNT"), shared_bytes)
         self.context = checked(driver.cuDevicePrimaryCtxRetain(handle))
         self.functions: dict[tuple[Any, ...], tuple[Any, struct.Struct]] = {}
         self.threads = threading.local()
@@ -68,6 +69,10 @@ class Device:
         module = checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
         (entry,) = re.findall(r"\.entry (\w+)", ptx)
         function = checked(driver.cuModuleGetFunction(module, entry.encode()))
+        if self.tuning.shared_bytes > DEFAULT_SHARED_BYTES:
+            # Only a permission: each launch still takes what its grid asks for.
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(driver.cuFuncSetAttribute(function, limit, self.tuning.shared_bytes))
         return function, struct.Struct("q" * HEADER_WORDS + "".join("d" if type(a) is float else "q" for a in flat))
 
 

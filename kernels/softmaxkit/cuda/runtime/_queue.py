@@ -39,9 +39,13 @@ class Launch(Protocol):
 class Algebra(Protocol):
     """A library with NumPy's operators that multiplies matrices on the device."""
 
+    # Whether `matmul` takes bfloat16 factors with a float32 `out`.
+    multiplies_bfloat16: bool
+
     def view(self, array: DeviceArray) -> Any: ...
 
-    def matmul(self, a: Any, b: Any, out: Any) -> None: ...
+    def matmul(self, a: Any, b: Any, out: Any, add: bool = False) -> None:
+        """out = a @ b, or out += a @ b."""
 
 
 class Queue(ABC):
@@ -53,7 +57,12 @@ class Queue(ABC):
     tuning: Tuning
 
     @abstractmethod
-    def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray: ...
+    def empty(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        """Memory for a result. Its `owner` is an array of the caller's library."""
+
+    def scratch(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        """Memory that the caller never sees. Work queued after its last reference has gone may reuse it."""
+        return self.empty(shape, dtype)
 
     @abstractmethod
     def prepare(self, kernel: Kernel, grid: Grid, *arguments: Any) -> Launch: ...

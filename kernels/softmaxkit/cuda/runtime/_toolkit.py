@@ -1,10 +1,12 @@
-"""The one place that imports `numba.cuda`."""
+"""The one module that imports numba-cuda, and so the one that knows its private names."""
 
+import importlib.metadata
 import importlib.util
 from typing import Any
 
 import numpy as np
 from numba import config
+from numba.misc.appdirs import user_cache_dir
 
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
 
@@ -16,3 +18,32 @@ if not hasattr(np, "row_stack"):
     vars(np)["row_stack"] = np.vstack
 
 cuda: Any = importlib.import_module("numba.cuda")
+
+if not SIMULATED:
+    from numba.cuda import cgutils, types
+    from numba.cuda.core.imputils import RefType, iternext_impl
+    from numba.cuda.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+    __all__ = ["intrinsic", "lower_builtin", "models", "register_model", "type_callable", "types"]
+
+    is_not_null, stack_slot = cgutils.is_not_null, cgutils.alloca_once_value
+    declare_function, tuple_type = cgutils.get_or_insert_function, types.BaseTuple.from_types
+    # Decorates the code that yields an iterator's next item.
+    next_item = iternext_impl(RefType.UNTRACKED)
+
+
+def is_numba_array(array: Any) -> bool:
+    return hasattr(array, "__cuda_ndarray__")
+
+
+def simulated_array(memory: Any) -> Any:
+    """A NumPy array as one of the simulator's device arrays, with no copy."""
+    return cuda.devicearray.FakeCUDAArray(memory)
+
+
+def compiler_version() -> str:
+    return importlib.metadata.version("numba-cuda")
+
+
+def cache_root() -> str:
+    return config.CACHE_DIR or user_cache_dir("numba", False)

@@ -2,6 +2,8 @@
 
 Results carry a factor, the unit, so that terms too small for a normal number still add up accurately. The result is
 exactly the unit at x = top, 0 at −inf, +inf at +inf and NaN at NaN.
+
+`steep_exp(x, top, high, low)` is the same for exp((x − top) (high + low)), where `low` is below the last bit of `high`.
 """
 
 import functools
@@ -28,9 +30,10 @@ LN2_HIGH, LN2_LOW = np.float64(float.fromhex("0x1.62e42feep-1")), np.float64(flo
 # Adding this rounds to an integer, and leaves the result's exponent field in the low bits.
 ROUNDER_64 = np.float64(1.5 * 2**52 + 1023 + HEADROOM_64)
 LOWEST_ARGUMENT_64 = np.float64(-(1021 + HEADROOM_64) * math.log(2))
+HIGHEST_ARGUMENT_64 = np.float64((1023 - HEADROOM_64) * math.log(2))
 # On |r| ≤ ln 2 / 2 the first term left out is 4e-18.
 TAYLOR = tuple(np.float64(1 / math.factorial(n)) for n in range(13, -1, -1))
-ZERO_64 = np.float64(0)
+ZERO_64, INFINITY_64 = np.float64(0), np.float64(np.inf)
 
 
 @device
@@ -41,13 +44,12 @@ def _difference(x: Real, top: Real) -> tuple[Real, Real]:
 
 
 @device
-def _exp_for_halves(x: Real, top: Real) -> Real:
-    return exp2(fma(x - top, LOG2E_32, BIAS_32))
+def _exp_for_halves(difference: Real, error: Real) -> Real:
+    return exp2(fma(difference, LOG2E_32, BIAS_32))
 
 
 @device
-def _exp_float32(x: Real, top: Real) -> Real:
-    difference, error = _difference(x, top)
+def _exp_float32(difference: Real, error: Real) -> Real:
     rounded = fma(difference, LOG2E_32, ROUNDER_32)
     # What the rounded exponent leaves of x − top is tiny, so exp(left) = 1 + left. An infinite x makes it NaN.
     left = fmin(fma(rounded - ROUNDER_32, -LN2_32, difference) + error, ONE_32)
@@ -56,8 +58,7 @@ def _exp_float32(x: Real, top: Real) -> Real:
 
 
 @device
-def _exp_float64(x: Real, top: Real) -> Real:
-    difference, error = _difference(x, top)
+def _exp_float64(difference: Real, error: Real) -> Real:
     rounded = fma(difference, LOG2E_64, ROUNDER_64)
     n = rounded - ROUNDER_64
     r = fma(n, -LN2_HIGH, difference) + fma(n, -LN2_LOW, error)
@@ -66,7 +67,7 @@ def _exp_float64(x: Real, top: Real) -> Real:
         series = fma(series, r, TAYLOR[i])
     result = series * low_bits_as_exponent(rounded)
     result = ZERO_64 if difference < LOWEST_ARGUMENT_64 else result
-    return difference if difference > ZERO_64 else result
+    return INFINITY_64 if difference > HIGHEST_ARGUMENT_64 else result
 
 
 class Precision(NamedTuple):
@@ -75,6 +76,7 @@ class Precision(NamedTuple):
     name: str
     real: Any
     exp: Any
+    steep_exp: Any
     unit: Real
     per_unit: Real
     zero: Real
@@ -87,6 +89,18 @@ class Precision(NamedTuple):
 def precision(dtype: str) -> Precision:
     name = computed_in(dtype)
     real, headroom = (float32, HEADROOM_32) if name == "float32" else (float64, HEADROOM_64)
-    exp = {"float32": _exp_float32, "float64": _exp_float64}.get(dtype, _exp_for_halves)
+    exp_of_sum = {"float32": _exp_float32, "float64": _exp_float64}.get(dtype, _exp_for_halves)
+
+    @device
+    def exp(x: Real, top: Real) -> Real:
+        difference, error = _difference(x, top)
+        return exp_of_sum(difference, error)
+
+    @device
+    def steep_exp(x: Real, top: Real, high: Real, low: Real) -> Real:
+        difference, error = _difference(x, top)
+        product = difference * high
+        return exp_of_sum(product, fma(difference, high, -product) + fma(difference, low, error * high))
+
     constants = np.array([2.0**headroom, 2.0**-headroom, 0, 1, np.finfo(name).max, np.inf], name)
-    return Precision(name, real, exp, *constants)
+    return Precision(name, real, exp, steep_exp, *constants)

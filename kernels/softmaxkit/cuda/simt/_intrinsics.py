@@ -7,13 +7,23 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, types
-from numba.cuda.core.imputils import RefType, iternext_impl
-from numba.cuda.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .._tuning import WARP, WARP_ROWS
 from ..runtime._arrays import HALVES, ITEMSIZE, PACK_BYTES
-from ..runtime._toolkit import cuda
+from ..runtime._pointer_type import DevicePointerType
+from ..runtime._toolkit import (
+    cuda,
+    declare_function,
+    intrinsic,
+    is_not_null,
+    lower_builtin,
+    models,
+    next_item,
+    register_model,
+    stack_slot,
+    type_callable,
+    types,
+)
 
 F32, F64 = ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -21,30 +31,11 @@ GLOBAL_ADDRESS_SPACE, SHARED_ADDRESS_SPACE = 1, 3
 PTX_NAME = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 device = cuda.jit(device=True, forceinline=True)
-# For a function that returns a `stride`, which cannot cross a call.
+# For a function that returns a `stepping`, which cannot cross a call.
 inlined = cuda.jit(device=True, inline="always")
 int32, int64, float32, float64 = types.int32, types.int64, types.float32, types.float64
 log1p = math.log1p
 barrier = cuda.syncthreads
-
-
-class Pointer(types.Type):
-    """A bare pointer. It costs one parameter where a Numba array costs seven, and 16-bit floats load as float32."""
-
-    def __init__(self, stored: str) -> None:
-        self.stored = stored
-        self.value = float32 if stored in HALVES else getattr(types, "uint8" if stored == "bool" else stored)
-        super().__init__(f"{stored}_pointer")
-
-    @property
-    def element(self) -> ir.Type:
-        return {"float32": F32, "float64": F64}.get(self.stored) or ir.IntType(8 * ITEMSIZE[self.stored])
-
-
-@register_model(Pointer)
-class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, pointer: Pointer) -> None:
-        super().__init__(manager, pointer, pointer.element.as_pointer())
 
 
 def _assembly(builder: Any, result: ir.Type, text: str, *operands: Any) -> Any:
@@ -70,75 +61,77 @@ def _at(context: Any, builder: Any, pointer: Any, index_type: Any, index: Any) -
 
 @type_callable(operator.getitem)
 def _type_load(context: Any) -> Any:
-    return lambda pointer, index: pointer.value if isinstance(pointer, Pointer) else None
+    return lambda pointer, index: pointer.value if isinstance(pointer, DevicePointerType) else None
 
 
 @type_callable(operator.setitem)
 def _type_store(context: Any) -> Any:
-    return lambda pointer, index, value: types.void if isinstance(pointer, Pointer) else None
+    return lambda pointer, index, value: types.void if isinstance(pointer, DevicePointerType) else None
 
 
 @type_callable(operator.add)
 def _type_advance(context: Any) -> Any:
-    return lambda pointer, count: pointer if isinstance(pointer, Pointer) else None
+    return lambda pointer, count: pointer if isinstance(pointer, DevicePointerType) else None
 
 
-@lower_builtin(operator.getitem, Pointer, types.Integer)
+@lower_builtin(operator.getitem, DevicePointerType, types.Integer)
 def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     pointer, index = signature.args
     return _widened(builder, pointer.stored, builder.load(_at(context, builder, args[0], index, args[1])))
 
 
-@lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
+@lower_builtin(operator.setitem, DevicePointerType, types.Integer, types.Any)
 def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
     pointer, index, value = signature.args
     element = _narrowed(builder, pointer.stored, context.cast(builder, args[2], value, pointer.value))
     builder.store(element, _at(context, builder, args[0], index, args[1]))
 
 
-@lower_builtin(operator.add, Pointer, types.Integer)
+@lower_builtin(operator.add, DevicePointerType, types.Integer)
 def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _at(context, builder, args[0], signature.args[1], args[1])
 
 
 @intrinsic
 def present(typing: Any, pointer: Any) -> Any:
-    return types.boolean(pointer), lambda context, builder, signature, args: cgutils.is_not_null(builder, args[0])
+    return types.boolean(pointer), lambda context, builder, signature, args: is_not_null(builder, args[0])
 
 
-class _Stride(types.SimpleIteratorType):
+class _Stepping(types.SimpleIteratorType):
     def __init__(self, index: Any) -> None:
-        super().__init__(f"{index}_stride", index)
+        super().__init__(f"{index}_stepping", index)
 
 
-@register_model(_Stride)
-class _StrideModel(models.StructModel):
-    def __init__(self, manager: Any, kind: _Stride) -> None:
+@register_model(_Stepping)
+class _SteppingModel(models.StructModel):
+    def __init__(self, manager: Any, kind: _Stepping) -> None:
         index = kind.yield_type
         super().__init__(manager, kind, [("next", types.EphemeralPointer(index)), ("stop", index), ("step", index)])
 
 
 @intrinsic
-def stride(typing: Any, start: Any, stop: Any, step: Any) -> Any:
+def stepping(typing: Any, start: Any, stop: Any, step: Any) -> Any:
     """`range` in the type of `start`, for a positive step. Numba's own divides to count the steps first."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        state = context.make_helper(builder, signature.return_type)
-        state.next, state.stop, state.step = cgutils.alloca_once_value(builder, args[0]), args[1], args[2]
-        return state._getvalue()
+        fields = [stack_slot(builder, args[0]), args[1], args[2]]
+        state = ir.LiteralStructType([field.type for field in fields])(ir.Undefined)
+        for i, field in enumerate(fields):
+            state = builder.insert_value(state, field, i)
+        return state
 
     index = types.unliteral(start)
-    return _Stride(index)(index, index, index), codegen
+    return _Stepping(index)(index, index, index), codegen
 
 
-@lower_builtin("iternext", _Stride)
-@iternext_impl(RefType.UNTRACKED)
+@lower_builtin("iternext", _Stepping)
+@next_item
 def _next_index(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    state = context.make_helper(builder, signature.args[0], args[0])
-    index = builder.load(state.next)
-    result.set_valid(builder.icmp_signed("<", index, state.stop))
+    following, stop, step = (builder.extract_value(args[0], i) for i in range(3))
+    index = builder.load(following)
+    result.set_valid(builder.icmp_signed("<", index, stop))
     result.yield_(index)
-    builder.store(builder.add(index, state.step), state.next)
+    builder.store(builder.add(index, step), following)
 
 
 @intrinsic
@@ -165,15 +158,19 @@ def prefetch(typing: Any, pointer: Any) -> Any:
 
 @functools.cache
 def registers(dtype: str, count: int) -> Any:
-    """A function that gives a thread `count` values. They stay in registers if all indices are constants."""
+    """A function that gives a thread `count` values. They stay in registers if all indices are constants.
+
+    16-bit floats lie two to a register.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = signature.return_type.element
         with builder.goto_entry_block():
             storage = builder.alloca(ir.ArrayType(element, count))
+            storage.align = PACK_BYTES
         return builder.bitcast(storage, element.as_pointer())
 
-    return intrinsic(lambda typing: (Pointer(dtype)(), codegen))
+    return intrinsic(lambda typing: (DevicePointerType(dtype)(), codegen))
 
 
 @functools.cache
@@ -188,10 +185,10 @@ def shared(dtype: str) -> Any:
         start = builder.gep(builder.addrspacecast(memory, I8.as_pointer()), args, inbounds=True)
         return builder.bitcast(start, signature.return_type.element.as_pointer())
 
-    return intrinsic(lambda typing, offset: (Pointer(dtype)(int32), codegen))
+    return intrinsic(lambda typing, offset: (DevicePointerType(dtype)(int32), codegen))
 
 
-def _vectors(builder: Any, pointer: Pointer, address: Any, width: int) -> list[Any]:
+def _vectors(builder: Any, pointer: DevicePointerType, address: Any, width: int) -> list[Any]:
     """The 16-byte pieces of `width` elements. Pairs of 16-bit floats travel as words."""
     element = I32 if pointer.stored in HALVES else pointer.element
     vector = ir.VectorType(element, 2 if element == F64 else 4)
@@ -199,18 +196,47 @@ def _vectors(builder: Any, pointer: Pointer, address: Any, width: int) -> list[A
     return [builder.gep(first, [I32(i)]) for i in range(width * ITEMSIZE[pointer.stored] // PACK_BYTES)]
 
 
-def _read_pack(builder: Any, pointer: Pointer, address: Any, width: int, aligned: bool) -> list[Any]:
-    if not aligned:
-        elements = [builder.load(builder.gep(address, [I32(i)])) for i in range(width)]
-    else:
-        vectors = [builder.load(piece, align=PACK_BYTES) for piece in _vectors(builder, pointer, address, width)]
-        elements = [builder.extract_element(v, I32(i)) for v in vectors for i in range(v.type.count)]
-        if pointer.stored in HALVES:
-            elements = [builder.trunc(builder.lshr(word, I32(shift)), I16) for word in elements for shift in (0, 16)]
-    return [_widened(builder, pointer.stored, element) for element in elements]
+def _load_vectors(builder: Any, pointer: DevicePointerType, address: Any, width: int, aligned: bool) -> list[Any]:
+    pieces = _vectors(builder, pointer, address, width)
+    if aligned:
+        return [builder.load(piece, align=PACK_BYTES) for piece in pieces]
+    elements = [builder.load(builder.gep(address, [I32(i)])) for i in range(width)]
+    if pointer.stored in HALVES:
+        pairs = zip(elements[::2], elements[1::2], strict=True)
+        elements = [_assembly(builder, I32, "mov.b32 $0, {$1, $2};", low, high) for low, high in pairs]
+    return _gathered(builder, pieces, elements)
 
 
-def _write_pack(builder: Any, pointer: Pointer, address: Any, values: list[Any], aligned: bool) -> None:
+def _gathered(builder: Any, pieces: list[Any], elements: list[Any]) -> list[Any]:
+    """The elements as one vector for each piece."""
+    remaining, vectors = iter(elements), []
+    for piece in pieces:
+        vector = piece.type.pointee(ir.Undefined)
+        for i in range(vector.type.count):
+            vector = builder.insert_element(vector, next(remaining), I32(i))
+        vectors.append(vector)
+    return vectors
+
+
+def _store_vectors(builder: Any, pieces: list[Any], vectors: list[Any]) -> None:
+    for piece, vector in zip(pieces, vectors, strict=True):
+        builder.store(vector, piece, align=PACK_BYTES)
+
+
+def _unpacked(builder: Any, stored: str, vectors: list[Any]) -> list[Any]:
+    elements = [builder.extract_element(v, I32(i)) for v in vectors for i in range(v.type.count)]
+    if stored in HALVES:
+        elements = [builder.trunc(builder.lshr(word, I32(shift)), I16) for word in elements for shift in (0, 16)]
+    return [_widened(builder, stored, element) for element in elements]
+
+
+def _read_pack(builder: Any, pointer: DevicePointerType, address: Any, width: int, aligned: bool) -> list[Any]:
+    if aligned:
+        return _unpacked(builder, pointer.stored, _load_vectors(builder, pointer, address, width, True))
+    return [_widened(builder, pointer.stored, builder.load(builder.gep(address, [I32(i)]))) for i in range(width)]
+
+
+def _write_pack(builder: Any, pointer: DevicePointerType, address: Any, values: list[Any], aligned: bool) -> None:
     if not aligned:
         for i, value in enumerate(values):
             builder.store(_narrowed(builder, pointer.stored, value), builder.gep(address, [I32(i)]))
@@ -219,12 +245,7 @@ def _write_pack(builder: Any, pointer: Pointer, address: Any, values: list[Any],
     if pointer.stored in HALVES:
         text = f"cvt.rn.{PTX_NAME[pointer.stored]}x2.f32 $0, $1, $2;"
         values = [_assembly(builder, I32, text, high, low) for low, high in zip(values[::2], values[1::2], strict=True)]
-    remaining = iter(values)
-    for piece in pieces:
-        vector = piece.type.pointee(ir.Undefined)
-        for i in range(vector.type.count):
-            vector = builder.insert_element(vector, next(remaining), I32(i))
-        builder.store(vector, piece, align=PACK_BYTES)
+    _store_vectors(builder, pieces, _gathered(builder, pieces, values))
 
 
 @functools.cache
@@ -233,19 +254,41 @@ def pack_mover(width: int, aligned_target: bool, aligned_source: bool) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target, source = signature.args
-        _write_pack(
-            builder, target, args[0], _read_pack(builder, source, args[1], width, aligned_source), aligned_target
-        )
+        if target == source and aligned_target:
+            vectors = _load_vectors(builder, source, args[1], width, aligned_source)
+            _store_vectors(builder, _vectors(builder, target, args[0], width), vectors)
+        else:
+            values = _read_pack(builder, source, args[1], width, aligned_source)
+            _write_pack(builder, target, args[0], values, aligned_target)
         return context.get_dummy_value()
 
     return intrinsic(lambda typing, target, source: (types.void(target, source), codegen))
 
 
+@functools.cache
+def chunk_picker(values: int, chunks: int) -> Any:
+    """A function `pick(target, source, chunk)` that unpacks one of the runs of `values` in the registers `source`.
+
+    Registers cannot be indexed by a variable, so it selects among all the runs.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, source, _ = signature.args
+        vectors = _load_vectors(builder, source, args[1], values * chunks, True)
+        count = len(vectors) // chunks
+        picked = vectors[:count]
+        for chunk in range(1, chunks):
+            wanted = builder.icmp_signed("==", args[2], I32(chunk))
+            picked = [builder.select(wanted, vectors[chunk * count + i], other) for i, other in enumerate(picked)]
+        _write_pack(builder, target, args[0], _unpacked(builder, source.stored, picked), False)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing, target, source, chunk: (types.void(target, source, int32), codegen))
+
+
 def _special_register(name: str) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        read = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(I32, []), f"llvm.nvvm.read.ptx.sreg.{name}"
-        )
+        read = declare_function(builder.module, ir.FunctionType(I32, []), f"llvm.nvvm.read.ptx.sreg.{name}")
         return builder.call(read, [])
 
     return intrinsic(lambda typing: (int32(), codegen))
@@ -281,6 +324,16 @@ def low_bits_as_exponent(typing: Any, value: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(args[0], I64), I64(52)), F64)
+
+    return float64(float64), codegen
+
+
+@intrinsic
+def without_fraction(typing: Any, value: Any) -> Any:
+    """The greatest power of two that is at most `value`, a positive normal float64."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.and_(builder.bitcast(args[0], I64), I64(0x7FF << 52)), F64)
 
     return float64(float64), codegen
 

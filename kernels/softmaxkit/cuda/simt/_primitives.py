@@ -10,21 +10,22 @@ else:
     from . import _intrinsics as _source  # type: ignore[no-redef]
 
 # An array argument: `p[i]` loads, `p[i] = v` stores and `p + n` advances. 16-bit floats load as float32.
-Pointer = Any
+DevicePointer = Any
 # float32 or float64.
 Real = Any
 
-device, inlined, stride = _source.device, _source.inlined, _source.stride
+device, inlined, stepping = _source.device, _source.inlined, _source.stepping
 int32, int64, float32, float64 = _source.int32, _source.int64, _source.float32, _source.float64
 
 thread_index, block_size = _source.thread_index, _source.block_size
 block_index, grid_size = _source.block_index, _source.grid_size
 
 present, registers, shared, pack_mover = _source.present, _source.registers, _source.shared, _source.pack_mover
-pinned, prefetch = _source.pinned, _source.prefetch
+chunk_picker, pinned, prefetch = _source.chunk_picker, _source.pinned, _source.prefetch
 
 fmax, fmin, fma, reciprocal = _source.fmax, _source.fmin, _source.fma, _source.reciprocal
-exp2, log1p, low_bits_as_exponent = _source.exp2, _source.log1p, _source.low_bits_as_exponent
+exp2, log1p = _source.exp2, _source.log1p
+low_bits_as_exponent, without_fraction = _source.low_bits_as_exponent, _source.without_fraction
 
 barrier, warp_max, warp_sums = _source.barrier, _source.warp_max, _source.warp_sums
 warp_row_summer = _source.warp_row_summer

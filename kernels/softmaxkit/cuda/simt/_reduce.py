@@ -9,7 +9,7 @@ from .._tuning import WARP, ceil_div
 from ..runtime._arrays import DeviceArray
 from ..runtime._queue import Grid, Kernel, Queue
 from ._primitives import (
-    Pointer,
+    DevicePointer,
     Real,
     barrier,
     block_index,
@@ -22,7 +22,7 @@ from ._primitives import (
     int64,
     present,
     shared,
-    stride,
+    stepping,
     thread_index,
     warp_max,
     warp_sums,
@@ -77,7 +77,7 @@ def block_total(value: Real, slot: int) -> Real:
 
 
 @device
-def store_partial(partials: Pointer, value: Real) -> None:
+def store_partial(partials: DevicePointer, value: Real) -> None:
     """Write the sum over this block's threads, if it is wanted."""
     if present(partials):
         total = block_total(value, TOTAL_SLOT)
@@ -86,7 +86,7 @@ def store_partial(partials: Pointer, value: Real) -> None:
 
 
 @device
-def total_of(partials: Pointer, count: int, slot: int) -> Real:
+def total_of(partials: DevicePointer, count: int, slot: int) -> Real:
     """The sum of an array, for every thread of the block."""
     total = float64(0)
     for i in range(thread_index(), count, block_size()):
@@ -97,7 +97,7 @@ def total_of(partials: Pointer, count: int, slot: int) -> Real:
 @inlined
 def grid_range(count: int) -> range:
     """This thread's share of `count` items."""
-    return stride(int64(block_index()) * block_size() + thread_index(), count, int64(grid_size()) * block_size())
+    return stepping(int64(block_index()) * block_size() + thread_index(), count, int64(grid_size()) * block_size())
 
 
 def elementwise_grid(queue: Queue, count: int) -> Grid:
@@ -115,7 +115,7 @@ def totalling_grid(queue: Queue, count: int) -> Grid:
     return Grid(1, min(WARP * max(ceil_div(count, 4 * WARP), 1), queue.tuning.max_threads), REDUCTION_BYTES)
 
 
-def _sum_into(result: Pointer, values: Pointer, count: int) -> None:
+def _sum_into(result: DevicePointer, values: DevicePointer, count: int) -> None:
     total = total_of(values, count, SUM_SLOT)
     if thread_index() == 0:
         result[0] = total

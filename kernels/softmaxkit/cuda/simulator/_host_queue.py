@@ -12,7 +12,7 @@ import numpy as np
 from .. import _tuning
 from ..runtime._arrays import ITEMSIZE, DeviceArray
 from ..runtime._queue import Algebra, Grid, Kernel, Launch, Queue, storage_dtype
-from ..runtime._toolkit import cuda
+from ..runtime._toolkit import cuda, simulated_array
 from . import _stand_ins
 
 # The simulator runs one kernel at a time.
@@ -29,6 +29,7 @@ class HostQueue(Queue):
     """Memory and algebra for kernels that run on the host. NumPy stands in for cuBLAS."""
 
     tuning = _tuning.SIMULATOR
+    multiplies_bfloat16 = True
 
     def __init__(self) -> None:
         self._mailbox = self.empty((), "float64")
@@ -67,13 +68,15 @@ class HostQueue(Queue):
         return host_memory(array).reshape(array.shape)
 
     @np.errstate(all="ignore")
-    def matmul(self, a: Any, b: Any, out: Any) -> None:
-        np.matmul(a, b, out=out)
+    def matmul(self, a: Any, b: Any, out: Any, add: bool = False) -> None:
+        if a.dtype == storage_dtype("bfloat16"):
+            a, b = ((bits.astype(np.uint32) << 16).view(np.float32) for bits in (a, b))
+        out[...] = out + a @ b if add else a @ b
 
 
 class SimulatorQueue(HostQueue):
     def disguise(self, memory: Any) -> Any:
-        return cuda.devicearray.FakeCUDAArray(memory)
+        return simulated_array(memory)
 
     def prepare(self, kernel: Kernel, grid: Grid, *arguments: Any) -> Launch:
         def launch(first_argument: int | None = None) -> None:

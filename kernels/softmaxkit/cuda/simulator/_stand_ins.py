@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from .._tuning import WARP, WARP_ROWS
-from ..runtime._arrays import PACK_BYTES
+from ..runtime._arrays import ITEMSIZE, PACK_BYTES
+from ..runtime._queue import storage_dtype
 
 int32 = int64 = int
 float32, float64 = np.float32, np.float64
 log1p = np.log1p
-stride = range
+stepping = range
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 # A wait this long, in seconds, means that some thread will never arrive.
 PATIENCE = 600
@@ -29,13 +30,13 @@ def device(function: Callable[..., Any]) -> Any:
 inlined = device
 
 
-class Pointer:
+class DevicePointer:
     __slots__ = ("memory", "offset")
 
     def __init__(self, memory: Any, offset: int = 0) -> None:
         self.memory, self.offset = memory, offset
 
-    def __add__(self, count: int) -> "Pointer":
+    def __add__(self, count: int) -> "DevicePointer":
         return type(self)(self.memory, self.offset + int(count))
 
     def __getitem__(self, index: int) -> Any:
@@ -51,19 +52,19 @@ class Pointer:
         self.memory[index] = value
 
 
-class IntegerPointer(Pointer):
+class IntegerPointer(DevicePointer):
     """Numba widens integers before it computes with them, and NumPy does not."""
 
     def __getitem__(self, index: int) -> Any:
         return int(super().__getitem__(index))
 
 
-class Float16Pointer(Pointer):
+class Float16Pointer(DevicePointer):
     def __getitem__(self, index: int) -> Any:
         return float32(super().__getitem__(index))
 
 
-class BFloat16Pointer(Pointer):
+class BFloat16Pointer(DevicePointer):
     def __getitem__(self, index: int) -> Any:
         return np.uint32(int(super().__getitem__(index)) << 16).view(float32)
 
@@ -73,8 +74,8 @@ class BFloat16Pointer(Pointer):
         super().__setitem__(index, to_nearest_even if value == value else 0x7FFF)
 
 
-def pointer_to(memory: Any, dtype: str, offset: int = 0) -> Pointer:
-    kinds = {"float16": Float16Pointer, "bfloat16": BFloat16Pointer, "float32": Pointer, "float64": Pointer}
+def pointer_to(memory: Any, dtype: str, offset: int = 0) -> DevicePointer:
+    kinds = {"float16": Float16Pointer, "bfloat16": BFloat16Pointer, "float32": DevicePointer, "float64": DevicePointer}
     return kinds.get(dtype, IntegerPointer)(memory, offset)
 
 
@@ -131,28 +132,30 @@ def barrier() -> None:
     this_thread.block.barrier.wait()
 
 
-def present(pointer: Pointer) -> bool:
+def present(pointer: DevicePointer) -> bool:
     return pointer.memory is not None
 
 
-def pinned(pointer: Pointer) -> Pointer:
+def pinned(pointer: DevicePointer) -> DevicePointer:
     return pointer
 
 
-def prefetch(pointer: Pointer) -> None:
+def prefetch(pointer: DevicePointer) -> None:
     pointer[0]
 
 
-def registers(dtype: str, count: int) -> Callable[[], Pointer]:
-    return lambda: Pointer(np.full(count, np.nan, dtype))
+def registers(dtype: str, count: int) -> Callable[[], DevicePointer]:
+    return lambda: pointer_to(np.full(count * ITEMSIZE[dtype], 0xFF, np.uint8).view(storage_dtype(dtype)), dtype)
 
 
-def shared(dtype: str) -> Callable[[int], Pointer]:
-    return lambda offset: Pointer(this_thread.block.memory[offset:].view(dtype))
+def shared(dtype: str) -> Callable[[int], DevicePointer]:
+    return lambda offset: pointer_to(this_thread.block.memory[offset:].view(storage_dtype(dtype)), dtype)
 
 
-def pack_mover(width: int, aligned_target: bool, aligned_source: bool) -> Callable[[Pointer, Pointer], None]:
-    def move(target: Pointer, source: Pointer) -> None:
+def pack_mover(
+    width: int, aligned_target: bool, aligned_source: bool
+) -> Callable[[DevicePointer, DevicePointer], None]:
+    def move(target: DevicePointer, source: DevicePointer) -> None:
         for pointer, aligned in (target, aligned_target), (source, aligned_source):
             if aligned and pointer.offset * pointer.memory.itemsize % PACK_BYTES:
                 raise ValueError("misaligned 16-byte access")
@@ -160,6 +163,14 @@ def pack_mover(width: int, aligned_target: bool, aligned_source: bool) -> Callab
             target[i] = source[i]
 
     return move
+
+
+def chunk_picker(values: int, chunks: int) -> Callable[[DevicePointer, DevicePointer, int], None]:
+    def pick(target: DevicePointer, source: DevicePointer, chunk: int) -> None:
+        for i in range(values):
+            target[i] = source[chunk * values + i]
+
+    return pick
 
 
 def fmax(a: Any, b: Any) -> Any:
@@ -171,8 +182,8 @@ def fmin(a: Any, b: Any) -> Any:
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """Fused for float32, whose products are exact in float64. No float64 kernel depends on the single rounding."""
-    return type(a)(float(a) * float(b) + float(c))
+    """The product is exact for float32, and for float64 as good as the platform's long double."""
+    return float32(float(a) * float(b) + float(c)) if type(a) is float32 else float64(np.longdouble(a) * b + c)
 
 
 def exp2(a: Any) -> Any:
@@ -186,6 +197,10 @@ def reciprocal(a: Any) -> Any:
 
 def low_bits_as_exponent(value: Any) -> Any:
     return (value.view(np.uint64) << np.uint64(52)).view(float64)
+
+
+def without_fraction(value: Any) -> Any:
+    return np.ldexp(0.5, np.frexp(value)[1])
 
 
 def _group(value: Any, lanes: int) -> Any:
@@ -210,8 +225,8 @@ def warp_sums(a: Any, b: Any, lanes: int) -> tuple[Any, Any]:
 
 
 @functools.cache
-def warp_row_summer(width: int) -> Callable[[Pointer], None]:
-    def sum_rows(values: Pointer) -> None:
+def warp_row_summer(width: int) -> Callable[[DevicePointer], None]:
+    def sum_rows(values: DevicePointer) -> None:
         totals = _butterfly_sum(_group(values.memory, WARP)).reshape(WARP_ROWS, width)
         values.memory[:width] = totals[this_thread.index % WARP * WARP_ROWS // WARP]
 

@@ -1,0 +1,139 @@
+"""The soft cap and the temperature, which change the logits before anything else looks at them.
+
+1 / temperature is split as coarse · (high + low). `coarse` is a power of two, so the logits take it exactly. The other
+factor waits until the maximum has been subtracted, since rounding large logits would lose their small differences.
+"""
+
+import functools
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime._arrays import computed_in
+from ..simt._exp import precision
+from ..simt._primitives import Real, device, fma, fmax, reciprocal
+
+
+class Scaling(NamedTuple):
+    coarse: float = 1.0
+    high: float = 1.0
+    low: float = 0.0
+    # coarse · softcap and its inverse, or 0 for no cap.
+    cap: float = 0.0
+    per_cap: float = 0.0
+
+    @property
+    def tempered(self) -> bool:
+        return self[:3] != (1, 1, 0)
+
+    @property
+    def capped(self) -> bool:
+        return self.cap != 0
+
+
+@functools.lru_cache(64)
+def scaling_for(dtype: str, temperature: float = 1.0, softcap: float | None = None) -> Scaling:
+    """Factors beyond the dtype's range are clamped, where every result has long since reached its limit."""
+    info = np.finfo(computed_in(dtype))
+
+    def clamped(value: Fraction) -> Fraction:
+        return min(max(value, Fraction(2) ** info.minexp), Fraction(2) ** -info.minexp)
+
+    inverse, exponent = 1 / Fraction(temperature), -math.frexp(temperature)[1]
+    # Shrinking the logits first keeps x − top from overflowing. They grow first only if `high` could not do it all.
+    growth = min(max(exponent + info.minexp + 1, 0), info.maxexp // 2)
+    coarse = clamped(Fraction(2) ** (exponent if temperature > 1 else growth))
+    fine = clamped(inverse / coarse)
+    high = float(info.dtype.type(float(fine)))
+    factors = float(coarse), high, float(fine - Fraction(high))
+    if softcap is None:
+        return Scaling(*factors)
+    cap = clamped(coarse * Fraction(softcap))
+    return Scaling(*factors, float(cap), float(1 / cap))
+
+
+def _tanh_shortfall(depth: int) -> tuple[list[float], list[float]]:
+    """N and D, highest term first, where 1 − tanh(a) / a = a² N(a²) / D(a²) by Lambert's continued fraction."""
+    square = np.polynomial.Polynomial([0, 1])
+    # From the inside out, a / tanh(a) = 1 + a² / (3 + a² / (5 + ...)).
+    above, below = np.polynomial.Polynomial([2 * depth + 1]), np.polynomial.Polynomial([1])
+    for term in range(2 * depth - 1, 0, -2):
+        above, below = term * above + square * below, above
+    return list((above - below).coef[:0:-1]), list(above.coef[::-1])
+
+
+@functools.cache
+def _soft_cap(dtype: str) -> Any:
+    numbers = precision(dtype)
+    exp, per_unit, zero, one, infinity = numbers.exp, numbers.per_unit, numbers.zero, numbers.one, numbers.infinity
+    # Enough terms for the last bit, up to a = 1.
+    polynomials = _tanh_shortfall(5 if numbers.name == "float32" else 9)
+    numerator, denominator = (tuple(np.array(terms, numbers.name)) for terms in polynomials)
+
+    @device
+    def horner(terms: Any, x: Real) -> Real:
+        result = terms[0]
+        for i in range(1, len(terms)):
+            result = fma(result, x, terms[i])
+        return result
+
+    @device
+    def soft_cap(x: Real, cap: Real, per_cap: Real) -> Real:
+        """x or ±cap, whichever is smaller, less a share of it that is at most a quarter."""
+        a = abs(x) * per_cap
+        square, q = a * a, exp(-(a + a), zero) * per_unit
+        near = a < one
+        base = x if near else cap if x > zero else -cap
+        above = square * horner(numerator, square) if near else q + q
+        below = horner(denominator, square) if near else one + q
+        return x if x == -infinity else fma(-base, above * reciprocal(below), base)
+
+    return soft_cap
+
+
+class ScalingSteps(NamedTuple):
+    """Device functions whose first argument is a `Scaling`. Each does nothing for an option that is not in use.
+
+    adjust(scaling, x) -> the logit as the sums see it: capped, and times `coarse`
+    exp(scaling, x, top) -> unit · exp((x − top) (high + low)), for adjusted logits
+    finish(scaling, value) -> value · high, for an adjusted logit or a difference of two
+    chain(scaling, gradient, x) -> the gradient at the caller's logit. Only under a cap is the adjusted x needed
+    """
+
+    adjust: Any
+    exp: Any
+    finish: Any
+    chain: Any
+
+
+@functools.cache
+def scaling_steps(dtype: str, tempered: bool, capped: bool) -> ScalingSteps:
+    numbers = precision(dtype)
+    real, plain_exp, steep_exp, zero, two = numbers.real, numbers.exp, numbers.steep_exp, numbers.zero, numbers.one * 2
+    soft_cap = _soft_cap(dtype)
+
+    @device
+    def adjust(scaling: Scaling, x: Real) -> Real:
+        if tempered:
+            x *= real(scaling.coarse)
+        return soft_cap(x, real(scaling.cap), real(scaling.per_cap)) if capped else x
+
+    @device
+    def exp(scaling: Scaling, x: Real, top: Real) -> Real:
+        return steep_exp(x, top, real(scaling.high), real(scaling.low)) if tempered else plain_exp(x, top)
+
+    @device
+    def finish(scaling: Scaling, value: Real) -> Real:
+        return value * real(scaling.high) if tempered else value
+
+    @device
+    def chain(scaling: Scaling, gradient: Real, x: Real) -> Real:
+        if capped:
+            # The slope 1 − tanh² is room · (2 − room), which is exactly 0 at the cap and for a masked class.
+            room = fmax((real(scaling.cap) - abs(x)) * real(scaling.per_cap), zero)
+            gradient *= room * (two - room)
+        return gradient * real(scaling.high) * real(scaling.coarse) if tempered else gradient
+
+    return ScalingSteps(adjust, exp, finish, chain)

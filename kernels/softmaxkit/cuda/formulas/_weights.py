@@ -1,0 +1,88 @@
+"""Class and sample weights for a mean.
+
+A weighted mean does not depend on the weights' scale, but their products and their rounding would. So each array is
+first divided by a power of two near its largest entry that counts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..runtime._arrays import DeviceArray, absent
+from ..runtime._queue import Grid, Kernel, Queue
+from ..simt._primitives import (
+    DevicePointer,
+    Real,
+    barrier,
+    block_index,
+    block_size,
+    device,
+    float64,
+    fmax,
+    fmin,
+    grid_size,
+    present,
+    reciprocal,
+    stepping,
+    thread_index,
+    without_fraction,
+)
+from ..simt._reduce import grid_range, group_reductions
+
+SMALLEST_NORMAL = np.finfo(np.float64).smallest_normal
+_group_max, _ = group_reductions("float64")
+
+
+class Weights(NamedTuple):
+    """Either may be absent."""
+
+    of_classes: DevicePointer
+    of_rows: DevicePointer
+
+
+@device
+def _block_maxima(a: Real, b: Real) -> tuple[Real, Real]:
+    a = _group_max(a, block_size())
+    barrier()
+    return a, _group_max(b, block_size())
+
+
+def _find_largest(given: Weights, codes: DevicePointer, rows: int, largest: DevicePointer) -> None:
+    of_class = of_row = SMALLEST_NORMAL
+    for row in grid_range(rows):
+        if codes[row] >= 0:
+            if present(given.of_classes):
+                of_class = fmax(of_class, float64(given.of_classes[codes[row]]))
+            if present(given.of_rows):
+                of_row = fmax(of_row, float64(given.of_rows[row]))
+    of_class, of_row = _block_maxima(of_class, of_row)
+    if thread_index() == 0:
+        largest[2 * block_index()], largest[2 * block_index() + 1] = of_class, of_row
+
+
+@device
+def _convert(target: DevicePointer, source: DevicePointer, count: int, factor: Real, limit: Real) -> None:
+    if present(source):
+        for i in grid_range(count):
+            target[i] = fmin(float64(source[i]) * factor, limit)
+
+
+def _divide_weights(
+    converted: Weights, given: Weights, rows: int, classes: int, largest: DevicePointer, limit: float
+) -> None:
+    """Only a weight that counts for nothing can reach the `limit`."""
+    of_class = of_row = SMALLEST_NORMAL
+    for i in stepping(thread_index(), grid_size(), block_size()):
+        of_class, of_row = fmax(of_class, largest[2 * i]), fmax(of_row, largest[2 * i + 1])
+    of_class, of_row = _block_maxima(of_class, of_row)
+    _convert(converted.of_classes, given.of_classes, classes, reciprocal(without_fraction(of_class)), limit)
+    _convert(converted.of_rows, given.of_rows, rows, reciprocal(without_fraction(of_row)), limit)
+
+
+def relative_weights(queue: Queue, grid: Grid, given: Weights, codes: DeviceArray, dtype: str) -> Weights:
+    """The weights in that dtype, such that the largest among the rows with a code of 0 or more lies in [1, 2)."""
+    converted = Weights(*(queue.scratch(array.shape, dtype) if array.present else absent(dtype) for array in given))
+    largest, limit = queue.scratch((grid.blocks, 2), "float64"), float(np.finfo(dtype).max)
+    queue.launch(Kernel(_find_largest), grid, given, codes, codes.size, largest)
+    queue.launch(Kernel(_divide_weights), grid, converted, given, codes.size, given.of_classes.size, largest, limit)
+    return converted
