@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .api import jitted  # noqa: F401  (registers the public names with Numba)
-from .api._epoch import sgd_epoch
 from .api._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
-from .api._loss import cross_entropy, cross_entropy_grad, one_hot
-from .api._sgd import sgd_update
-from .api._softmax import log_softmax, logsumexp, softmax
+from .api._loss import cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad, one_hot
+from .api._rows import entropy, log_softmax, log_softmax_backward, logsumexp, softmax, softmax_backward
+from .api._sample import sample
+from .api._sgd import sgd_epoch, sgd_update
 from .api._warmup import warmup
 
 if TYPE_CHECKING:
@@ -25,17 +25,23 @@ __version__ = "0.1.0"
 __all__ = [
     "cross_entropy",
     "cross_entropy_grad",
+    "entropy",
+    "kl_divergence",
+    "kl_divergence_grad",
     "linear_cross_entropy",
     "linear_cross_entropy_grad",
     "linear_scores",
     "log_softmax",
+    "log_softmax_backward",
     "logsumexp",
     "one_hot",
     "predict",
     "predict_proba",
+    "sample",
     "sgd_epoch",
     "sgd_update",
     "softmax",
+    "softmax_backward",
     "warmup",
 ]
 

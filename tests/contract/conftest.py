@@ -29,11 +29,3 @@ array_front = _fronts(Front, Threads)
 def batch(rng):
     """Logits of five classes, and their labels, at the size that a front end stands for."""
     return lambda front: (rng.normal(0, 2, (front.rows, 5)).astype(np.float32), np.arange(front.rows) % 5)
-
-
-def pytest_collection_modifyitems(items):
-    """The front ends that still have rules of their own."""
-    for item in items:
-        device = "simulator" in item.name and any(word in item.name for word in ("float16", "e-70", "and-shifted"))
-        if "contract/" in item.nodeid and (device or "jitted" in item.name):
-            item.add_marker(pytest.mark.xfail(reason="this front end has rules of its own"))

@@ -43,7 +43,7 @@ class LossRules:
         check(*batch(way), reduction=reduction)
 
     def test_an_unknown_reduction(self, way, batch, refuse):
-        refuse((ValueError, way.type_error), "reduction must be", *batch(way), reduction="avg")
+        refuse((ValueError, *way.type_error), "reduction must be", *batch(way), reduction="avg")
 
     @pytest.mark.parametrize("ignored", [2, -1, 2**40])
     def test_ignore_index(self, way, batch, check, ignored):

@@ -109,5 +109,5 @@ def test_out_that_is_read_only(writing_front, batch):
     out = np.zeros_like(x)
     writing_front.softmax(x, out=out)
     out.flags.writeable = False
-    with pytest.raises((ValueError, writing_front.type_error), match=r"out (is read-only|must be a writable)"):
+    with pytest.raises((ValueError, *writing_front.type_error), match=r"out (is read-only|must be a writable)"):
         writing_front.softmax(x, out=out)

@@ -16,7 +16,7 @@ class Front:
     """NumPy arrays, few enough to stay on the calling thread."""
 
     rows = 6
-    type_error = TypeError
+    type_error = (TypeError,)
 
     def __getattr__(self, name):
         return functools.partial(self.call, name)

@@ -5,17 +5,35 @@ The names here are what the estimators, the torch adapter and the suite use besi
 
 from typing import Any
 
-from ._devices import gpu
-from ._features import check_sparse_structure
-from ._linear import linear_objective
-from ._options import bad_entry, integer, penalty
+from .._dtypes import BFLOAT16
+from ._linear import linear_gradients
+from ._loss import wide_cross_entropy, wide_kl_divergence
+from ._route import cuda_backend
+from .rules._entries import bad_entry
+from .rules._options import class_axes, integer, penalty
+from .rules._sparse import check_sparse_structure
 
-__all__ = ["bad_entry", "check_sparse_structure", "integer", "linear_objective", "penalty", "to_device", "to_host"]
+__all__ = [
+    "BFLOAT16",
+    "bad_entry",
+    "check_sparse_structure",
+    "class_axes",
+    "integer",
+    "linear_gradients",
+    "linear_objective",
+    "penalty",
+    "to_device",
+    "to_host",
+    "wide_cross_entropy",
+    "wide_kl_divergence",
+]
+
+linear_objective = linear_gradients
 
 
 def to_device(array: Any) -> Any:
-    return gpu().to_device(array)
+    return cuda_backend().to_device(array)
 
 
 def to_host(array: Any) -> Any:
-    return gpu().to_host(array)
+    return cuda_backend().to_host(array)

@@ -18,10 +18,10 @@ CYCLES_PER_CALL = 200_000_000
 
 # All the passes over a register of logits take about 20 cycles.
 ROW_CYCLES_PER_BYTE = 20 / VECTOR_BYTES
-# Less than this never needs threads, so a call can skip planning.
-UNTHREADED_ROW_BYTES = int(THREADED_CYCLES / ROW_CYCLES_PER_BYTE)
 # Checks, one-hot targets and the update stream from the L2 or L3 cache.
 STREAM_BYTES_PER_CYCLE = 24
+# Checking this many 4-byte values of the targets is worth a launch of its own.
+CENSUS_ALONE_VALUES = THREADED_CYCLES * STREAM_BYTES_PER_CYCLE // 4
 # Writing a gradient, or reading one that another core wrote.
 MODEL_BYTES_PER_CYCLE = 4
 
@@ -48,6 +48,9 @@ UPDATE_REGISTERS = 2
 BLOCK_BYTES = 16384
 # Covers the latency of memory at one core's bandwidth.
 PREFETCH_BYTES = 4096
+
+# The search for a sampler's cut copies the undecided classes, one by one, once they are this many times fewer.
+SAMPLE_SHRINKAGE = 24
 
 # Conversions
 
@@ -104,7 +107,7 @@ REUSE_CYCLES = 300_000
 # With less work, planning for threads and merging their gradients takes as long as the threads save.
 SMALL_GRADIENT_CYCLES = 150_000
 
-# Memory: these two keep the linear functions under 64 MB beyond one copy of W for each thread
+# Memory: these keep the linear functions under 64 MB beyond one copy of W for each thread
 
 # All the threads' blocks together.
 SCRATCH_BYTES = 40 << 20
@@ -112,3 +115,8 @@ SCRATCH_BYTES = 40 << 20
 COPIED_MODEL_BYTES = 4 << 20
 # A float32 running sum of this many terms loses less than a BLAS product does.
 ADDITIONS_PER_TOTAL = 64
+# The same for a sparse X, where the terms are counted feature by feature, on one row in `TALLIED_ROWS`.
+SPARSE_ADDITIONS_PER_TOTAL = 128
+TALLIED_ROWS = 8
+# A step with momentum on a larger model makes no copy of W that it can do without.
+LEAN_MODEL_BYTES = 12 << 20

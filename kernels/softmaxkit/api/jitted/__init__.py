@@ -1,8 +1,7 @@
 """The public functions inside users' `@njit` code.
 
-They run the same machine code as a call from Python, on the calling thread, since the caller may be
-inside a parallel loop. Arrays are handed on as arguments of a further function, which keeps a converted
-copy alive while the kernel reads it through a pointer.
+They apply the same rules and run the same machine code as a call from Python, on the calling thread, since the
+caller may be inside a parallel loop. A call that breaks a rule is made again from Python, which words the error.
 """
 
-from . import _loss, _sgd, _softmax  # noqa: F401
+from . import _loss, _rows, _rules, _sample, _sgd  # noqa: F401

@@ -1,118 +1,127 @@
-"""Check arguments while Numba types a call, and make them ready when it runs."""
+"""Arrays in jitted code: their forms while Numba types a call, and their conversions when it runs."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
-from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic, overload, register_jitable
-from numba.np.numpy_support import as_dtype
+from numba.extending import intrinsic
 
-from ...cpu.runtime._pointers import address_of, data_of, pointer_at
-from .._arrays import compute_dtype
-
-# Stated, or the first caller's fastmath=True would delete the checks for NaN, for every later caller too.
-# Inlining lets Numba cancel reference counts, which would cost more than a short row does.
-_OPTIONS = {"fastmath": False, "error_model": "numpy", "forceinline": True}
-helper = register_jitable(**_OPTIONS)
+from ..._calls import Form
+from ..._dtypes import compute_dtype
+from ...cpu.runtime._numba import as_dtype, cgutils
+from ...cpu.runtime._pointers import PointerType, address_of, data_of
+from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
+from ..rules._memory import may_overlap, out_of_step
+from ._registration import helper, overloads
 
 
-def overloads(function: Callable[..., Any]) -> Any:
-    return overload(function, jit_options=_OPTIONS, prefer_literal=True)
+def form_of(name: str, kind: Any) -> Form | None:
+    """All that a type tells: each axis has length 1."""
+    if kind == types.none:
+        return None
+    if not (isinstance(kind, types.Array) and kind.ndim):
+        raise TypeError(f"{name} must be an array of real numbers with at least one axis, got {kind}")
+    return Form((1,) * kind.ndim, (0,) * kind.ndim, as_dtype(kind.dtype), kind.mutable)
 
 
-def is_none(argument: Any) -> bool:
-    return literal(argument) is None or isinstance(argument, types.NoneType)
+def dtype_of(name: str, kind: Any) -> np.dtype:
+    """The dtype that an array is computed in."""
+    form = form_of(name, kind)
+    if form is None:
+        raise TypeError(f"{name} must be an array of real numbers, got None")
+    check_real(**{name: form})
+    return compute_dtype(form.dtype)
 
 
-def literal(argument: Any) -> Any:
-    """The value of an omitted or constant argument; otherwise its type."""
-    if isinstance(argument, types.Omitted):
-        return argument.value
-    return argument.literal_value if isinstance(argument, types.Literal) else argument
+def check_output(name: str, kind: Any, dtype: np.dtype, ndim: int) -> None:
+    form = form_of(name, kind)
+    check_writable(name, form, dtype)
+    if form and len(form.shape) != ndim:
+        raise TypeError(f"{name} must be a writable {ndim}-D array, got {kind}")
 
 
-def real_type(name: str, array: Any) -> Any:
-    """The NumPy scalar type that an array is computed in."""
-    if not isinstance(array, types.Array) or array.ndim == 0 or isinstance(array.dtype, types.Complex):
-        raise TypingError(f"{name} must be an array of real numbers with at least one axis, got {array}")
-    return compute_dtype(as_dtype(array.dtype)).type
+def constant(constants: dict[str, Any], name: str) -> Any:
+    if name not in constants:
+        raise TypeError(f"{name} must be a constant in jitted code, since it decides the result's type")
+    return constants[name]
 
 
-def check_writable(name: str, array: Any, real: Any, ndim: int) -> None:
-    if not (isinstance(array, types.Array) and array.mutable and (as_dtype(array.dtype), array.ndim) == (real, ndim)):
-        raise TypingError(f"{name} must be a writable {ndim}-D array of {real.__name__}, got {array}")
+def as_array(values: Any) -> Any:
+    """None stays None."""
 
 
-@intrinsic
-def borrowed(typing_context: Any, argument: Any) -> Any:
-    """An array argument with no reference count, whose atomic updates would outlast a short row's arithmetic.
-
-    The caller keeps the data alive, so the result must not be returned to it. Other values pass through.
-    """
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if not isinstance(argument, types.Array):
-            return impl_ret_borrowed(context, builder, argument, args[0])
-        array = context.make_array(argument)(context, builder, args[0])
-        array.meminfo = array.meminfo.type(None)
-        return array._getvalue()
-
-    return argument(argument), codegen
+@overloads(as_array)
+def _as_array(values: Any) -> Any:
+    if isinstance(values, types.Number | types.Boolean):
+        return lambda values: np.array(values)
+    return (
+        (lambda values: values)
+        if isinstance(values, types.Array | types.NoneType)
+        else lambda values: np.asarray(values)
+    )
 
 
-def ready(values: Any, dtype: Any) -> Any:
-    """A contiguous array of that dtype, copied only if need be; None stays None."""
+def ready(array: Any, dtype: Any) -> Any:
+    """A contiguous array of that dtype, copied only if need be. None stays None."""
 
 
 @overloads(ready)
-def _ready_jitted(values: Any, dtype: Any) -> Any:
-    def absent(values: Any, dtype: Any) -> Any:
-        return None
+def _ready(array: Any, dtype: Any) -> Any:
+    if array == types.none or (array.dtype == dtype.dtype and array.layout == "C"):
+        return lambda array, dtype: array
+    if array.dtype == dtype.dtype:
+        return lambda array, dtype: np.ascontiguousarray(array)
 
-    def laid_out(values: Any, dtype: Any) -> Any:
-        return np.ascontiguousarray(values)
+    def converted(array: Any, dtype: Any) -> Any:
+        result = np.empty(array.shape, dtype)
+        for i, value in enumerate(array.flat):
+            data_of(result)[i] = value
+        return result
 
-    def converted(values: Any, dtype: Any) -> Any:
-        return np.ascontiguousarray(np.asarray(values).astype(dtype))
-
-    if is_none(values):
-        return absent
-    return laid_out if isinstance(values, types.Array) and values.dtype == dtype.dtype else converted
-
-
-@helper
-def pointer_or_null(array: Any, dtype: Any) -> Any:
-    if array is None:
-        return pointer_at(0, dtype)
-    return data_of(array)
+    return converted
 
 
-@helper
-def overlap(a: Any, b: Any) -> bool:
-    """Whether two contiguous arrays share memory."""
-    if b is None:
-        return False
-    distance = address_of(data_of(b)) - address_of(data_of(a))
-    return -b.size * b.itemsize < distance < a.size * a.itemsize
+@intrinsic
+def pointer_to(typing_context: Any, array: Any, dtype: Any) -> Any:
+    """To the data as that dtype, or null for None. `keep` the array for as long as the pointer is in use."""
+    pointer = PointerType(dtype.dtype)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = (
+            cgutils.voidptr_t(None)
+            if array == types.none
+            else context.make_array(array)(context, builder, args[0]).data
+        )
+        return builder.bitcast(data, context.get_value_type(pointer))
+
+    return pointer(array, dtype), codegen
 
 
-@helper
-def out_of_step(a: Any, b: Any) -> bool:
-    return overlap(a, b) and address_of(data_of(a)) != address_of(data_of(b))
+@intrinsic
+def keep(typing_context: Any, arrays: Any) -> Any:
+    """Numba frees an array after its last use, which a pointer to its data is not."""
+    return types.none(arrays), lambda context, *_: context.get_dummy_value()
 
 
-@helper
-def destination(out: Any, source: Any) -> Any:
-    """Where the kernel writes; `deliver` then fills `out`."""
-    if out is None:
-        return np.empty(source.shape, source.dtype)
-    if out.shape != source.shape:
-        raise ValueError("out must have the shape of the input")
-    result = np.ascontiguousarray(out)
-    return result.copy() if out_of_step(result, source) else result
+def destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> Any:
+    """Where the kernel writes a result like `source`, while it reads the others too. `deliver` then fills `out`."""
+
+
+@overloads(destination)
+def _destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> Any:
+    if out == types.none:
+        return lambda out, source, first, second, third: np.empty(source.shape, source.dtype)
+    contiguous = out.layout == "C"
+
+    def own_or_new(out: Any, source: Any, first: Any, second: Any, third: Any) -> Any:
+        check_shape("out", out, source.shape)
+        if not contiguous and out.size:
+            check_unbroadcast("out", out)
+        if out_of_step(out, source) or may_overlap(out, first) or may_overlap(out, second) or may_overlap(out, third):
+            return np.empty(source.shape, source.dtype)
+        return ready(out, source.dtype)
+
+    return own_or_new
 
 
 def deliver(result: Any, out: Any) -> Any:
@@ -120,21 +129,20 @@ def deliver(result: Any, out: Any) -> Any:
 
 
 @overloads(deliver)
-def _deliver_jitted(result: Any, out: Any) -> Any:
-    def keep(result: Any, out: Any) -> Any:
-        return result
-
+def _deliver(result: Any, out: Any) -> Any:
     def fill(result: Any, out: Any) -> Any:
-        place = borrowed(out)
-        if not (place.flags.c_contiguous and address_of(data_of(place)) == address_of(data_of(result))):
-            for index in np.ndindex(place.shape):
-                place[index] = result[index]
+        if address_of(data_of(out)) != address_of(data_of(result)):
+            for i, index in enumerate(np.ndindex(out.shape)):
+                out[index] = data_of(result)[i]
+            keep(result)
         return out
 
-    return keep if is_none(out) else fill
+    return (lambda result, out: result) if out == types.none else fill
 
 
 @helper
-def check_shape(values: Any, shape: Any, message: str) -> None:
-    if values is not None and np.shape(values) != shape:
-        raise ValueError(message)
+def rows_of(array: Any) -> int:
+    count = 1
+    for axis in range(array.ndim - 1):
+        count *= array.shape[axis]
+    return count

@@ -1,193 +1,141 @@
-"""Cross-entropy and its gradient."""
+"""Cross-entropy, the KL divergence and their gradients."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
 
-from ...cpu.formulas import _loss
-from ...cpu.formulas._targets import INVALID, Kind, Targets, census
-from ...cpu.runtime._compile import named
-from ...cpu.runtime._pointers import data_of
+from ..._calls import MEAN, NONE
+from ..._dtypes import compute_dtype
+from ...cpu.formulas import _reduction, _targets
+from ...cpu.formulas._reduction import LossPlan, LossVariant
+from ...cpu.formulas._targets import INVALID, balancing_exponent
+from ...cpu.runtime._linking import linked
+from ...cpu.runtime._numba import as_dtype
+from ...cpu.runtime._pointers import call
 from ...cpu.runtime._threads import alone
-from .._loss import cross_entropy, cross_entropy_grad
-from .._options import DEFAULT_IGNORE_INDEX
-from ._arrays import (
-    borrowed,
-    check_shape,
-    check_writable,
-    deliver,
-    destination,
-    helper,
-    is_none,
-    literal,
-    overlap,
-    overloads,
-    pointer_or_null,
-    ready,
-    real_type,
-)
+from .._loss import cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad
+from ..rules._forms import check_target_shapes
+from ..rules._options import LOSS_DEFAULTS, limits_of, loss_options, reduction_code
+from ..rules._shared import refuse
+from ._arrays import as_array, check_output, constant, deliver, destination, dtype_of, keep, pointer_to, ready, rows_of
+from ._registration import helper, implement, overloads
+
+helper(balancing_exponent)
+
+# A record of arguments starts with these, in the order that `loss_options` takes them.
+_OPTIONS = {name: default for name, default in LOSS_DEFAULTS.items() if name != "reduction"}
 
 
-def _labels(target: Any) -> Any:
-    """Labels as a contiguous int64 array."""
+def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
+    dtype, reduction = dtype_of("logits", kinds["logits"]), reduction_code(constant(constants, "reduction"))
+    real, ndim, limits, n_options = dtype.type, kinds["logits"].ndim, limits_of(dtype), len(_OPTIONS)
+    check_output("out", kinds["out"], dtype, ndim)
+    target_ndim = getattr(kinds["target"], "ndim", int(isinstance(kinds["target"], types.Sequence | types.BaseTuple)))
+    against = "teacher" if teacher else "distributions" if target_ndim == ndim else "labels"
+    labelled, averaged, per_row = against == "labels", reduction == MEAN, reduction == NONE and ndim > 1
 
+    # The kernel needs the code for each number that is known only at run time, and 1/2 switches any of them on.
+    checked_later = any(name not in constants for name in _OPTIONS)
+    stand_ins = (constants.get(name, default if name == "ignore_index" else 0.5) for name, default in _OPTIONS.items())
+    known = loss_options(limits, reduction, *stand_ins)
+    variant = LossVariant.of(against, gradient, known)
+    smoothed, plain = (
+        linked(_reduction, "loss_routine", each, dtype.name, "rows")
+        for each in (variant, variant._replace(smoothed=False))
+    )
+    census, reduced_loss = linked(_targets, "census", dtype), linked(_reduction, "reduced_loss", dtype)
 
-@overloads(_labels)
-def _labels_jitted(target: Any) -> Any:
-    def signed(target: Any) -> Any:
-        return ready(target, np.int64)
-
-    def checked(target: Any) -> Any:
-        for label in np.asarray(target).flat:
-            if not (abs(label) < 2.0**63 and label == np.int64(label)):
-                raise ValueError("target holds a label that is not a whole number in range:", label)
-        return ready(target, np.int64)
-
-    element = types.unliteral(getattr(target, "dtype", target))
-    return checked if isinstance(element, types.Float) or element == types.uint64 else signed
-
-
-@helper
-def _explain(labels: Any, n_classes: int, ignore_index: int) -> None:
-    if labels is not None:
-        for position, label in enumerate(labels.flat):
-            if label != ignore_index and not 0 <= label < n_classes:
-                raise ValueError("target holds a label out of range, at this position and value:", position, label)
-    raise ValueError("weight, sample_weight and a target of distributions must be finite and non-negative")
-
-
-def _loss_runner(logits: Any, target: Any, label_smoothing: Any, reduction: Any, gradient: bool) -> Any:
-    """A jitted `(logits, target, out, *options) -> (loss, gradient)` for these argument types."""
-    real, reduction = real_type("logits", logits), literal(reduction)
-    if reduction not in ("mean", "sum", "none"):
-        raise TypingError(f"reduction must be the constant 'mean', 'sum' or 'none' in jitted code, got {reduction}")
-    dtype, averaged, per_row = np.dtype(real), reduction == "mean", reduction == "none" and logits.ndim > 1
-    soft = getattr(target, "ndim", 0) == logits.ndim
-    if not soft and getattr(target, "ndim", 0) != logits.ndim - 1:
-        raise TypingError(f"target must have the axes of logits, or all but the last, got {target}")
-    plain_kind = Kind.DISTRIBUTIONS if soft else Kind.LABELS
-    smoothed_kind = plain_kind if soft or literal(label_smoothing) == 0 else Kind.SMOOTHED_LABELS
-    plain, smoothed = (_loss.loss_kernel(dtype, kind, gradient).function for kind in (plain_kind, smoothed_kind))
-    count_rows = census(dtype).function
-
-    def compute_as(logits: Any, grad: Any, losses: Any, arrays: Any, ignore_index: int, smoothing: float) -> float:
-        labels, distributions, weight, sample_weight = arrays
-        n_rows, n_classes = 1, logits.shape[-1]
-        for axis in range(logits.ndim - 1):
-            n_rows *= logits.shape[axis]
-        targets = Targets(
-            pointer_or_null(labels, np.int64),
-            pointer_or_null(distributions, real),
-            pointer_or_null(weight, real),
-            pointer_or_null(sample_weight, real),
-            np.int64(ignore_index),
-            np.float64(smoothing),
+    def loss(a: Any) -> Any:
+        options = loss_options(limits, reduction, *a[:n_options]) if checked_later else known
+        target, weight, sample_weight = as_array(a.target), as_array(a.weight), as_array(a.sample_weight)
+        check_target_shapes(a.logits.shape, target, weight, sample_weight, options, teacher)
+        logits = ready(a.logits, real)
+        values = (
+            _labels(target) if labelled else ready(target, real) if teacher else _weights(target, real, False, False)
         )
-        count = count_rows(alone(), targets, n_rows, n_classes)
-        if count == INVALID:
-            _explain(labels, n_classes, ignore_index)
-        divisor = count if averaged else 1.0
-        args = (
-            data_of(logits),
-            pointer_or_null(grad, real),
-            pointer_or_null(losses, real),
-            targets,
-            divisor,
-            n_rows,
-            n_classes,
+        by_class, by_row = (
+            _weights(weight, real, averaged and labelled, True),
+            _weights(sample_weight, real, averaged, True),
         )
-        total = 0.0 if logits.size == 0 else smoothed(args, 0, n_rows) if smoothing else plain(args, 0, n_rows)
-        return total / divisor if divisor else np.nan
-
-    variant = f"{reduction}_{smoothed_kind.name}_{gradient}"
-    compute = helper(named(compute_as, variant))
-
-    def run(logits: Any, target: Any, out: Any, weight: Any, sample_weight: Any, ignore: int, smoothing: float) -> Any:
-        if not 0 <= smoothing <= 1:
-            raise ValueError("label_smoothing must lie in [0, 1]")
-        check_shape(weight, logits.shape[-1:], "weight must have one entry for each class")
-        check_shape(sample_weight, logits.shape[:-1], "sample_weight must have one entry for each row")
-        weights = ready(weight, real), ready(sample_weight, real)
-        if soft:
-            check_shape(target, logits.shape, "a target of distributions must have the shape of logits")
-            if ignore >= 0:
-                raise ValueError("ignore_index applies to labels, but target holds distributions")
-            arrays = None, ready(target, real), weights[0], weights[1]
-        else:
-            check_shape(target, logits.shape[:-1], "target must have one label for each row")
-            arrays = _labels(target), None, weights[0], weights[1]
-        source = ready(logits, real)
-        if gradient:
-            grad = destination(out, source)
-            if overlap(grad, arrays[1]) or overlap(grad, arrays[2]) or overlap(grad, arrays[3]):
-                grad = grad.copy()
-        else:
-            grad = None
-        if per_row:
-            losses = np.zeros(logits.shape[:-1], real)
-            compute(source, grad, losses, arrays, ignore, smoothing)
-            return losses, grad
-        return real(compute(source, grad, None, arrays, ignore, smoothing)), grad
-
-    return helper(named(run, variant))
-
-
-@overloads(cross_entropy)
-def _cross_entropy_jitted(
-    logits: Any,
-    target: Any,
-    weight: Any = None,
-    sample_weight: Any = None,
-    ignore_index: Any = DEFAULT_IGNORE_INDEX,
-    label_smoothing: Any = 0.0,
-    reduction: Any = "mean",
-) -> Any:
-    run = _loss_runner(logits, target, label_smoothing, reduction, gradient=False)
-
-    def loss(
-        logits: Any,
-        target: Any,
-        weight: Any = None,
-        sample_weight: Any = None,
-        ignore_index: Any = DEFAULT_IGNORE_INDEX,
-        label_smoothing: Any = 0.0,
-        reduction: Any = "mean",
-    ) -> Any:
-        return run(borrowed(logits), borrowed(target), None, weight, sample_weight, ignore_index, label_smoothing)[0]
+        out = destination(a.out, logits, values, by_class, by_row) if gradient else None
+        losses = np.zeros(logits.shape[:-1], real) if per_row else None
+        rows = smoothed() if options.label_smoothing else plain()
+        plan = LossPlan(census(), 0.0, rows, 0, rows_of(logits), logits.shape[-1], options)
+        arguments = (
+            alone(),
+            plan,
+            pointer_to(logits, np.uint8),
+            pointer_to(out, np.uint8),
+            pointer_to(losses, real),
+            pointer_to(values if labelled else None, np.int64),
+            pointer_to(None if labelled or teacher else values, real),
+            pointer_to(values if teacher else None, np.uint8),
+            pointer_to(by_class, real),
+            pointer_to(by_row, real),
+        )
+        total = call(reduced_loss(), arguments)
+        if total == INVALID:
+            refuse("a target is bad")
+        keep((logits, values, by_class, by_row))
+        result = losses if per_row else real(total)
+        return (result, deliver(out, a.out)) if gradient else result
 
     return loss
 
 
-@overloads(cross_entropy_grad)
-def _cross_entropy_grad_jitted(
-    logits: Any,
-    target: Any,
-    out: Any = None,
-    weight: Any = None,
-    sample_weight: Any = None,
-    ignore_index: Any = DEFAULT_IGNORE_INDEX,
-    label_smoothing: Any = 0.0,
-    reduction: Any = "mean",
-) -> Any:
-    run = _loss_runner(logits, target, label_smoothing, reduction, gradient=True)
-    if not is_none(out):
-        check_writable("out", out, real_type("logits", logits), logits.ndim)
+def _labels(target: Any) -> Any:
+    """As a contiguous int64 array."""
 
-    def loss_and_gradient(
-        logits: Any,
-        target: Any,
-        out: Any = None,
-        weight: Any = None,
-        sample_weight: Any = None,
-        ignore_index: Any = DEFAULT_IGNORE_INDEX,
-        label_smoothing: Any = 0.0,
-        reduction: Any = "mean",
-    ) -> Any:
-        loss, grad = run(
-            borrowed(logits), borrowed(target), borrowed(out), weight, sample_weight, ignore_index, label_smoothing
-        )
-        return loss, deliver(grad, out)
 
-    return loss_and_gradient
+@overloads(_labels)
+def _labels_jitted(target: Any) -> Any:
+    def checked(target: Any) -> Any:
+        for label in target.flat:
+            if not (abs(label) < 2.0**63 and label == np.int64(label)):
+                refuse("a label is not a whole number")
+        return ready(target, np.int64)
+
+    may_change = isinstance(target.dtype, types.Float) or target.dtype == types.uint64
+    return checked if may_change else lambda target: ready(target, np.int64)
+
+
+def _weights(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
+    """As `cpu.launch` prepares them. Distributions are not `unchecked` by the kernel, unless they must be rounded."""
+
+
+@overloads(_weights)
+def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
+    if values == types.none:
+        return lambda values, real, any_scale, unchecked: None
+    exact, limit = compute_dtype(as_dtype(values.dtype)), float(np.finfo(as_dtype(real.dtype)).max)
+    largest_weight, wide, is_rounded = (
+        linked(_targets, "largest_weight", exact),
+        exact.type,
+        exact != as_dtype(real.dtype),
+    )
+
+    def weights(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
+        given, exponent = ready(values, wide), 0
+        if unchecked or is_rounded:
+            largest = call(largest_weight(), (pointer_to(given, wide), given.size))
+            if not 0 <= largest <= limit:
+                refuse("a weight is bad")
+            exponent = balancing_exponent(largest) if any_scale else 0
+        if not exponent:
+            return ready(given, real)
+        scaled = np.empty(given.shape, real)
+        for i in range(given.size):
+            pointer_to(scaled, real)[i] = math.ldexp(pointer_to(given, wide)[i], np.int32(exponent))
+        keep(given)
+        return scaled
+
+    return weights
+
+
+for _function in (cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad):
+    _name = _function.__name__
+    _specialiser = functools.partial(_specialise, _name.startswith("kl"), _name.endswith("grad"))
+    implement(_function, _specialiser, _OPTIONS | {"out": None, "weight": None}, teacher_logits="target")

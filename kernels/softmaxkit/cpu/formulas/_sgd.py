@@ -4,28 +4,26 @@ from typing import Any
 
 from numba import types
 
+from ..._calls import StepOptions
 from .. import _tuning
 from ..runtime._compile import jit, kernel
-from ..runtime._pointers import PointerType
+from ..runtime._pointers import PointerType, record_type
 from ..runtime._threads import TEAM, run_parts, share
 from ..simd._flow import cases, either, spans
 from ..simd._values import Pointer, Value, fma, lanes_of, select, traced
 
-# (lr, l2, momentum, nesterov)
-STEP = types.Tuple([types.float64, types.float64, types.float64, types.boolean])
+STEP = record_type(StepOptions)
 # Parts meet at whole cache lines.
 GRAIN = 64
 _PLAIN, _MOMENTUM, _NESTEROV = _RULES = range(3)
 
 
 @traced()
-def _update_span(
-    param: Pointer, grad: Pointer, velocity: Pointer, step: list[Value], start: Value, stop: Value
-) -> None:
+def _update_span(param: Pointer, grad: Pointer, velocity: Pointer, step: Any, start: Value, stop: Value) -> None:
     """g = grad + l2 · p;  v ← μ v + g;  p ← p − lr · (g, v, or g + μ v)."""
-    lr, l2, momentum = (number.to(param.dtype) for number in step[:3])
+    lr, l2, momentum = (number.to(param.dtype) for number in (step.lr, step.l2, step.momentum))
     width = lanes_of(param.dtype)
-    for rule in cases(select(momentum == 0, _PLAIN, step[3].to("i8") + _MOMENTUM), _RULES):
+    for rule in cases(select(momentum == 0, _PLAIN, step.nesterov.to("i8") + _MOMENTUM), _RULES):
         # Without a penalty an infinite parameter stays infinite, where 0 · inf would make it NaN.
         for penalised in either(l2 != 0):
             for i, registers, mask in spans(start, stop, width, _tuning.UPDATE_REGISTERS):

@@ -1,132 +1,186 @@
-"""softmax, log_softmax and logsumexp."""
+"""softmax and the other functions of a row of logits, and the derivatives of the first two."""
+
+# Closures here are traced at once, in the turn of the loop that makes them.
+# ruff: noqa: B023
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
 from ..layouts._blocks import Arrays, Block, Cell
-from ..layouts._folds import Count, Fold, Sum
-from ..layouts._long_rows import Layout, long_rows_kernel
-from ..layouts._rows import blocks
+from ..layouts._folds import Sum
+from ..layouts._rows import Rows, blocks
+from ..layouts._shares import Segments, routine, routine_type, run_routine
 from ..layouts._tiles import Columns
-from ..runtime._compile import Kernel, jit
-from ..runtime._pointers import PointerType, RoutineType
-from ..runtime._threads import TEAM, run_parts, share
-from ..simd._elementary import Shift, log1p, negligible, shift_for, shifted_exp
-from ..simd._values import Pointer, Value, constant, fma, select, traced
+from ..runtime._compile import Kernel, kernel
+from ..runtime._pointers import BYTES, INDICES, record_type
+from ..runtime._threads import TEAM
+from ..simd._elementary import exp, log1p, negligible
+from ..simd._half import floats_at
+from ..simd._values import Value, constant, fma, minimum, select
+from ._logits import Logits, exponentials
 
-# Parts start at a multiple of every tile's height, unless that would unbalance them.
-GRAIN = 32
 
-
-def softmax(block: Block) -> None:
+def softmax(logits: Logits) -> None:
     """p_k = exp(z_k) / Σ_j exp(z_j)."""
-    shift, total = shift_for(block.top()), Sum()
-    for cell in block.sweep(total, prefetch=True):
-        e = shifted_exp(cell.logits(), Shift(*map(cell.own, shift)))
-        cell.keep(e)
-        cell.add(total, e)
-    inverse, floor = 1 / total.result, negligible(total.result)
-    for cell in block.sweep():
-        e = cell.kept()
+    logits.find_top()
+    total = Sum()
+    for cell in logits.block.sweep(total, prefetch=True):
+        _keep_and_add(cell, logits.exp(cell), total)
+    _normalise(logits, total.result)
+
+
+def softmax_and_logsumexp(logits: Logits) -> Value:
+    logits.find_top()
+    # A sum of its own gives the probabilities the same bits as `softmax` does.
+    total = Sum()
+    sums = exponentials(logits, total, visit=lambda cell, z, e: _keep_and_add(cell, e, total))
+    _normalise(logits, total.result)
+    return logits.unless_empty(sums.logsumexp(logits.top), -np.inf)
+
+
+def _keep_and_add(cell: Cell, e: Value, total: Sum) -> None:
+    cell.keep(e)
+    cell.add(total, e)
+
+
+def _normalise(logits: Logits, total: Value) -> None:
+    total = logits.unless_empty(total, np.inf)
+    inverse, floor = 1 / total, negligible(total)
+    for cell in logits.block.sweep():
+        e = cell.kept(lambda: logits.exp(cell))
         p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
         # e · (1 / e) can round to just under 1.
-        cell.write(select(e == cell.own(total.result), 1, p))
+        cell.write(select(e == cell.own(total), 1, p))
 
 
-def log_softmax(block: Block) -> None:
+def log_softmax(logits: Logits) -> None:
     """log p_k = (z_k − top) − log Σ_j exp(z_j − top). The two terms have one sign, so nothing cancels."""
-    top = block.top()
-    log_total = log1p(exponentials(block, top).ratio)
-    for cell in block.sweep():
-        cell.write(cell.logits() - cell.own(top) - cell.own(log_total))
+    logits.find_top()
+    log_total = logits.unless_empty(log1p(exponentials(logits).ratio), 0)
+    for cell in logits.block.sweep():
+        cell.write(logits.of(cell) - cell.own(logits.top) - cell.own(log_total))
 
 
-def logsumexp(block: Block) -> Value:
+def logsumexp(logits: Logits) -> Value:
     """top + log Σ_j exp(z_j − top)."""
-    top = block.top()
-    sums = exponentials(block, top)
-    # An infinite maximum is the answer, unless the row holds a NaN, which `below` then carries.
-    return top + select(abs(top) == np.inf, sums.below, log1p(sums.ratio))
+    logits.find_top()
+    return logits.unless_empty(exponentials(logits).logsumexp(logits.top), -np.inf)
 
 
-class Exponentials(NamedTuple):
-    """Sums of a row's shifted exponentials. All but `below` are NaN where the maximum is infinite."""
+def entropy(logits: Logits) -> Value:
+    """−Σ_k p_k log p_k = log Σ_j exp(z_j − top) + Σ_k p_k (top − z_k). No term is negative, so nothing cancels."""
+    logits.find_top()
+    gaps = Sum()
 
-    # Of the logits under the maximum.
-    below: Value
-    # Of every logit.
-    total: Value
-    # Of all but one maximum, over that maximum's. Leaving it out keeps a confident row's tiny remainder.
-    ratio: Value
+    def visit(cell: Cell, z: Value, e: Value) -> None:
+        # Any gap this large has a negligible exponential, and the limit keeps 0 · inf from arising.
+        cell.add(gaps, e * minimum(cell.own(logits.top) - z, 1024))
 
-
-def exponentials(
-    block: Block, top: Value, *folds: Fold, visit: Callable[[Cell, Value, Value], None] | None = None
-) -> Exponentials:
-    """`visit` sees each cell with its logits and exponentials, and may add to `folds`."""
-    shift, below, ties = shift_for(top), Sum(), Count()
-    for cell in block.sweep(below, ties, *folds, prefetch=True):
-        z = cell.logits()
-        e = shifted_exp(z, Shift(*map(cell.own, shift)))
-        at_top = z == cell.own(top)
-        cell.add(ties, at_top)
-        cell.add(below, select(at_top, 0, e))
-        if visit:
-            visit(cell, z, e)
-    largest = shifted_exp(top, shift)
-    ratio = select(below.result <= negligible(largest), 0, below.result) / largest + (ties.result - 1)
-    return Exponentials(below.result, fma(ties.result, largest, below.result), ratio)
+    sums = exponentials(logits, gaps, visit=visit)
+    mean_gap = select(gaps.result <= negligible(sums.total), 0, gaps.result) / sums.total
+    return logits.unless_empty(log1p(sums.ratio) + mean_gap, 0)
 
 
-def _each_block(formula: Callable[[Block], Any], layout: Layout, x: Pointer, out: Pointer, *shape: Value) -> Value:
-    for block in layout(Arrays(x) if formula is logsumexp else Arrays(x, out), *shape):
-        if (per_row := formula(block)) is not None:
-            block.write(out, per_row)
-    return constant(0, np.float64)
+def softmax_backward(p: Logits) -> None:
+    """p (upstream − Σ p · upstream) / temperature."""
+    mean = Sum(may_be_infinite=True)
+    for cell in p.block.sweep(mean, prefetch=True):
+        cell.add(mean, cell.logits() * cell.targets())
+    for cell in p.block.sweep():
+        cell.write(p.transformed(cell.logits() * (cell.targets() - cell.own(mean.result))))
 
 
-def row_routine(real: Any) -> RoutineType:
-    return RoutineType(types.void(TEAM, PointerType(real), PointerType(real), types.int64, types.int64, types.int64))
+def log_softmax_backward(log_p: Logits) -> None:
+    """(upstream − p Σ upstream) / temperature."""
+    total = Sum(may_be_infinite=True)
+    for cell in log_p.block.sweep(total):
+        cell.add(total, cell.targets())
+    for cell in log_p.block.sweep(prefetch=True):
+        cell.write(log_p.transformed(fma(exp(cell.logits()), -cell.own(total.result), cell.targets())))
+
+
+class Formula(NamedTuple):
+    function: Callable[[Logits], Value | None]
+    sweeps: int
+    per_class: bool = True
+    reads_upstream: bool = False
+
+
+FORMULAS = {
+    formula.function.__name__: formula
+    for formula in (
+        Formula(softmax, 3),
+        Formula(softmax_and_logsumexp, 3),
+        Formula(log_softmax, 3),
+        Formula(logsumexp, 2, per_class=False),
+        Formula(entropy, 2, per_class=False),
+        Formula(softmax_backward, 2, reads_upstream=True),
+        Formula(log_softmax_backward, 2, reads_upstream=True),
+    )
+}
+
+
+class RowPlan(NamedTuple):
+    """For arrays of shape (n_rows / inner, n_classes, inner). `steps` describes a mask."""
+
+    n_rows: int
+    n_classes: int
+    inner: int
+    temperature: float
+    steps: Any
+
+
+class RowTask(NamedTuple):
+    """Contiguous arrays of one dtype, but for the mask. Those that the formula does not use are null."""
+
+    x: Any
+    upstream: Any
+    out: Any
+    per_row: Any
+    where: Any
+    plan: Any
+
+
+ROW_PLAN = record_type(RowPlan, steps=INDICES)
+ROW_TASK = types.NamedTuple([*[BYTES] * 5, ROW_PLAN], RowTask)
+ROW_ROUTINE = routine_type(ROW_TASK)
 
 
 @functools.cache
-def row_kernel(formula: Callable[[Block], Any], dtype: np.dtype, last_axis: bool) -> Kernel:
-    """`(team, x, out, n_rows, n_classes, inner)`, for x of shape (n_rows / inner, n_classes, inner)."""
-    variant = formula.__name__ + ("" if last_axis else "_columns")
+def row_routine(operation: str, stored: str, layout: str, scaled: bool, masked: bool, /) -> Kernel:
+    """For arrays of the dtype named `stored`, as "rows", "columns" or "segments"."""
+    formula = FORMULAS[operation]
 
-    @traced()
-    def apply(x: Pointer, out: Pointer, n_rows: Value, n_classes: Value, inner: Value, span: list[Value]) -> None:
-        def layout(arrays: Arrays, n_rows: Value, n_classes: Value) -> Iterator[Block]:
-            return (
-                blocks(arrays, n_rows, n_classes, *span) if last_axis else Columns.over(arrays, n_classes, inner, *span)
-            )
+    def body(task: RowTask, own: Any) -> Value:
+        x, upstream, out, per_row = (floats_at(address, stored) for address in task[:4])
+        arrays = Arrays(x, out if formula.per_class else None, upstream if formula.reads_upstream else None)
+        for block in _blocks_of(layout, arrays, task.plan, own, masked):
+            if masked:
+                block.restrict(task.where, task.plan.steps)
+            result = formula.function(Logits(block, task.plan.temperature.to(x.dtype) if scaled else None))
+            if result is not None:
+                block.write(per_row, result)
+        return constant(0, np.float64)
 
-        _each_block(formula, layout, x, out, n_rows, n_classes)
-
-    def rows_part(x: Any, out: Any, n_rows: int, n_classes: int, inner: int, part: int, parts: int) -> None:
-        apply(x, out, n_rows, n_classes, inner, share_rows(n_rows, part, parts))
-
-    task = jit(rows_part, variant)
-
-    def rows(team: Any, x: Any, out: Any, n_rows: int, n_classes: int, inner: int) -> None:
-        run_parts(team, task, (x, out, n_rows, n_classes, inner))
-
-    return Kernel(rows, row_routine(numba.from_dtype(dtype)).signature, variant)
+    return routine(body, ROW_TASK, f"{operation}_{stored}_{layout}_{scaled}_{masked}")
 
 
-@functools.cache
-def long_row_kernel(formula: Callable[[Block], Any], dtype: np.dtype) -> Kernel:
-    """Its arguments are `(x, out, n_rows, n_classes)`."""
-    args = types.Tuple(row_routine(numba.from_dtype(dtype)).signature.args[1:-1])
-    sweeps = 2 if formula is logsumexp else 3
-    return long_rows_kernel(functools.partial(_each_block, formula), args, sweeps, formula.__name__)
+def _blocks_of(layout: str, arrays: Arrays, plan: Any, own: Any, masked: bool) -> Iterable[Block]:
+    if layout == "segments":
+        return [Segments(arrays, plan.n_rows, plan.n_classes, own)]
+    if layout == "columns":
+        return Columns.over(arrays, plan.n_classes, plan.inner, own.start, own.stop)
+    if masked:
+        return Rows.over(arrays, plan.n_classes, own.start, own.stop)
+    return blocks(arrays, plan.n_rows, plan.n_classes, own.start, own.stop)
 
 
-@jit
-def share_rows(n_rows: int, part: int, parts: int) -> tuple[int, int]:
-    return share(n_rows, GRAIN if n_rows >= 8 * GRAIN * parts else 1, part, parts)
+@kernel(lambda: types.void(TEAM, ROW_ROUTINE, types.int64, ROW_PLAN, *[BYTES] * 5))
+def along_rows(
+    team: Any, rows: Any, sweeps: int, plan: RowPlan, x: Any, upstream: Any, out: Any, per_row: Any, where: Any
+) -> None:
+    run_routine(team, rows, RowTask(x, upstream, out, per_row, where, plan), plan.n_rows, sweeps)

@@ -1,51 +1,62 @@
-"""What a loss is measured against, and the pass that checks it before any kernel trusts it."""
+"""What a loss is measured against, and the passes that check it before any kernel trusts it."""
 
-import enum
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from ..._calls import LossOptions, is_label, is_weight
 from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import INDICES, PointerType, data_of, present
+from ..runtime._pointers import BYTES, INDICES, PointerType, data_of, present, record_type
 from ..runtime._threads import TEAM, run_parts, share
+from ..simd._flow import Variable, spans
+from ..simd._values import Pointer, Value, across_lanes, any_lane, constant, lanes_of, maximum, select, traced
 
 INVALID = -1.0
+LOSS_OPTIONS = record_type(LossOptions)
 
-
-class Kind(enum.IntEnum):
-    LABELS = enum.auto()
-    SMOOTHED_LABELS = enum.auto()
-    DISTRIBUTIONS = enum.auto()
+_is_label = inlined(is_label)
 
 
 class Targets(NamedTuple):
-    """Contiguous arrays, or None where absent. Labels are int64, and the others have the logits' dtype."""
+    """Contiguous arrays, or None where absent.
+
+    Labels are int64, a teacher's logits are stored like the logits, and the rest have the dtype that is computed in.
+    """
 
     labels: Any
     distributions: Any
+    teacher: Any
     weight: Any
     sample_weight: Any
-    ignore_index: Any
-    smoothing: Any
-
-    @property
-    def kind(self) -> Kind:
-        if self.labels is None:
-            return Kind.DISTRIBUTIONS
-        return Kind.SMOOTHED_LABELS if self.smoothing else Kind.LABELS
+    options: Any
 
 
 def targets_type(real: Any) -> Any:
     floats = PointerType(real)
-    return types.NamedTuple([INDICES, floats, floats, floats, types.int64, types.float64], Targets)
+    return types.NamedTuple([INDICES, floats, BYTES, floats, floats, LOSS_OPTIONS], Targets)
+
+
+@kernel(lambda real: types.float64(PointerType(real), types.int64))
+def largest_weight(values: Any, size: int) -> float:
+    """Or INVALID, if any value is negative or not finite."""
+    return _largest(values, 0, size)
+
+
+def balancing_exponent(largest: float) -> int:
+    """The power of two that brings weights near 1 if they are far from it, so that their products stay in range.
+
+    This runs in Python and in jitted code.
+    """
+    return 0 if 2.0**-16 <= largest <= 2.0**16 else -math.frexp(largest)[1]
 
 
 @kernel(lambda real: types.float64(TEAM, targets_type(real), types.int64, types.int64))
 def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
-    """The denominator of the mean, or INVALID if any label, distribution or weight is."""
-    if not _non_negative(targets.weight, 0, n_classes):
-        return INVALID
+    """The denominator of the mean, or INVALID if any label or distribution is."""
+    if team[1] == 1:
+        return _count(targets, n_classes, 0, n_rows)
     counts = np.empty(team[1])
     run_parts(team, _census_part, (targets, n_rows, n_classes, data_of(counts)))
     total = 0.0
@@ -59,42 +70,23 @@ def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
 @jit
 def _census_part(targets: Targets, n_rows: int, n_classes: int, counts: Any, part: int, parts: int) -> None:
     start, stop = share(n_rows, 1, part, parts)
-    count = np.float64(stop - start)
+    counts[part] = _count(targets, n_classes, start, stop)
+
+
+@jit
+def _count(targets: Targets, n_classes: int, start: int, stop: int) -> float:
+    ignored, valid, ignore_index = 0, True, targets.options.ignore_index
     if present(targets.labels):
-        count = count_labels(targets.labels, targets.ignore_index, n_classes, start, stop)
-    if count == INVALID or not (
-        _non_negative(targets.sample_weight, start, stop)
-        and _non_negative(targets.distributions, start * n_classes, stop * n_classes)
+        for row in range(start, stop):
+            ignored += targets.labels[row] == ignore_index
+            valid &= _is_label(targets.labels[row], n_classes, ignore_index)
+    if not valid or (
+        present(targets.distributions) and _largest(targets.distributions, start * n_classes, stop * n_classes) < 0
     ):
-        counts[part] = INVALID
-    elif present(targets.weight) or present(targets.sample_weight):
-        counts[part] = _total_share(targets, start, stop)
-    else:
-        counts[part] = count
-
-
-@inlined
-def count_labels(labels: Any, ignore_index: int, n_classes: int, start: int, stop: int) -> float:
-    """How many are not ignored, or INVALID."""
-    ignored = invalid = 0
-    for row in range(start, stop):
-        ignored += labels[row] == ignore_index
-        invalid += (labels[row] != ignore_index) & (np.uint64(labels[row]) >= np.uint64(n_classes))
-    return INVALID if invalid else np.float64(stop - start - ignored)
-
-
-@jit
-def _non_negative(values: Any, start: int, stop: int) -> bool:
-    valid = True
-    if present(values):
-        for i in range(start, stop):
-            valid &= (values[i] >= 0) & (values[i] < np.inf)
-    return valid
-
-
-@jit
-def _total_share(targets: Targets, start: int, stop: int) -> float:
-    """Short plain sums, joined by Kahan's, are both quick and free of drift."""
+        return INVALID
+    if not (present(targets.weight) or present(targets.sample_weight)):
+        return np.float64(stop - start - ignored)
+    # Short plain sums, joined by Kahan's, are both quick and free of drift.
     total = lost = 0.0
     for first in range(start, stop, 16):
         term = lost
@@ -105,9 +97,20 @@ def _total_share(targets: Targets, start: int, stop: int) -> float:
     return total
 
 
+@traced(types.float64)
+def _largest(values: Pointer, start: Value, stop: Value) -> Value:
+    width = lanes_of(values.dtype)
+    largest, valid = Variable(constant(0, values.dtype, width)), Variable(constant(True, np.bool_, width))
+    for i, _, mask in spans(start, stop, width, 1):
+        some = (values + i).load(width, mask=mask)
+        largest.value = maximum(some, largest.value)
+        valid.value = valid.value & is_weight(some, np.finfo(values.dtype).max)
+    return select(any_lane(~valid.value), INVALID, across_lanes(maximum, largest.value).to(np.float64))
+
+
 @inlined
 def is_counted(targets: Targets, row: int) -> bool:
-    if present(targets.labels) and targets.labels[row] == targets.ignore_index:
+    if present(targets.labels) and targets.labels[row] == targets.options.ignore_index:
         return False
     return not present(targets.sample_weight) or targets.sample_weight[row] != 0
 

@@ -13,14 +13,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..simd._flow import Variable, either, loop
+from ..simd._flow import Variable, either, loop, when
+from ..simd._half import HalfPointer
 from ..simd._values import Pointer, Value, constant, first_lanes, lanes_of, select
 from ._folds import Fold, Maximum
+from ._where import Where
 
 
 class Arrays(NamedTuple):
@@ -32,6 +35,11 @@ class Arrays(NamedTuple):
 
     def advanced(self, count: Any) -> Arrays:
         return Arrays(self.logits + count, self.out and self.out + count, self.targets and self.targets + count)
+
+    @property
+    def room(self) -> Pointer | None:
+        """The output, if it can hold values between sweeps."""
+        return None if isinstance(self.out, HalfPointer) else self.out
 
     def prefetch(self, count: int) -> None:
         for array in self:
@@ -55,20 +63,34 @@ class Cell:
     of_class: Callable[[Pointer, Value], Value]
     # A per-row vector's values for this cell's lanes.
     own: Callable[[Value], Value]
+    # The lanes that a mask allows, if there is one.
+    allowed: Value | None = None
+    # Whether `spare` is big enough, if only run time can tell.
+    has_room: Value | None = None
 
     def logits(self) -> Value:
-        return self._load(self.arrays.logits, -np.inf)
+        logits = self._load(self.arrays.logits, -np.inf)
+        return logits if self.allowed is None else select(self.allowed, logits, -np.inf)
 
-    def targets(self) -> Value:
-        return self._load(self.arrays.targets, 0)
+    def targets(self, fill: float = 0) -> Value:
+        return self._load(self.arrays.targets, fill)
 
     def keep(self, values: Value) -> None:
         """Hold values for a later sweep. This may overwrite the cell's logits."""
-        assert self.spare is not None
-        self.spare.store(values, self.mask)
+        if self.spare:
+            with nullcontext() if self.has_room is None else when(self.has_room):
+                self.spare.store(values, self.mask)
 
-    def kept(self) -> Value:
-        return self._load(self.spare, 0)
+    def kept(self, compute: Callable[[], Value]) -> Value:
+        """A 16-bit output cannot hold them, so there they may have to be computed again."""
+        if not self.spare:
+            return compute()
+        if self.has_room is None:
+            return self._load(self.spare, 0)
+        values = Variable(constant(0, self.spare.dtype, self.width, self.registers))
+        for has_room in either(self.has_room):
+            values.value = self._load(self.spare, 0) if has_room else compute()
+        return values.value
 
     def write(self, values: Value) -> None:
         """This may overwrite the cell's logits."""
@@ -87,6 +109,7 @@ class Block(ABC):
     """`count` rows of `n_classes` logits, starting at row `first`."""
 
     registers = 1
+    where: Where | None = None
 
     def __init__(self, arrays: Arrays, n_classes: Value, first: Value, count: Value) -> None:
         self.arrays, self.n_classes, self.first, self.count = arrays, n_classes, first, count
@@ -97,12 +120,9 @@ class Block(ABC):
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
         """Visit every logit. The sweep with the most arithmetic should `prefetch` the rows to come."""
 
-    def top(self) -> Value:
-        """Each row's largest logit, NaN aside."""
-        largest = Maximum()
-        for cell in self.sweep(largest):
-            largest.add(cell.logits())
-        return largest.result
+    def restrict(self, flags: Pointer, table: Pointer) -> None:
+        """Let the logits read as -inf wherever that mask is false."""
+        self.where = Where(flags, table, self.first, self.count, self.width * self.registers)
 
     def pick(self, labels: Value) -> Value:
         """Each row's logit at its label."""

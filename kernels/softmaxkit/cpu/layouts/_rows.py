@@ -47,7 +47,7 @@ class Rows(Block):
         ahead = maximum(self.count * self.n_classes, _tuning.PREFETCH_BYTES // self.dtype.itemsize)
         for row, row_spans, before_rows in self._rows():
             arrays = self.arrays.advanced(row * self.n_classes)
-            spare = self._spare_row(row, arrays.out)
+            spare, has_room = self._spare_row(row, arrays)
             for fold in folds:
                 # Four chains hide the latency of a bare maximum. Sums add their registers in a tree first.
                 fold.start(self.dtype, self.width, _tuning.ROW_REGISTERS if isinstance(fold, Maximum) else 1)
@@ -55,7 +55,13 @@ class Rows(Block):
             for column, registers, mask in row_spans:
                 if prefetch:
                     arrays.advanced(column + ahead).prefetch(registers * self.width)
-                yield self._cell(arrays, spare, column, registers, mask, own)
+                cell = self._cell(arrays, spare, column, registers, mask, own)
+                cell.has_room = has_room
+                if self.where:
+                    cell.allowed = self.where.along_row(
+                        row, column, self.n_classes - column, self.width, registers, mask
+                    )
+                yield cell
             for fold, partial in zip(folds, partials, strict=True):
                 (partial + row * self.width).store(tree(fold.combine, fold.lanes().registers()))
         for fold, partial in zip(folds, partials, strict=True):
@@ -72,12 +78,13 @@ class Rows(Block):
                 (result.value,) = across_each(fold.combine, partial.load(self.width, self.width).registers())
         return result.value
 
-    def _spare_row(self, row: Value, out: Pointer | None) -> Pointer | None:
+    def _spare_row(self, row: Value, arrays: Arrays) -> tuple[Pointer | None, Value | None]:
         # In the output, loading a row would wait for the masked store that ends the row before it.
-        if not (out and self.spare):
-            return out
-        too_long = self.n_classes > _tuning.BLOCK_BYTES // self.dtype.itemsize
-        return (self.spare + row * (self.n_classes + (self.width - 1) & -self.width)).unless(too_long, out)
+        if not (arrays.out and self.spare):
+            return arrays.room, None
+        fits = self.n_classes <= _tuning.BLOCK_BYTES // self.dtype.itemsize
+        on_stack = self.spare + row * (self.n_classes + (self.width - 1) & -self.width)
+        return (arrays.room.unless(fits, on_stack), None) if arrays.room else (on_stack, fits)
 
     def _rows(self) -> Iterator[tuple[Value, Iterable[Span], Any]]:
         """Each row, the spans that cover it, and the place before the loop over rows."""

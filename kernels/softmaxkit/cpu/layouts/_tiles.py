@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from .. import _tuning
 from ..simd import _transpose
+from ..simd._elements import copy_floats
 from ..simd._flow import cases, loop, when
-from ..simd._values import Pointer, Value, broadcast, join, lanes_of, maximum, minimum
+from ..simd._half import HalfPointer
+from ..simd._values import Pointer, Value, broadcast, constant, join, lanes_of, maximum, minimum
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
 
@@ -35,10 +39,14 @@ class Columns(Block):
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
         for fold in folds:
             fold.start(self.dtype, self.width, self.registers)
+        row_step = self.where.row_step() if self.where else constant(0)
         for k, count in self._class_groups():
             if prefetch:
                 self._upcoming(k).prefetch(count * self.registers * self.width)
-            yield self._cell(k, count)
+            cell = self._cell(k, count)
+            if self.where:
+                cell.allowed = self.where.across_rows(k, row_step, self.width, self.registers, self.mask)
+            yield cell
         for fold in folds:
             fold.result = fold.lanes()
 
@@ -58,7 +66,7 @@ class Columns(Block):
         arrays = self.arrays.advanced(first * self.stride)
         return Cell(
             arrays,
-            arrays.out,
+            arrays.room,
             self.width,
             count * self.registers,
             self.mask,
@@ -69,7 +77,7 @@ class Columns(Block):
 
 
 class Tile(Columns):
-    """Needs between 2 and `tile_max_classes` classes."""
+    """Needs between 2 and `tile_max_classes` classes, and takes no mask."""
 
     source: Arrays
 
@@ -82,19 +90,29 @@ class Tile(Columns):
         for first in loop(start, stop, lanes):
             tile = cls(transposed, n_classes, first, minimum(stop - first, lanes))
             tile.stride, tile.source = lanes, arrays.advanced(first * n_classes)
-            # The last tile goes through a padded copy, so that no access needs a mask.
-            short, size = tile.count < lanes, tile.count * n_classes
             for rows, columns in ((tile.source.logits, logits), (tile.source.targets, targets)):
                 if rows:
-                    with when(short):
-                        spare.clear(n_classes * lanes)
-                        spare.copy_from(rows, size)
-                    tile._transpose(rows.unless(short, spare), columns, inwards=True)
+                    with when(tile._needs_copy(rows)):
+                        with when(tile.count < lanes):
+                            spare.clear(n_classes * lanes)
+                        tile._copy(spare, rows)
+                    tile._transpose(tile._place(rows, spare), columns, inwards=True)
             yield tile
-            if tile.source.out:
-                tile._transpose(tile.source.out.unless(short, spare), logits, inwards=False)
-                with when(short):
-                    tile.source.out.copy_from(spare, size)
+            if out := tile.source.out:
+                tile._transpose(tile._place(out, spare), logits, inwards=False)
+                with when(tile._needs_copy(out)):
+                    tile._copy(out, spare)
+
+    def _needs_copy(self, rows: Pointer) -> Value:
+        """16-bit rows are converted on the way. The last tile is padded, so that no access needs a mask."""
+        return constant(True, np.bool_) if isinstance(rows, HalfPointer) else self.count < self.stride
+
+    def _place(self, rows: Pointer, spare: Pointer) -> Pointer:
+        return spare if isinstance(rows, HalfPointer) else rows.unless(self._needs_copy(rows), spare)
+
+    def _copy(self, target: Pointer, source: Pointer) -> None:
+        converts = isinstance(target, HalfPointer) or isinstance(source, HalfPointer)
+        (copy_floats if converts else Pointer.copy_from)(target, source, self.count * self.n_classes)
 
     def _class_groups(self) -> Iterator[tuple[Value, int]]:
         # Two classes lie side by side in a tile, and share one compensated addition.

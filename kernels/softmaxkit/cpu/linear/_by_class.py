@@ -29,7 +29,7 @@ def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Output
         run_parts(team, _loss_part, (problem, model, block, outputs, divisor, data_of(losses)))
         for loss in losses:
             scratch.sums[0] += loss
-        if present(outputs.dW):
+        if outputs.residuals:
             run_parts(team, _gradient_part, (problem, model, block, outputs.dW, first == 0))
     return merge_sums(problem, model, 1, db)
 
@@ -63,5 +63,6 @@ def _gradient_part(
 ) -> None:
     scratch = scratch_of(problem, model, 0)
     first, into = _slice(model, dW, part, parts)
-    call(problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, 1.0, 0.0)))
+    if present(dW):
+        call(problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, 1.0, 0.0)))
     add_column_sums(scratch.scores + first, block, into.n_classes, 1.0, scratch.sums + 1 + first)

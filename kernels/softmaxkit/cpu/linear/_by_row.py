@@ -1,26 +1,28 @@
-"""Predictions, loss and gradient of the linear model, a block of rows at a time."""
+"""The loss and gradient of the linear model, with the threads dividing the rows."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from .. import _tuning
 from ..formulas._sgd import GRAIN
-from ..formulas._softmax import row_routine
 from ..runtime._compile import FASTMATH, inlined, jit, kernel
-from ..runtime._pointers import INDICES, PointerType, address_of, call, pointer_at, present, table_of
-from ..runtime._threads import TEAM, alone, run_parts, share
+from ..runtime._pointers import PointerType, call, present
+from ..runtime._threads import TEAM, run_parts, share
 from ..simd._flow import Variable, loop
 from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
-from ._matrix import Matrix
+from . import _frequent
 from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
-from ._products import Model, RowBlock, Update, input_gradient_routine, model_type, scores_routine
+from ._products import Model, RowBlock, Update, input_gradient_routine, model_type
 from ._register_tiles import QUAD
 
 
 class Outputs(NamedTuple):
     """What to compute besides the loss; None for what is not wanted. `dW` is laid out like the model's W."""
 
+    # Whether the loss leaves p − t in place of the scores, which every gradient needs.
+    residuals: Any
     dW: Any
     losses: Any
     dX: Any
@@ -31,53 +33,9 @@ class Outputs(NamedTuple):
 
 def outputs_type(real: Any) -> Any:
     floats = PointerType(real)
-    return types.NamedTuple([floats, floats, floats, input_gradient_routine(real), model_type(real)], Outputs)
-
-
-@kernel(
-    lambda real: types.void(TEAM, problem_type(real), model_type(real), row_routine(real), PointerType(real), INDICES)
-)
-def predict(team: Any, problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any) -> None:
-    """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`."""
-    run_parts(team, _predict_part, (problem, model, softmax, scores, classes))
-
-
-@jit
-def _predict_part(
-    problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any, part: int, parts: int
-) -> None:
-    scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
-    start, stop = share(problem.n_positions, 1, part, parts)
-    for first in range(start, stop, step):
-        block = take_block(problem, scratch, model, first, min(first + step, stop), step)
-        z = scratch.scores if present(classes) else scores + first * n_classes
-        call(problem.plan.scores, (problem.X, block, model, z))
-        if present(softmax):
-            call(softmax, (alone(), z, z, block.count, n_classes, 1))
-        if present(classes):
-            for i in range(block.count):
-                classes[first + i] = _argmax(z + i * n_classes, n_classes)
-
-
-@kernel(lambda real: types.void(scores_routine(real), row_routine(real), *[PointerType(real)] * 4, *[types.int64] * 2))
-def predict_row(score: Any, softmax: Any, x: Any, W: Any, b: Any, scores: Any, n_classes: int, n_features: int) -> None:
-    """`predict` for one contiguous row, with no plan to set up."""
-    rows, nothing = table_of(address_of(x)), pointer_at(0, np.uint8)
-    X = Matrix(nothing, 0, 0, n_features, nothing, nothing)
-    call(score, (X, RowBlock(rows, rows, 1, False, n_classes), Model(W, b, n_classes, n_features, 1.0), scores))
-    if present(softmax):
-        call(softmax, (alone(), scores, scores, 1, n_classes, 1))
-
-
-@inlined
-def _argmax(scores: Any, n_classes: int) -> int:
-    """The first of the largest, or the first NaN, as in NumPy."""
-    best, top = 0, scores[0]
-    for k in range(n_classes):
-        if np.isnan(scores[k]):
-            return k
-        best, top = (k, scores[k]) if scores[k] > top else (best, top)
-    return best
+    return types.NamedTuple(
+        [types.boolean, floats, floats, floats, input_gradient_routine(real), model_type(real)], Outputs
+    )
 
 
 @traced()
@@ -128,7 +86,11 @@ def accumulate_part(
     if fresh:
         for k in range(1 + n_classes):
             scratch.sums[k] = 0
-    blocks = 0
+    blocks = n_totals = 0
+    tallied = plan.n_totals > 0 and stop - start > _tuning.SPARSE_ADDITIONS_PER_TOTAL
+    if tallied:
+        for feature in range(problem.X.n_columns):
+            scratch.tally[feature] = 0
     for first in range(start, stop, plan.block_rows):
         last = min(first + plan.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
@@ -136,6 +98,8 @@ def accumulate_part(
         block = take_block(problem, scratch, model, first, last, ahead)
         scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
         write_row_outputs(problem, scratch, outputs, 0, block.count)
+        if outputs.residuals:
+            add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
         if present(outputs.dW):
             if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
                 # Move the running sum into float64, so that its error does not grow with the rows.
@@ -143,11 +107,13 @@ def accumulate_part(
                     scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
                 fresh = True
             call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
-            add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
+            if tallied:
+                n_totals = _frequent.tally(problem, scratch, block, into, first, n_totals)
             fresh, blocks = False, blocks + 1
     if 0 < plan.blocks_per_total < blocks:
         for i in range(plan.size):
             into.W[i] += scratch.totals[i]
+    _frequent.return_totals(scratch, into, n_totals)
     if fresh and present(outputs.dW):
         for i in range(plan.size):
             into.W[i] = 0

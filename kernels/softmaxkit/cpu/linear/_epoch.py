@@ -5,94 +5,162 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from ..._calls import StepOptions
 from ..formulas._sgd import STEP, update_part
 from ..formulas._targets import share_of_mean
 from ..runtime._compile import inlined, jit, kernel
 from ..runtime._pointers import DOUBLES, PointerType, call, present
 from ..runtime._threads import TEAM, run_parts
 from ._by_row import Outputs, accumulate_part, add_column_sums, merge_part, merge_sums, outputs_type
+from ._matrix import Matrix, index_at
 from ._pipeline import Problem, block_loss, problem_type, row_at, scratch_of, take_block
-from ._products import Model, Update, model_type
+from ._products import Model, RowBlock, Update, model_type
 
 # Entries of the float64 array that carries an epoch from one call to the next.
-LOSS, COUNT, SCALE, BATCH_COUNT = range(4)
+LOSS, COUNT, SCALE, ERA, BATCH_COUNT = range(5)
 FINISHED = -1
 
-# The sparse weights' scale is folded into them before their stored values can overflow.
-_SMALLEST_SCALE = 1e-12
+# A penalty shrinks sparse weights through a common scale. Each time that has fallen by this factor a new era begins,
+# and a feature's weights take the factor of the eras that they missed when a batch next has that feature.
+_ERA_FACTOR = 2.0**-40
+# After this many eras nothing is left of any weight.
+_ALL_ERAS = 64
 
 
 class Stepper(NamedTuple):
-    """`step` is (lr, l2, momentum, nesterov). Without `has_bias` the model's b is zeros, and stays so."""
+    """Without `has_bias` the model's b is zeros, and stays so. `vW` and `vb` are None without momentum.
+
+    `eras` holds each feature's era, if the weights have a common scale.
+    """
 
     step: Any
     batch_size: Any
     has_bias: Any
     state: Any
+    eras: Any
+    db: Any
+    vW: Any
+    vb: Any
 
 
-_STEPPER = types.NamedTuple([STEP, types.int64, types.boolean, DOUBLES], Stepper)
+def _stepper_type(real: Any) -> Any:
+    return types.NamedTuple([STEP, types.int64, types.boolean, DOUBLES, DOUBLES, *[PointerType(real)] * 3], Stepper)
 
 
 def new_state() -> Any:
-    state = np.zeros(4)
+    state = np.zeros(5)
     state[SCALE] = 1
     return state
 
 
-@kernel(lambda real: types.int64(TEAM, problem_type(real), model_type(real), _STEPPER, types.int64, types.int64))
-def direct_steps(team: Any, problem: Problem, model: Model, stepper: Stepper, start: int, stop: int) -> int:
-    """Steps without momentum on batches of one block, whose gradient goes straight into W.
+def _signature(real: Any) -> Any:
+    size = types.int64
+    return size(TEAM, problem_type(real), model_type(real), _stepper_type(real), outputs_type(real), size, size)
+
+
+@kernel(_signature)
+def direct_steps(
+    team: Any, problem: Problem, model: Model, stepper: Stepper, outputs: Outputs, start: int, stop: int
+) -> int:
+    """Steps on batches of one block, whose gradient goes straight into W or its velocity.
 
     Returns FINISHED, or the position of the batch whose loss was not finite.
     """
     scratch, state, batch_size = scratch_of(problem, model, 0), stepper.state, stepper.batch_size
-    lr, l2, sparse = stepper.step[0], stepper.step[1], present(problem.X.indices)
+    lr, l2 = stepper.step.lr, stepper.step.l2
     for first in range(start, stop, batch_size):
         last = min(first + batch_size, stop)
         block = take_block(problem, scratch, model, first, last, batch_size)
         count = _batch_count(problem, first, last)
         if count == 0:
             continue
+        _catch_up(problem.X, block, model, stepper)
         loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), count, False)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
         state[COUNT] += count
-        if sparse:
-            state[SCALE] *= 1 - lr * l2
-            if abs(state[SCALE]) < _SMALLEST_SCALE:
-                for i in range(problem.plan.size):
-                    model.W[i] *= state[SCALE]
-                state[SCALE] = 1
-        update = Update(False, -lr, 0.0 if sparse else l2)
+        if stepper.step.momentum:
+            _step_with_momentum(problem, block, scratch.scores, model, stepper)
+            continue
+        if present(stepper.eras):
+            _shrink(state, 1 - lr * l2)
+            _catch_up(problem.X, block, model, stepper)
+        update = Update(False, -lr, 0.0 if present(stepper.eras) else l2)
         call(problem.plan.gradient, (problem.X, block, scratch.scores, _scaled(model, state[SCALE]), update))
         if stepper.has_bias:
             add_column_sums(scratch.scores, block, model.n_classes, -lr, model.b)
     return FINISHED
 
 
-@kernel(
-    lambda real: types.int64(
-        TEAM,
-        problem_type(real),
-        model_type(real),
-        _STEPPER,
-        outputs_type(real),
-        types.UniTuple(PointerType(real), 3),
-        types.int64,
-        types.int64,
-    )
-)
+@inlined
+def _shrink(state: Any, factor: float) -> None:
+    state[SCALE] *= factor
+    if factor == 0:
+        state[SCALE], state[ERA] = 1, state[ERA] + _ALL_ERAS
+    while abs(state[SCALE]) < _ERA_FACTOR:
+        state[SCALE], state[ERA] = state[SCALE] / _ERA_FACTOR, state[ERA] + 1
+
+
+@jit
+def _catch_up(X: Matrix, block: RowBlock, model: Model, stepper: Stepper) -> None:
+    """Bring the block's features to the present era."""
+    era = stepper.state[ERA]
+    for i in range(block.count if era else 0):
+        for entry in range(index_at(X, block.rows[i], 0), index_at(X, block.rows[i], 1)):
+            feature = index_at(X, X.indices, entry)
+            if stepper.eras[feature] != era:
+                factor, stepper.eras[feature] = _ERA_FACTOR ** (era - stepper.eras[feature]), era
+                for k in range(feature * model.stride, feature * model.stride + model.n_classes):
+                    model.W[k] *= factor
+
+
+def apply_scale(W: Any, state: Any, eras: Any) -> None:
+    """Fold the common scale, and the eras that each feature missed, into a transposed W."""
+    if state[ERA]:
+        np.subtract(state[ERA], eras, out=eras)
+        np.multiply(W, np.power(_ERA_FACTOR, eras, out=eras)[:, None], out=W)
+    if state[SCALE] != 1:
+        W *= float(state[SCALE])
+
+
+@jit
+def _step_with_momentum(problem: Problem, block: RowBlock, residuals: Any, model: Model, stepper: Stepper) -> None:
+    """v ← μ v + g, and W ← W − lr · (v, or g + μ v), with g = Rᵀ X + l2 · W never stored."""
+    lr, l2, momentum, nesterov = stepper.step
+    W, vW = model.W, stepper.vW
+    kept = 1 - lr * l2 if nesterov else 1.0
+    for i in range(problem.plan.size):
+        vW[i], W[i] = momentum * vW[i] + (l2 * W[i] if l2 else 0.0), kept * W[i]
+    velocity = Model(vW, model.b, model.n_classes, model.stride, 1.0)
+    call(problem.plan.gradient, (problem.X, block, residuals, velocity, Update(False, 1.0, 0.0)))
+    if nesterov:
+        call(problem.plan.gradient, (problem.X, block, residuals, model, Update(False, -lr, 0.0)))
+    rate = lr * momentum if nesterov else lr
+    for i in range(problem.plan.size):
+        W[i] -= rate * vW[i]
+    for k in range(model.n_classes):
+        stepper.db[k] = 0
+    add_column_sums(residuals, block, model.n_classes, 1.0, stepper.db)
+    _step_bias(model, stepper)
+
+
+@inlined
+def _step_bias(model: Model, stepper: Stepper) -> None:
+    if stepper.has_bias:
+        step = StepOptions(stepper.step.lr, 0.0, stepper.step.momentum, stepper.step.nesterov)
+        update_part(model.b, stepper.db, stepper.vb, step, model.n_classes, np.int64(0), np.int64(1))
+
+
+@kernel(_signature)
 def accumulated_steps(
-    team: Any, problem: Problem, model: Model, stepper: Stepper, outputs: Outputs, buffers: Any, start: int, stop: int
+    team: Any, problem: Problem, model: Model, stepper: Stepper, outputs: Outputs, start: int, stop: int
 ) -> int:
     """Steps that sum each batch's gradient first, over the team. A call may stop, and the next resume, mid-batch.
 
-    `buffers` is (db, vW, vb). Returns as `direct_steps` does.
+    Returns as `direct_steps` does.
     """
-    state, batch_size, (db, vW, vb) = stepper.state, stepper.batch_size, buffers
-    lr, _, momentum, nesterov = stepper.step
+    state, batch_size = stepper.state, stepper.batch_size
     for first in range(start - start % batch_size, stop, batch_size):
         last, fresh = min(first + batch_size, problem.n_positions), first >= start
         if fresh:
@@ -103,14 +171,13 @@ def accumulated_steps(
         run_parts(team, accumulate_part, (problem, model, outputs, state[BATCH_COUNT], span, fresh, batch_size))
         if last > stop:
             break
-        loss = merge_sums(problem, model, team[1], db)
+        loss = merge_sums(problem, model, team[1], stepper.db)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
         state[COUNT] += state[BATCH_COUNT]
-        run_parts(team, _step_part, (problem, model, outputs.dW, vW, stepper.step))
-        if stepper.has_bias:
-            update_part(model.b, db, vb, (lr, 0.0, momentum, nesterov), model.n_classes, 0, 1)
+        run_parts(team, _step_part, (problem, model, outputs.dW, stepper.vW, stepper.step))
+        _step_bias(model, stepper)
     return FINISHED
 
 

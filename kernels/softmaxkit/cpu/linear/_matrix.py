@@ -1,19 +1,19 @@
 """A user's matrix as the linear kernels see it, and the conversion of some of its rows."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
+from ..._dtypes import name_of
 from .. import _tuning
 from .._instruction_set import CACHE_LINE
-from ..runtime._compile import Kernel, inlined, jit, kernel
+from ..runtime._compile import Kernel, inlined, kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, RoutineType, pointer_at
+from ..simd._elements import element
 from ..simd._flow import loop
-from ..simd._half import from_half
 from ..simd._transpose import strip_width, transpose_rows
 from ..simd._values import Pointer, Value, first_lanes, lanes_of, minimum, traced
 
@@ -35,6 +35,14 @@ class Matrix(NamedTuple):
 MATRIX = types.NamedTuple([BYTES, types.int64, types.int64, types.int64, BYTES, BYTES], Matrix)
 
 
+@inlined
+def index_at(X: Matrix, indices: Any, position: int) -> int:
+    """An entry of a sparse matrix's `indptr` or `indices`, whose size is the step from row to row."""
+    if X.row_stride == 4:
+        return np.int64(pointer_at(indices, np.int32)[position])
+    return pointer_at(indices, np.int64)[position]
+
+
 def conversion_routine(real: Any) -> RoutineType:
     return RoutineType(types.void(MATRIX, INDICES, types.int64, PointerType(real), types.int64))
 
@@ -42,8 +50,11 @@ def conversion_routine(real: Any) -> RoutineType:
 @functools.cache
 def conversion_kernel(stored: np.dtype, dtype: np.dtype) -> Kernel:
     """Copy rows `ids[:count]` of a dense matrix of `stored` elements to `out`, `out_stride` elements apart."""
-    raw, decode = _decoder(stored)
     size, same_type = stored.itemsize, stored == dtype
+
+    @traced(numba.from_dtype(dtype))
+    def read(start: Pointer, index: Value) -> Value:
+        return element(start, index, stored, dtype)
 
     def convert(matrix: Matrix, ids: Any, count: int, out: Any, out_stride: int) -> None:
         n_columns, step = matrix.n_columns, matrix.column_stride
@@ -51,9 +62,9 @@ def conversion_kernel(stored: np.dtype, dtype: np.dtype) -> Kernel:
             for i in range(count):
                 upcoming = ids[min(i + _tuning.CONVERT_PREFETCH_ROWS, count - 1)]
                 prefetch_bytes(matrix.rows + upcoming * matrix.row_stride, n_columns * size)
-                row = pointer_at(matrix.rows + ids[i] * matrix.row_stride, raw)
+                row = matrix.rows + ids[i] * matrix.row_stride
                 for d in range(n_columns):
-                    out[i * out_stride + d] = decode(row[d])
+                    out[i * out_stride + d] = read(row, d)
             return
         if same_type and matrix.row_stride == size and step % size == 0 and _is_run(ids, count):
             _transpose(pointer_at(matrix.rows, out) + ids[0], step // size, out, out_stride, n_columns, count)
@@ -64,9 +75,9 @@ def conversion_kernel(stored: np.dtype, dtype: np.dtype) -> Kernel:
                 start = matrix.rows + ids[i] * matrix.row_stride
                 prefetch_bytes(start + (first + _tuning.CONVERT_COLUMNS + i % _tuning.CONVERT_COLUMNS) * step, 1)
                 for d in range(first, min(first + _tuning.CONVERT_COLUMNS, n_columns)):
-                    out[i * out_stride + d] = decode(pointer_at(start + d * step, raw)[0])
+                    out[i * out_stride + d] = read(start + d * step, 0)
 
-    variant = stored.name + ("" if stored.isnative else "_swapped")
+    variant = name_of(stored) + ("" if stored.isnative else "_swapped")
     return Kernel(convert, conversion_routine(numba.from_dtype(dtype)).signature, variant)
 
 
@@ -77,30 +88,6 @@ def _is_run(ids: Any, count: int) -> bool:
     for i in range(count):
         adjacent &= ids[i] == ids[0] + i
     return adjacent
-
-
-def _decoder(stored: np.dtype) -> tuple[Any, Callable[[Any], Any]]:
-    """The type to read an element as, and a function from that to its value. Numba knows no float16 or byte order."""
-    native, size = stored.newbyteorder("="), stored.itemsize
-    if stored.isnative and native != np.float16:
-        return np.uint8 if native == np.bool_ else native.type, _as_read
-    bits, number = np.dtype(f"u{size}").type, np.uint16 if native == np.float16 else native.type
-    finish, swapped = from_half if native == np.float16 else _as_read, not stored.isnative
-
-    def decode(element: Any) -> Any:
-        word = np.uint64(element)
-        if swapped:
-            word = np.uint64(0)
-            for byte in range(size):
-                word = word << np.uint64(8) | np.uint64(element) >> np.uint64(8 * byte) & np.uint64(255)
-        return finish(bits(word).view(number))
-
-    return bits, jit(decode, f"{native.name}_{swapped}", forceinline=True)
-
-
-@inlined
-def _as_read(element: Any) -> Any:
-    return element
 
 
 @traced()

@@ -12,8 +12,9 @@ from numba import types
 
 from .. import _tuning
 from .._instruction_set import CACHE_LINE
-from ..formulas._loss import loss_routine
+from ..formulas._reduction import LossTask, loss_routine_type
 from ..formulas._targets import Targets, is_counted, targets_type
+from ..layouts._shares import whole_rows
 from ..runtime._compile import inlined
 from ..runtime._pointers import BYTES, INDICES, address_of, call, pointer_at, present
 from ._matrix import MATRIX, conversion_routine
@@ -34,9 +35,11 @@ class Scratch(NamedTuple):
     losses: Any
     # The part's loss, then its gradient for b, in float64.
     sums: Any
-    # Its gradient for W, and float64 totals of that where they fit.
-    dW: Any
+    # Float64 totals of its gradient for W, and for a sparse X the tally that tells which features need one.
     totals: Any
+    tally: Any
+    # The gradient itself. It comes last, since part 0 sums into the result and needs none.
+    dW: Any
 
 
 class Plan(NamedTuple):
@@ -51,8 +54,10 @@ class Plan(NamedTuple):
     converted_stride: Any
     # Elements of W as it is laid out, padding included.
     size: Any
-    # After how many blocks a part's gradient moves into its float64 totals; 0 for never.
+    # For a dense X, after how many blocks a part's gradient moves into its float64 totals; 0 for never.
     blocks_per_total: Any
+    # For a sparse X, how many features can have a total.
+    n_totals: Any
     # Where each field of a part's Scratch starts, and the next part's.
     offsets: Any
 
@@ -69,11 +74,14 @@ class Problem(NamedTuple):
     n_positions: Any
 
 
-def problem_type(real: Any) -> Any:
+def plan_type(real: Any) -> Any:
     convert, size = conversion_routine(real), types.int64
-    routines = [convert, convert, scores_routine(real), loss_routine(real), gradient_routine(real)]
-    plan = types.NamedTuple([*routines, size, size, size, size, types.UniTuple(size, len(Scratch._fields) + 1)], Plan)
-    return types.NamedTuple([plan, BYTES, MATRIX, targets_type(real), MATRIX, INDICES, size], Problem)
+    routines = [convert, convert, scores_routine(real), loss_routine_type(real), gradient_routine(real)]
+    return types.NamedTuple([*routines, *[size] * 5, types.UniTuple(size, len(Scratch._fields) + 1)], Plan)
+
+
+def problem_type(real: Any) -> Any:
+    return types.NamedTuple([plan_type(real), BYTES, MATRIX, targets_type(real), MATRIX, INDICES, types.int64], Problem)
 
 
 def scratch_offsets(sizes: Scratch) -> tuple[int, ...]:
@@ -81,15 +89,17 @@ def scratch_offsets(sizes: Scratch) -> tuple[int, ...]:
     return tuple(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
 
 
-def allocate(plan: Plan, parts: int) -> Any:
-    # NumPy asks for huge pages and raises MemoryError, where an allocation inside a kernel would do neither.
-    return np.empty(parts * plan.offsets[-1] + CACHE_LINE, np.uint8)
+def scratch_bytes(plan: Plan, parts: int) -> int:
+    """Python allocates them. NumPy asks for huge pages and raises MemoryError, and a kernel would do neither."""
+    return (parts - 1) * plan.offsets[-1] + plan.offsets[-2] + CACHE_LINE
 
 
 @inlined
 def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
     at = problem.plan.offsets
-    start = (address_of(problem.memory) + CACHE_LINE - 1 & -CACHE_LINE) + part * at[-1]
+    start = (address_of(problem.memory) + CACHE_LINE - 1 & -CACHE_LINE) + (
+        part * at[-1] - (at[-1] - at[-2]) if part else 0
+    )
     return Scratch(
         pointer_at(start + at[0], np.int64),
         pointer_at(start + at[1], np.int64),
@@ -101,8 +111,9 @@ def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
         pointer_at(start + at[7], model.W),
         pointer_at(start + at[8], model.W),
         pointer_at(start + at[9], np.float64),
-        pointer_at(start + at[10], model.W),
-        pointer_at(start + at[11], np.float64),
+        pointer_at(start + at[10], np.float64),
+        pointer_at(start + at[11], np.int32),
+        pointer_at(start + at[12], model.W),
     )
 
 
@@ -159,8 +170,9 @@ def loss_of_scores(
         call(plan.convert_targets, (problem.distributions, scratch.ids + start, stop - start, into, n_classes))
     sample_weight = scratch.sample_weight if present(targets.sample_weight) else targets.sample_weight
     gathered = Targets(
-        scratch.labels, scratch.distributions, targets.weight, sample_weight, targets.ignore_index, targets.smoothing
+        scratch.labels, scratch.distributions, targets.teacher, targets.weight, sample_weight, targets.options
     )
-    losses = scratch.losses if per_row else pointer_at(0, model.W)
-    args = scratch.scores, scratch.scores, losses, gathered, divisor, stop, n_classes
-    return call(plan.loss, (args, start, stop))
+    scores, losses = pointer_at(scratch.scores, np.uint8), scratch.losses if per_row else pointer_at(0, model.W)
+    return call(
+        plan.loss, (LossTask(scores, scores, losses, gathered, divisor, stop, n_classes), whole_rows(start, stop))
+    )

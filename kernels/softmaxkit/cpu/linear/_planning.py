@@ -1,15 +1,13 @@
 """Choose the kernels, block size and weight layout for a linear problem."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import _tuning
 from .._instruction_set import CACHE_LINE
-from ..formulas._loss import loss_kernel
-from ..formulas._targets import Kind
+from ..formulas._reduction import LossVariant, loss_routine
 from ..runtime._threads import parts_for
 from ..simd._values import lanes_of
 from . import _dense, _panels, _sparse
@@ -26,8 +24,6 @@ class Features(NamedTuple):
     index_dtype: np.dtype | None
     ready: bool
     column_major: bool = False
-    # Features for each non-zero of a row, rounded to a power of two so that similar batches share a plan.
-    sparsity: int = 1
 
 
 class Layout(NamedTuple):
@@ -41,9 +37,9 @@ class Layout(NamedTuple):
 
 
 class Task(NamedTuple):
-    """`kind` is None for predictions. `target_dtype` is that of distributions."""
+    """`loss` is None for predictions. `target_dtype` is that of distributions, and `gradient` asks for dW."""
 
-    kind: Kind | None = None
+    loss: LossVariant | None = None
     target_dtype: np.dtype | None = None
     gradient: bool = False
 
@@ -121,15 +117,17 @@ def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
         gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
     else:
-        scores = _sparse.scores_kernel(dtype, features.index_dtype, features.stored, layout.transposed)
-        gradient = task.gradient and _sparse.gradient_kernel(dtype, features.index_dtype, features.stored).address
+        form = dtype, features.index_dtype, features.stored, layout.transposed
+        scores, gradient = _sparse.scores_kernel(*form), task.gradient and _sparse.gradient_kernel(*form).address
 
     size, item = layout.n_rows * layout.stride, dtype.itemsize
     copied = _is_copied(features, n_classes, dtype)
     converted_stride = _padded(features.n_features, dtype) if copied else 0
-    keeps_totals = task.gradient and item < 8 and size * item <= _tuning.COPIED_MODEL_BYTES
-    # A dense block adds once to each entry of the gradient. A sparse one adds for each non-zero in that column.
-    additions = 1 if features.index_dtype is None else rows / features.sparsity
+    drifts = task.gradient and item < 8
+    keeps_totals = drifts and features.index_dtype is None and size * item <= _tuning.COPIED_MODEL_BYTES
+    # Each of a sparse model's totals is a feature's number, then a sum for each class.
+    most_totals = 2 * _tuning.COPIED_MODEL_BYTES // (8 * (1 + n_classes))
+    n_totals = min(features.n_features, most_totals) if drifts and layout.transposed else 0
     sizes = Scratch(
         ids=8 * rows,
         rows=8 * (rows + 3),
@@ -137,35 +135,27 @@ def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout
         labels=8 * rows,
         converted=item * rows * converted_stride,
         scores=item * rows * n_classes,
-        distributions=item * rows * n_classes * (task.kind is Kind.DISTRIBUTIONS),
+        distributions=item * rows * n_classes * (task.target_dtype is not None),
         sample_weight=item * rows,
         losses=item * rows,
         sums=8 * (1 + n_classes),
+        totals=8 * (size * keeps_totals + n_totals * (1 + n_classes)),
+        tally=4 * features.n_features * (n_totals > 0),
         dW=item * size * task.gradient,
-        totals=8 * size * keeps_totals,
     )
     return Plan(
         convert=conversion_kernel(features.stored, dtype).address if copied else 0,
         convert_targets=0 if task.target_dtype is None else conversion_kernel(task.target_dtype, dtype).address,
         scores=scores.address,
-        loss=0 if task.kind is None else loss_kernel(dtype, task.kind, task.gradient).address,
+        loss=0 if task.loss is None else loss_routine(task.loss, dtype.name, "rows").address,
         gradient=int(gradient),
         block_rows=rows,
         converted_stride=converted_stride,
         size=size,
-        blocks_per_total=math.ceil(_tuning.ADDITIONS_PER_TOTAL / additions) if keeps_totals else 0,
+        blocks_per_total=_tuning.ADDITIONS_PER_TOTAL if keeps_totals else 0,
+        n_totals=n_totals,
         offsets=scratch_offsets(sizes),
     )
-
-
-@functools.lru_cache(maxsize=256)
-def plan_for_small_gradient(n_rows: int, n_features: int, n_classes: int, dtype: np.dtype) -> Plan | None:
-    """For ready rows and plain labels, with W as it lies. None if the work is worth threads or a copy of W."""
-    if n_rows * row_cycles(n_features, n_classes, dtype, products=2, sparse=False) > _tuning.SMALL_GRADIENT_CYCLES:
-        return None
-    features = Features(n_features, dtype, None, True)
-    layout, rows = layout_for(features, n_classes, dtype, False), block_rows(features, n_classes, dtype, n_rows, 1)
-    return plan_for(features, n_classes, dtype, layout, Task(Kind.LABELS, None, True), rows)
 
 
 def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:
@@ -202,6 +192,9 @@ def schedule_steps(
     else:
         # A dense pass over W would break the bound on a step's cost, unless the batch outnumbers the features.
         fits = batch_size <= max(most_rows(features, n_classes, dtype, 1), features.n_features)
+    if momentum and model_bytes > _tuning.LEAN_MODEL_BYTES and fits:
+        # Beside the velocity there is no room for a gradient.
+        return 1, batch_size, True
     if fits and parts == 1 and not momentum:
         return 1, batch_size, True
     return parts, rows, False

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from ..._dtypes import name_of
 from .. import _tuning
 from ..runtime._compile import Kernel
-from ..runtime._pointers import pointer_at
+from ..simd._elements import element
 from ..simd._flow import Variable, cases, loop, when
 from ..simd._values import Pointer, Value, constant, first_lanes, fma, join, lanes_of, minimum, traced
 from ._matrix import Matrix
@@ -40,87 +41,99 @@ def _strips(model: Model) -> Iterator[_Strip]:
             yield _Strip(first, registers, model.n_classes, width)
 
 
-def _extent(row: Value, indices: Pointer) -> tuple[Value, Value]:
-    entry = Pointer.at(row, indices.dtype)
-    return entry[0].to(np.int64), entry[1].to(np.int64)
+class _Entries(NamedTuple):
+    """The arrays of a sparse X, whose values may have any real dtype."""
+
+    indices: Pointer
+    values: Pointer
+    stored: np.dtype
+
+    def extent(self, row: Value) -> tuple[Value, Value]:
+        entry = Pointer.at(row, self.indices.dtype)
+        return entry[0].to(np.int64), entry[1].to(np.int64)
+
+    def between(self, start: Value, stop: Value, dtype: np.dtype) -> Iterator[tuple[Value, Value]]:
+        """Each value, and its feature."""
+        for j in loop(start, stop):
+            yield element(self.values, j, self.stored, dtype), self.indices[j].to(np.int64)
 
 
-def _non_zeros(
-    start: Value, stop: Value, indices: Pointer, values: Pointer, model: Model
-) -> Iterator[tuple[Value, Pointer]]:
-    """Each stored value, with its feature's weights."""
-    for j in loop(start, stop):
-        yield values[j].to(model.W.dtype), model.W + indices[j].to(np.int64) * model.stride
-
-
-@traced()
-def _scores(indices: Pointer, values: Pointer, block: RowBlock, model: Model, scores: Pointer) -> None:
+def _scores(X: _Entries, block: RowBlock, model: Model, scores: Pointer) -> None:
     for strip in _strips(model):
         for i in loop(0, block.count):
-            upcoming, _ = _extent(block.upcoming[i], indices)
-            (indices + upcoming).prefetch()
-            (values + upcoming).prefetch()
+            upcoming, _ = X.extent(block.upcoming[i])
+            (X.indices + upcoming).prefetch()
+            (X.values + upcoming * X.stored.itemsize).prefetch()
             zero = constant(0, scores.dtype, strip.width, strip.registers)
-            total, (start, stop) = Variable(zero), _extent(block.rows[i], indices)
+            total, (start, stop) = Variable(zero), X.extent(block.rows[i])
             # Short sums first, as a dense product's lanes are, so that a long row is as accurate.
             for first in loop(start, stop, _RUN):
                 run = Variable(zero)
-                for value, weights in _non_zeros(first, minimum(first + _RUN, stop), indices, values, model):
-                    run.value = fma(value, strip.load(weights), run.value)
+                for value, feature in X.between(first, minimum(first + _RUN, stop), scores.dtype):
+                    run.value = fma(value, strip.load(model.W + feature * model.stride), run.value)
                 total.value = total.value + run.value
             strip.store(
                 scores + i * model.n_classes, fma(total.value, model.scale.to(scores.dtype), strip.load(model.b))
             )
 
 
-@traced()
-def _gradient(
-    indices: Pointer,
-    values: Pointer,
-    n_features: Value,
-    block: RowBlock,
-    residuals: Pointer,
-    into: Model,
-    update: Update,
-) -> None:
-    with when(update.overwrite):
-        into.W.clear(n_features * into.stride)
-    factor = (update.factor / into.scale).to(residuals.dtype)
+def _scores_by_class(X: _Entries, block: RowBlock, model: Model, scores: Pointer) -> None:
+    for i in loop(0, block.count):
+        for k in loop(0, model.n_classes):
+            total = Variable(constant(0, np.float64))
+            for value, feature in X.between(*X.extent(block.rows[i]), scores.dtype):
+                total.value = fma(value.to(np.float64), model.W[k * model.stride + feature].to(np.float64), total.value)
+            scores[i * model.n_classes + k] = (total.value + model.b[k].to(np.float64)).to(scores.dtype)
+
+
+def _gradient(X: _Entries, block: RowBlock, residuals: Pointer, into: Model, factor: Value) -> None:
     for strip in _strips(into):
         for i in loop(0, block.count):
             step = strip.load(residuals + i * into.n_classes) * factor
-            for value, weights in _non_zeros(*_extent(block.rows[i], indices), indices, values, into):
+            for value, feature in X.between(*X.extent(block.rows[i]), residuals.dtype):
+                weights = into.W + feature * into.stride
                 strip.store(weights, fma(value, step, strip.load(weights)))
 
 
+def _gradient_by_class(X: _Entries, block: RowBlock, residuals: Pointer, into: Model, factor: Value) -> None:
+    for k in loop(0, into.n_classes):
+        weights = into.W + k * into.stride
+        for i in loop(0, block.count):
+            step = residuals[i * into.n_classes + k] * factor
+            for value, feature in X.between(*X.extent(block.rows[i]), residuals.dtype):
+                weights[feature] = fma(value, step, weights[feature])
+
+
 @functools.cache
-def scores_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transposed: bool = True) -> Kernel:
-    """With few non-zeros, reading W where it lies (`transposed=False`) beats transposing all of it."""
-    index_type, value_type, real = index.type, stored.type, dtype.type
+def scores_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transposed: bool) -> Kernel:
+    """With few non-zeros, or no memory to spare, W is read where it lies and not `transposed`."""
+
+    @traced()
+    def apply(X: Matrix, block: RowBlock, model: Model, out: Pointer) -> None:
+        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored)
+        (_scores if transposed else _scores_by_class)(entries, block, model, out)
 
     def scores(X: Matrix, block: RowBlock, model: Model, out: Any) -> None:
-        _scores(pointer_at(X.indices, index_type), pointer_at(X.values, value_type), block, model, out)
+        apply(X, block, model, out)
 
-    def scores_in_place(X: Matrix, block: RowBlock, model: Model, out: Any) -> None:
-        indices, values = pointer_at(X.indices, index_type), pointer_at(X.values, value_type)
-        for i in range(block.count):
-            extent = pointer_at(block.rows[i], index_type)
-            for k in range(model.n_classes):
-                total = 0.0
-                for j in range(extent[0], extent[1]):
-                    total += np.float64(real(values[j])) * model.W[k * model.stride + indices[j]]
-                out[i * model.n_classes + k] = total + model.b[k]
-
-    signature = scores_routine(numba.from_dtype(dtype)).signature
-    return Kernel(scores if transposed else scores_in_place, signature, f"{index}_{stored}")
+    return Kernel(scores, scores_routine(numba.from_dtype(dtype)).signature, _variant(index, stored, transposed))
 
 
 @functools.cache
-def gradient_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype) -> Kernel:
-    index_type, value_type = index.type, stored.type
+def gradient_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transposed: bool) -> Kernel:
+    @traced()
+    def apply(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, update: Update) -> None:
+        with when(update.overwrite):
+            into.W.clear((X.n_columns if transposed else into.n_classes) * into.stride)
+        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored)
+        factor = (update.factor / into.scale).to(dtype)
+        (_gradient if transposed else _gradient_by_class)(entries, block, residuals, into, factor)
 
     def gradient(X: Matrix, block: RowBlock, residuals: Any, into: Model, update: Update) -> None:
-        indices, values = pointer_at(X.indices, index_type), pointer_at(X.values, value_type)
-        _gradient(indices, values, X.n_columns, block, residuals, into, update)
+        apply(X, block, residuals, into, update)
 
-    return Kernel(gradient, gradient_routine(numba.from_dtype(dtype)).signature, f"{index}_{stored}")
+    return Kernel(gradient, gradient_routine(numba.from_dtype(dtype)).signature, _variant(index, stored, transposed))
+
+
+def _variant(index: np.dtype, stored: np.dtype, transposed: bool) -> str:
+    return f"{index}_{name_of(stored)}_{stored.isnative}_{transposed}"

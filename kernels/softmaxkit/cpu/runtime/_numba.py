@@ -1,6 +1,7 @@
 """Every private name of Numba that the CPU code uses. A new Numba that moves one needs an edit here alone."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -8,12 +9,14 @@ from typing import Any
 
 import llvmlite
 import numba
+import numba.extending
 from llvmlite import ir
 from llvmlite.binding import ffi
 from numba.core import cgutils, codegen, compiler, config, registry, runtime, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.typing import templates
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.misc import appdirs
 from numba.np.numpy_support import as_dtype
@@ -88,6 +91,35 @@ class _KernelCompiler(compiler.Compiler):
 
 class _LinkedOnlyCompiler(_KernelCompiler):
     library_class = _LinkedOnlyLibrary
+
+
+# Calls from users' jitted code
+
+
+def linked_only_options() -> dict[str, Any]:
+    """For `overload`, to the same end as `dispatcher(linked_only=True)`."""
+    return {"pipeline_class": _LinkedOnlyCompiler, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def make_callable(function: Callable[..., Any], typer: Callable[..., Any], pysig: Any) -> None:
+    """Make a Python function an intrinsic. `typer(*args, **keywords)` gives its signature and code generator."""
+    handle = numba.extending.intrinsic(lambda context: None)
+
+    def definition(context: Any, *args: Any, **keywords: Any) -> Any:
+        return typer(*args, **keywords)
+
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY)
+    definition.__signature__ = pysig.replace(parameters=[context, *pysig.parameters.values()])  # type: ignore[attr-defined]
+    template = templates.make_intrinsic_template(handle, definition, function.__name__, prefer_literal=True, kwargs={})
+    templates.infer_global(function, numba.types.Function(template))
+
+
+def on_reload(context: Any, action: Callable[[], None]) -> bool:
+    """Have a cache's copy of the function being compiled run `action` before it is loaded, if Numba can."""
+    actions = getattr(context.active_code_library, "_reload_init", None)
+    if actions is not None:
+        actions.add(action)
+    return actions is not None
 
 
 # Caching. Names are looked up only within the calls, since their caller carries on without a cache if one is gone.

@@ -9,8 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
+
+from ._numba import cgutils
 
 
 class PointerType(types.CPointer):
@@ -35,6 +36,13 @@ register_model(RoutineType)(models.OpaqueModel)
 BYTES = PointerType(types.uint8)
 INDICES = PointerType(types.int64)
 DOUBLES = PointerType(types.float64)
+
+
+def record_type(record: Any, **field_types: Any) -> Any:
+    """The Numba type of a named tuple. A field that is not named here has the type of its annotation."""
+    scalars = {int: types.int64, float: types.float64, bool: types.boolean}
+    fields = [field_types.get(name) or scalars[hint] for name, hint in record.__annotations__.items()]
+    return types.BaseTuple.from_types(fields, record)
 
 
 @unbox(PointerType)
@@ -80,16 +88,6 @@ def address_of(typing_context: Any, pointer: Any) -> Any:
         return builder.ptrtoint(args[0], ir.IntType(64))
 
     return types.int64(pointer), codegen
-
-
-@intrinsic
-def table_of(typing_context: Any, address: Any) -> Any:
-    """A table of one address, on the caller's stack."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once_value(builder, args[0])
-
-    return INDICES(types.int64), codegen
 
 
 @intrinsic

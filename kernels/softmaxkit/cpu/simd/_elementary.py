@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._flow import Variable
-from ._values import Value, constant, fma, integers_like, maximum, select, tree
+from ._values import Value, constant, fma, integers_like, maximum, minimum, select, tree
 
 
 class _Format(NamedTuple):
@@ -61,12 +61,11 @@ class Shift(NamedTuple):
 
 
 def shift_for(top: Value) -> Shift:
-    form, info = _FORMATS[top.dtype], np.finfo(top.dtype)
+    form = _FORMATS[top.dtype]
     # Only beyond twice the reach is x − top exact for every x that matters. Nearer zero nothing is subtracted.
     huge = abs(top) >= 2 * form.reach
     rest = select(huge, 0, top)
-    # Adding 1.5 · 2^nmant rounds to an integer, and leaves that integer in the low bits.
-    rounder = fma(rest, -math.log2(math.e), 1.5 * 2.0**info.nmant + info.maxexp - 1 + form.headroom)
+    rounder = fma(rest, -math.log2(math.e), _plain_rounder(top.dtype) + form.headroom)
     return Shift(select(huge, top, 0), rest - form.reach, rounder)
 
 
@@ -76,16 +75,48 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
     The usual exp(x − top) rounds the difference, which costs up to |x − top| ULP. Here x = n ln 2 + r
     is reduced as it stands, and the shift is applied to n.
     """
+    power_of_two, rest = _exp_in_parts(maximum(shift.floor, x - shift.offset), shift.rounder)
+    return fma(rest, power_of_two, power_of_two)
+
+
+def _exp_in_parts(x: Value, rounder: Any) -> tuple[Value, Value]:
+    """2^n, times the power of two that `rounder` holds, and exp(r) − 1, for x = n ln 2 + r."""
     form = _FORMATS[x.dtype]
-    x = maximum(shift.floor, x - shift.offset)
-    rounded = fma(x, math.log2(math.e), shift.rounder)
-    n = rounded - shift.rounder
+    rounded = fma(x, math.log2(math.e), rounder)
+    n = rounded - rounder
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
     power_of_two = (rounded.view(integers_like(x.dtype)) << np.finfo(x.dtype).nmant).view(x.dtype)
     # Pairing the terms halves the chain of dependent multiply-adds, whose latency would otherwise set the pace.
     square, pairs = r * r, [form.exp_coefficients[i : i + 2] for i in range(0, len(form.exp_coefficients), 2)]
-    higher_terms = _polynomial(square, [_polynomial(r, pair) for pair in pairs])
-    return fma(fma(higher_terms, square, r), power_of_two, power_of_two)
+    return power_of_two, fma(_polynomial(square, [_polynomial(r, pair) for pair in pairs]), square, r)
+
+
+def _plain_rounder(dtype: np.dtype) -> float:
+    """Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent."""
+    info = np.finfo(dtype)
+    return 1.5 * 2.0**info.nmant + info.maxexp - 1
+
+
+def exp(x: Value) -> Value:
+    """0 where the result would be subnormal, and inf from a factor of √2 below the largest number."""
+    info = np.finfo(x.dtype)
+    least, most = math.log(info.tiny), (info.maxexp - 0.501) * math.log(2)
+    power_of_two, rest = _exp_in_parts(minimum(most, maximum(least + 1e-5, x)), _plain_rounder(x.dtype))
+    return select(x < least, 0, select(x > most, np.inf, fma(rest, power_of_two, power_of_two)))
+
+
+def scaled_tanh(x: Value, scale: Value) -> tuple[Value, Value]:
+    """scale · tanh(x / scale), and its derivative. NaN stays NaN."""
+    info = np.finfo(x.dtype)
+    # Beyond this the derivative would be subnormal.
+    twice = minimum(-math.log(info.tiny) - 2, abs(x) * (2 / scale))
+    power_of_two, rest = _exp_in_parts(twice, _plain_rounder(x.dtype))
+    expm1 = fma(rest, power_of_two, power_of_two - 1)
+    # tanh is expm1 / (expm1 + 2). Near 1 its distance from 1 is found instead, which keeps the digits of both results.
+    near_one = expm1 > 2
+    ratio = select(near_one, -2, expm1) / (expm1 + 2)
+    size = fma(ratio, scale, select(near_one, scale, 0))
+    return select(x < 0, -size, size), fma(-ratio, ratio, select(near_one, -2 * ratio, 1))
 
 
 def headroom(dtype: np.dtype) -> float:

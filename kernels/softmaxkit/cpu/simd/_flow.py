@@ -1,14 +1,14 @@
 """Run-time loops, branches and variables for traced code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
-from ._values import Value, broadcast, builder, constant, first_lanes, join
+from ..runtime._numba import cgutils
+from ._values import Value, broadcast, builder, constant, first_lanes, join, tree
 
 
 class Variable:
@@ -36,6 +36,28 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         last_block = builder().block
     # The kernels unroll by hand. LLVM's own unrolling would only add set-up cost and compile time.
     last_block.terminator.set_metadata("llvm.loop", _keep_rolled(builder().module))
+
+
+def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
+    """`while` at run time."""
+    test, body, end = (builder().append_basic_block(name) for name in ("while", "while.body", "while.end"))
+    builder().branch(test)
+    builder().position_at_end(test)
+    builder().cbranch(condition().parts[0], body, end)
+    builder().position_at_end(body)
+    yield
+    builder().branch(test).set_metadata("llvm.loop", _keep_rolled(builder().module))
+    builder().position_at_end(end)
+
+
+def each_true_lane(flags: Value) -> Iterator[Value]:
+    """The numbers of the true lanes, in order, of at most 64. It is quick where they are few."""
+    word = ir.IntType(64)
+    masks = [builder().zext(builder().bitcast(part, ir.IntType(flags.width)), word) for part in flags.parts]
+    left = Variable(tree(Value.__or__, [Value([mask]) << i * flags.width for i, mask in enumerate(masks)]))
+    for _ in loop_while(lambda: left.value != 0):
+        yield Value([builder().cttz(left.value.parts[0], ir.IntType(1)(1))])
+        left.value = left.value & left.value - 1
 
 
 def _keep_rolled(module: Any) -> Any:

@@ -1,46 +1,91 @@
-"""float16, as its bits. Numba has no such type, and NumPy's casts take far longer than a softmax."""
+"""float16 and bfloat16, converted in registers. Numba has neither type, so they travel as their bits."""
 
+from __future__ import annotations
+
+import platform
 from typing import Any
 
 import numpy as np
-from numba import types
+from llvmlite import ir
 
-from ..runtime._compile import inlined, kernel
-from ..runtime._pointers import PointerType
+from .._instruction_set import FEATURES
+from ._values import Pointer, Value, builder, call_llvm, minimum, select
 
 _BIAS_GAP = 127 - 15
-_HALVES, _FLOATS = PointerType(types.uint16), PointerType(types.float32)
+_ENABLED = FEATURES.split(",")
+# Without the instructions LLVM would call a library that Numba does not link.
+_CONVERTS_FLOAT16 = "+f16c" in _ENABLED or platform.machine().lower() in ("aarch64", "arm64")
 
 
-@inlined
-def from_half(bits: Any) -> Any:
-    magnitude = bits & 0x7FFF
+class _BFloatType(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+def _shaped(element: Any, like: Value) -> Any:
+    return ir.VectorType(element, like.width) if like.width else element
+
+
+def widened(bits: Value, name: str) -> Value:
+    if name == "bfloat16":
+        return (bits.unsigned(np.int32) << 16).view(np.float32)
+    if _CONVERTS_FLOAT16:
+        halves = (builder().bitcast(part, _shaped(ir.HalfType(), bits)) for part in bits.parts)
+        return Value([builder().fpext(part, _shaped(ir.FloatType(), bits)) for part in halves])
+    signed = bits.to(np.int32)
+    size = signed & 0x7FFF
     # Infinity and NaN take the gap twice, which brings them to the top exponent.
-    exponent_gap = 2 * _BIAS_GAP if magnitude >= 0x7C00 else _BIAS_GAP
-    normal = np.uint32((magnitude << 13) + (exponent_gap << 23)).view(np.float32)
-    value = np.float32(np.int32(magnitude)) * np.float32(2.0**-24) if magnitude < 0x400 else normal
-    return -value if bits & 0x8000 else value
+    normal = (size << 13) + (_BIAS_GAP << 23)
+    normal = select(size >= 0x7C00, normal + (_BIAS_GAP << 23), normal)
+    subnormal = (size.to(np.float32) * 2.0**-24).view(np.int32)
+    return (select(size < 0x400, subnormal, normal) | signed & -(2**31)).view(np.float32)
 
 
-@inlined
-def _to_half(value: Any) -> Any:
-    """Rounds to the nearest, and to even on a tie."""
-    size = abs(value)
-    magnitude = np.float32(size).view(np.uint32)
+def narrowed(values: Value, name: str, may_flush: bool = False) -> Value:
+    """Rounds to the nearest, and to even on a tie. If it `may_flush`, a subnormal bfloat16 may become 0."""
+    bits, shorts = values.view(np.int32), _shaped(ir.IntType(16), values)
+    if name == "bfloat16" and may_flush and "+avx512bf16" in _ENABLED and values.width == 16:
+        instruction, returns = "llvm.x86.avx512bf16.cvtneps2bf16.512", _shaped(_BFloatType(), values)
+        return Value([builder().bitcast(call_llvm(instruction, returns, part), shorts) for part in values.parts])
+    if name == "bfloat16":
+        return select(values != values, 0x7FC0, bits + 0x7FFF + (bits >> 16 & 1) >> 16).to(np.int16)
+    if _CONVERTS_FLOAT16:
+        halves = (builder().fptrunc(part, _shaped(ir.HalfType(), values)) for part in values.parts)
+        return Value([builder().bitcast(part, shorts) for part in halves])
+    size = bits & 0x7FFFFFFF
     # Next to 0.5, float32's last place is float16's smallest step, so the addition does the rounding.
-    subnormal = np.float32(size + np.float32(0.5)).view(np.uint32) & 0x7FF
-    normal: Any = min((magnitude - (_BIAS_GAP << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00)
-    bits = 0x7E00 if np.isnan(size) else subnormal if size < np.float32(2.0**-14) else normal
-    return np.uint16(bits | np.float32(value).view(np.uint32) >> 16 & 0x8000)
+    subnormal = (abs(values) + 0.5).view(np.int32) & 0x7FF
+    normal = minimum(size - (_BIAS_GAP << 23) + 0xFFF + (size >> 13 & 1) >> 13, 0x7C00)
+    result = select(values != values, 0x7E00, select(abs(values) < 2.0**-14, subnormal, normal))
+    return (result | bits >> 16 & 0x8000).to(np.int16)
 
 
-@kernel(lambda: types.void(_HALVES, _FLOATS, types.int64))
-def widen(halves: Any, out: Any, size: int) -> None:
-    for i in range(size):
-        out[i] = from_half(halves[i])
+class HalfPointer(Pointer):
+    """16-bit floats that load and store as float32."""
+
+    def __init__(self, bits: Pointer, name: str, may_flush: bool) -> None:
+        self.address, self.dtype = bits.address, np.dtype(np.float32)
+        self._bits, self._name, self._may_flush = bits, name, may_flush
+
+    def __add__(self, count: Any) -> Pointer:
+        return HalfPointer(self._bits + count, self._name, self._may_flush)
+
+    def __getitem__(self, index: Any) -> Value:
+        return widened(self._bits[index], self._name)
+
+    def load(self, width: int, registers: int = 1, mask: Value | None = None, fill: float = 0) -> Value:
+        values = widened(self._bits.load(width, registers, mask), self._name)
+        return select(mask, values, fill) if mask is not None and fill else values
+
+    def store(self, vector: Value, mask: Value | None = None) -> None:
+        self._bits.store(narrowed(vector, self._name, self._may_flush), mask)
+
+    def prefetch(self, count: int = 1, level: int = 1) -> None:
+        self._bits.prefetch(count, level)
 
 
-@kernel(lambda: types.void(_FLOATS, _HALVES, types.int64))
-def narrow(floats: Any, out: Any, size: int) -> None:
-    for i in range(size):
-        out[i] = _to_half(floats[i])
+def floats_at(address: Pointer, name: str, may_flush: bool = True) -> Pointer:
+    """The address as one of floats, of the dtype with that name."""
+    if name in ("float16", "bfloat16"):
+        return HalfPointer(Pointer.at(address.number(), np.int16), name, may_flush)
+    return Pointer.at(address.number(), name)

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .._instruction_set import CACHE_LINE, VECTOR_BYTES
+from ..runtime._numba import cgutils
 
 _ELEMENTS: dict[np.dtype, Any] = {
     np.dtype(np.float32): ir.FloatType(),
@@ -146,6 +146,10 @@ class Value:
         }[old.kind + new.kind]
         return self._convert(instruction, _ir_type(new, self.width))
 
+    def unsigned(self, dtype: Any) -> Value:
+        """Convert integers that have no sign to a wider type."""
+        return self._convert("uitofp" if np.dtype(dtype).kind == "f" else "zext", _ir_type(dtype, self.width))
+
     def view(self, dtype: Any) -> Value:
         """Reinterpret each element's bits."""
         return self._convert("bitcast", _ir_type(dtype, self.width))
@@ -186,7 +190,7 @@ def _each(emit: Callable[..., Any], *operands: Any) -> Value:
     return Value([emit(*parts) for parts in zip(*columns, strict=True)])
 
 
-def _call(name: str, returns: Any, *args: Any) -> Any:
+def call_llvm(name: str, returns: Any, *args: Any) -> Any:
     function_type = ir.FunctionType(returns, [arg.type for arg in args])
     return builder().call(cgutils.get_or_insert_function(builder().module, function_type, name), args)
 
@@ -197,7 +201,7 @@ def _suffix(ir_type: Any) -> str:
 
 
 def _elementwise(name: str, *args: Any) -> Any:
-    return _call(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
+    return call_llvm(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
 
 
 def fma(a: Any, b: Any, c: Any) -> Value:
@@ -217,6 +221,11 @@ def maximum(a: Any, b: Any) -> Value:
 def minimum(a: Any, b: Any) -> Value:
     """The smaller; `b` if either is NaN."""
     return select(a < b, a, b)
+
+
+def any_lane(flags: Value) -> Value:
+    merged = tree(Value.__or__, flags.registers()).parts[0]
+    return Value([call_llvm(f"llvm.vector.reduce.or.v{flags.width}i1", ir.IntType(1), merged)])
 
 
 def join(values: Sequence[Value]) -> Value:
@@ -311,7 +320,7 @@ class Pointer:
             return Value([builder().load(address, align=1) for address in addresses])
         name, filler = f"llvm.masked.load.{_suffix(vector)}.p0", constant(fill, self.dtype, width).parts[0]
         return Value(
-            [_call(name, vector, at, _I32(1), on, filler) for at, on in zip(addresses, mask.parts, strict=True)]
+            [call_llvm(name, vector, at, _I32(1), on, filler) for at, on in zip(addresses, mask.parts, strict=True)]
         )
 
     def store(self, vector: Value, mask: Value | None = None) -> None:
@@ -321,7 +330,7 @@ class Pointer:
             if mask is None:
                 builder().store(part, address, align=1)
             else:
-                _call(
+                call_llvm(
                     f"llvm.masked.store.{_suffix(part.type)}.p0", ir.VoidType(), part, address, _I32(1), mask.parts[i]
                 )
 
@@ -329,7 +338,7 @@ class Pointer:
         """Ask for `count` elements in the cache of that level. Any address is safe."""
         for offset in range(0, count, CACHE_LINE // self.dtype.itemsize):
             address = builder().bitcast((self + offset).address, cgutils.voidptr_t)
-            _call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
+            call_llvm("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
 
     def copy_from(self, source: Pointer, count: Value) -> None:
         cgutils.raw_memcpy(builder(), self.address, source.address, count.parts[0], self.dtype.itemsize)

@@ -1,0 +1,53 @@
+"""Draw classes from logits."""
+
+from typing import Any
+
+import numpy as np
+
+from .._calls import Backend, Form, Run, SampleCall
+from .._dtypes import compute_dtype
+from ._route import route
+from .rules._forms import check_classes, check_mask, check_real
+from .rules._options import limits_of, sample_options
+from .rules._shared import OptionTypeError
+
+
+def sample(
+    logits: Any,
+    rng: Any = None,
+    *,
+    temperature: float = 1.0,
+    where: Any = None,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+) -> Any:
+    """One class for each row of `logits`, drawn with the probabilities of its softmax, as int64.
+
+    `rng` is a NumPy Generator or a seed. After the temperature come three cuts, each on what the last one left:
+    the `top_k` likeliest classes, the fewest likeliest whose probabilities reach `top_p`, and those at least
+    `min_p` times as likely as the likeliest. Classes tied at a cut all stay.
+    A temperature of 0 takes the first maximum.
+
+    >>> sample([[0.0, 9.0, 1.0], [5.0, 0.0, 1.0]], 0, top_p=0.5)
+    array([1, 0])
+    """
+    return _sample((logits, where), (temperature, top_k, top_p, min_p), rng)
+
+
+@route("logits", "where?")
+def _sample(backend: Backend, logits: Form, where: Form | None, *given: Any) -> Run:
+    check_real(logits=logits)
+    check_classes("logits", logits)
+    check_mask(where, logits.shape)
+    options = sample_options(limits_of(compute_dtype(logits.dtype)), *given)
+    run, rows = backend.sample(SampleCall(logits, where, options)), logits.shape[:-1]
+
+    def draw(logits: Any, where: Any, rng: Any) -> Any:
+        try:
+            generator = np.random.default_rng(rng)
+        except (TypeError, ValueError):
+            raise OptionTypeError(f"rng must be a NumPy Generator or a non-negative seed, got {rng!r}") from None
+        return run(logits, where, generator.random(rows) if options.temperature else np.zeros(rows))
+
+    return draw

@@ -1,0 +1,1 @@
+"""Every rule about arguments, once for all devices and callers."""

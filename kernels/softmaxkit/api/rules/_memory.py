@@ -1,0 +1,43 @@
+"""Arrays that share memory. An array here is NumPy's, or a back end's description of one on its device."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ._shared import refuse, rule
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    """By their bounds alone. `b` may be None."""
+    if type(a) is not type(b):
+        return False
+    if type(a) is not ndarray:
+        return bool(a.overlaps(b))
+    # Two arrays that own their memory are told apart without a call into NumPy.
+    return a is b or ((a.base is not None or b.base is not None) and np.may_share_memory(a, b))
+
+
+def in_step(a: Any, b: Any) -> bool:
+    """Whether each element of one lies where the same element of the other does."""
+    return a is b or _places(a) == _places(b)
+
+
+def share_elements(a: Any, b: Any) -> bool:
+    return np.shares_memory(a, b) if type(a) is ndarray else bool(a.shares_elements(b))
+
+
+def _places(array: Any) -> tuple[Any, ...]:
+    return array.ctypes.data if type(array) is ndarray else array.address, array.strides, array.dtype
+
+
+@rule
+def out_of_step(written: Any, read: Any) -> bool:
+    """Whether writing an element of one might change a different element of the other."""
+    return may_overlap(written, read) and not in_step(written, read)
+
+
+@rule
+def check_separate(name: str, array: Any, other_name: str, other: Any) -> None:
+    if array is not None and may_overlap(array, other) and share_elements(array, other):
+        refuse("{} shares memory with {}", name, other_name)

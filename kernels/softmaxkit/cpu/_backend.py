@@ -1,0 +1,10 @@
+"""The CPU's entry points, as `_calls.Backend` describes them."""
+
+from .launch._arrays import copy_of, fill
+from .launch._epoch import epoch
+from .launch._linear import linear_loss, predict
+from .launch._loss import loss, one_hot
+from .launch._rows import along_rows, sample
+from .launch._update import update
+
+__all__ = ["along_rows", "copy_of", "epoch", "fill", "linear_loss", "loss", "one_hot", "predict", "sample", "update"]

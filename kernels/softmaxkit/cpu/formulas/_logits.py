@@ -1,0 +1,117 @@
+"""A block's logits as the options make them, and the sums of their exponentials."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..layouts._blocks import Block, Cell
+from ..layouts._folds import Count, Fold, Maximum, Sum
+from ..simd._elementary import Shift, log1p, negligible, scaled_tanh, shift_for, shifted_exp
+from ..simd._values import Value, constant, fma, select
+
+
+class Logits:
+    """z = softcap · tanh(x / softcap) / temperature, for x read from each cell. An option of None emits no code."""
+
+    def __init__(
+        self,
+        block: Block,
+        temperature: Value | None = None,
+        softcap: Value | None = None,
+        read: Callable[[Cell], Value] = Cell.logits,
+    ) -> None:
+        self.block, self.read, self._temperature, self._softcap = block, read, temperature, softcap
+        self.capped = softcap is not None
+
+    def alike(self, read: Callable[[Cell], Value]) -> "Logits":
+        """Other logits of the block, under the same options."""
+        return Logits(self.block, self._temperature, self._softcap, read)
+
+    def find_top(self, *others: "Logits") -> None:
+        """One sweep for each row's largest logit, NaN aside, of these and the `others`."""
+        largest = {logits: Maximum() for logits in (self, *others)}
+        allowed = [Maximum()] if self.block.where else []
+        for cell in self.block.sweep(*largest.values(), *allowed):
+            for logits, fold in largest.items():
+                fold.add(logits.read(cell))
+            if cell.allowed is not None:
+                allowed[0].add(select(cell.allowed, constant(1, self.block.dtype), 0))
+        self._empty = allowed[0].result <= 0 if allowed else None
+        for logits, fold in largest.items():
+            # The options keep the order, so they apply once to the maximum and not to every logit.
+            logits.top = self.unless_empty(logits.transformed(fold.result), 0)
+            logits.shift = shift_for(logits.top)
+
+    def unless_empty(self, per_row: Value, otherwise: float) -> Value:
+        """`otherwise` for a row whose mask allows nothing."""
+        return per_row if self._empty is None else select(self._empty, otherwise, per_row)
+
+    def transformed(self, x: Value) -> Value:
+        if self._softcap is not None:
+            x = select(x == -np.inf, x, scaled_tanh(x, self._softcap)[0])
+        # A product with the reciprocal would round twice, and an ULP of a large logit is many of its probability.
+        return x if self._temperature is None else x / self._temperature
+
+    def through_cap(self, gradient: Value, x: Callable[[], Value]) -> Value:
+        """Times the cap's derivative at x."""
+        if self._softcap is None:
+            return gradient
+        raw = x()
+        return select(abs(raw) == np.inf, 0, scaled_tanh(raw, self._softcap)[1]) * gradient
+
+    def of(self, cell: Cell) -> Value:
+        return self.transformed(self.read(cell))
+
+    def exp(self, cell: Cell, z: Value | None = None) -> Value:
+        """exp(z) times a factor common to the row."""
+        return shifted_exp(self.of(cell) if z is None else z, Shift(*map(cell.own, self.shift)))
+
+
+class Exponentials(NamedTuple):
+    """Sums of a row's shifted exponentials. All but `below` are NaN where the maximum is infinite."""
+
+    # Of the logits under the maximum.
+    below: Value
+    # Of every logit.
+    total: Value
+    # Of all but one maximum, over that maximum's. Leaving it out keeps a confident row's tiny remainder.
+    ratio: Value
+
+    def logsumexp(self, top: Value) -> Value:
+        # An infinite maximum is the answer, unless the row holds a NaN, which `below` then carries.
+        return top + select(abs(top) == np.inf, self.below, log1p(self.ratio))
+
+
+class ExponentialSum:
+    """The folds that one sweep feeds to find `Exponentials`."""
+
+    def __init__(self, logits: Logits) -> None:
+        self._logits, self.folds = logits, (Sum(), Count())
+
+    def add(self, cell: Cell) -> tuple[Value, Value]:
+        """The cell's logits and their exponentials."""
+        below, ties = self.folds
+        z = self._logits.of(cell)
+        e, at_top = self._logits.exp(cell, z), z == cell.own(self._logits.top)
+        cell.add(ties, at_top)
+        cell.add(below, select(at_top, 0, e))
+        return z, e
+
+    def result(self) -> Exponentials:
+        below, ties = (fold.result for fold in self.folds)
+        largest = shifted_exp(self._logits.top, self._logits.shift)
+        ratio = select(below <= negligible(largest), 0, below) / largest + (ties - 1)
+        return Exponentials(below, fma(ties, largest, below), ratio)
+
+
+def exponentials(
+    logits: Logits, *folds: Fold, visit: Callable[[Cell, Value, Value], object] | None = None
+) -> Exponentials:
+    """`visit` sees each cell with its logits and exponentials, and may add to `folds`."""
+    sums = ExponentialSum(logits)
+    for cell in logits.block.sweep(*sums.folds, *folds, prefetch=True):
+        z, e = sums.add(cell)
+        if visit:
+            visit(cell, z, e)
+    return sums.result()

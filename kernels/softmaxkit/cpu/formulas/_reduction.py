@@ -1,0 +1,158 @@
+"""Run a loss's formula over rows, and reduce their losses."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from ..._calls import MEAN, LossOptions
+from ..._dtypes import compute_dtype, dtype_named
+from .. import _tuning
+from ..layouts._blocks import Arrays, Block
+from ..layouts._rows import blocks
+from ..layouts._shares import Segments, routine, routine_type, run_routine
+from ..runtime._compile import Kernel, kernel
+from ..runtime._pointers import BYTES, PointerType, RoutineType, call, present, record_type
+from ..runtime._threads import TEAM, alone
+from ..simd._elementary import CompensatedSum
+from ..simd._flow import Variable, when
+from ..simd._half import floats_at
+from ..simd._values import Value, across_lanes, constant, integers_like, lanes_of, select
+from ._logits import Logits
+from ._loss import RowTerms, Scale, against_distributions, against_labels, against_teacher
+from ._targets import INVALID, Targets, targets_type
+
+
+class LossVariant(NamedTuple):
+    """What a loss's kernel is compiled for. It has no code for an option that is off."""
+
+    against: str
+    gradient: bool
+    smoothed: bool
+    scaled: bool
+    capped: bool
+    z_loss: bool
+
+    @classmethod
+    def of(cls, against: str, gradient: bool, options: LossOptions) -> "LossVariant":
+        smoothed = against == "labels" and options.label_smoothing > 0
+        return cls(
+            against, gradient, smoothed, options.temperature != 1, options.softcap < math.inf, options.z_loss > 0
+        )
+
+
+class LossTask(NamedTuple):
+    """Each row's loss goes to `losses` unless that is null, and gradient / `divisor` to `out` if there is one.
+
+    A divisor of 0 gives a gradient of 0.
+    """
+
+    logits: Any
+    out: Any
+    losses: Any
+    targets: Any
+    divisor: float
+    n_rows: int
+    n_classes: int
+
+
+def _task_type(real: Any) -> Any:
+    return record_type(LossTask, logits=BYTES, out=BYTES, losses=PointerType(real), targets=targets_type(real))
+
+
+def loss_routine_type(real: Any) -> RoutineType:
+    return routine_type(_task_type(real))
+
+
+@functools.cache
+def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
+    """Sums the losses of rows whose dtype is named `stored`, as "rows" or "segments"."""
+    dtype = compute_dtype(dtype_named(stored))
+    formula = {"labels": against_labels, "distributions": against_distributions, "teacher": against_teacher}[
+        "distributions" if variant.smoothed else variant.against
+    ]
+
+    def body(task: Any, own: Any) -> Value:
+        targets, options = task.targets, task.targets.options
+        per_class = {"distributions": targets.distributions, "teacher": floats_at(targets.teacher, stored)}
+        out = floats_at(task.out, stored) if variant.gradient else None
+        arrays = Arrays(floats_at(task.logits, stored), out, per_class.get(variant.against))
+        temperature = options.temperature.to(dtype) if variant.scaled else None
+        softcap = options.softcap.to(dtype) if variant.capped else None
+        scale = Scale.over(task.divisor * options.temperature, dtype)
+        total = CompensatedSum(np.dtype(np.float64), lanes_of(dtype), may_be_infinite=True)
+        for block in (
+            [Segments(arrays, task.n_rows, task.n_classes, own)]
+            if layout == "segments"
+            else blocks(arrays, task.n_rows, task.n_classes, own.start, own.stop)
+        ):
+            rows = _row_terms(block, targets, variant)
+            loss = select(rows.counted, formula(Logits(block, temperature, softcap), targets, rows, scale), 0)
+            with when(task.losses.present()):
+                block.write(task.losses, loss)
+            total.add(loss.to(np.float64))
+        return across_lanes(Value.__add__, total.value)
+
+    return routine(body, _task_type(numba.from_dtype(dtype)), "_".join(map(str, (*variant, stored, layout))))
+
+
+def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms:
+    sample_weight = Variable(constant(1, block.dtype, block.width, block.registers))
+    with when(targets.sample_weight.present()):
+        sample_weight.value = block.read(targets.sample_weight)
+    counted = block.is_row() & (sample_weight.value != 0)
+    labels = constant(0)
+    if variant.against == "labels":
+        labels = block.read(targets.labels)
+        counted &= labels != targets.options.ignore_index
+    z_loss = targets.options.z_loss.to(block.dtype) if variant.z_loss else None
+    return RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value, z_loss)
+
+
+class LossPlan(NamedTuple):
+    """The addresses of `census`, or 0 if the mean's denominator is known to be `count`, and of a `loss_routine`."""
+
+    census: Any
+    count: float
+    rows: Any
+    sweeps: int
+    n_rows: int
+    n_classes: int
+    options: Any
+
+
+def _signature(real: Any) -> Any:
+    targets = targets_type(real)
+    census = RoutineType(types.float64(TEAM, targets, types.int64, types.int64))
+    plan = record_type(LossPlan, census=census, rows=loss_routine_type(real), options=targets[-1])
+    return types.float64(TEAM, plan, BYTES, BYTES, PointerType(real), *targets[:-1])
+
+
+@kernel(_signature)
+def reduced_loss(
+    team: Any,
+    plan: LossPlan,
+    logits: Any,
+    out: Any,
+    losses: Any,
+    labels: Any,
+    distributions: Any,
+    teacher: Any,
+    weight: Any,
+    sample_weight: Any,
+) -> float:
+    """The mean or the sum. INVALID, with nothing written, if a label or distribution is."""
+    targets, count = Targets(labels, distributions, teacher, weight, sample_weight, plan.options), plan.count
+    if present(plan.census):
+        heavy = plan.n_rows * (plan.n_classes if present(distributions) else 2) > _tuning.CENSUS_ALONE_VALUES
+        count = call(plan.census, (team if heavy else alone(), targets, plan.n_rows, plan.n_classes))
+        if count == INVALID:
+            return INVALID
+    divisor = count if plan.options.reduction == MEAN else 1.0
+    task, total = LossTask(logits, out, losses, targets, divisor, plan.n_rows, plan.n_classes), 0.0
+    if plan.n_rows and plan.n_classes:
+        total = run_routine(team, plan.rows, task, plan.n_rows, plan.sweeps)
+    return total / divisor if divisor else np.nan

@@ -1,0 +1,34 @@
+"""The kernels that a small call never reaches."""
+
+import itertools
+
+import numpy as np
+
+from ..._calls import LossOptions
+from ..._dtypes import compute_dtype, name_of
+from ..formulas._reduction import LossVariant, loss_routine
+from ..formulas._softmax import row_routine
+from ..linear import _by_class, _dense, _matrix, _panels
+from ..runtime._threads import launcher, parts_for
+
+
+def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
+    dtype, threaded = compute_dtype(stored), parts_for(cycles=1e18, at_most=2) > 1
+    _matrix.transpose(dtype)
+    if threaded:
+        launcher()
+        for operation in ("softmax", "log_softmax", "logsumexp"):
+            row_routine(operation, name_of(stored), "segments", False, False)
+        targets = [
+            ("labels", LossOptions()),
+            ("labels", LossOptions(label_smoothing=0.1)),
+            ("distributions", LossOptions()),
+        ]
+        for (against, options), gradient in itertools.product(targets, (False, True)):
+            loss_routine(LossVariant.of(against, gradient, options), name_of(stored), "segments")
+    if linear:
+        # Which products run depends on the shape.
+        for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):
+            product(dtype)
+        if threaded:
+            _by_class.loss_and_gradient(dtype)

@@ -1,0 +1,129 @@
+"""Divide rows among threads: whole rows if there are enough, or else a segment of every row for each.
+
+A routine is a kernel `(task, share)` that returns a sum over its rows. It is compiled once, and the driver
+calls it by address. A formula's sweeps depend on each other through whole-row results, so on segments it takes
+a turn for each sweep: a turn carries out that sweep alone, and reads the earlier ones' results from what all
+the segments left. No thread ever waits for another, so the parts may just as well run in turn.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from .. import _tuning
+from .._instruction_set import CACHE_LINE, VECTOR_BYTES
+from ..runtime._compile import Kernel, inlined, jit
+from ..runtime._pointers import RoutineType, address_of, call, data_of, record_type
+from ..runtime._threads import parts_for, run_parts, share
+from ..simd._flow import Span, Variable, loop, spans, when
+from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
+from ._blocks import Arrays, Cell
+from ._folds import Fold
+from ._rows import Rows
+
+# Parts start at a multiple of every tile's height, unless that would unbalance them.
+GRAIN = 32
+# Room for the whole-row results of any formula.
+_SLOTS = 8
+
+
+class Share(NamedTuple):
+    """Rows `start` to `stop`. On segments, the turn's `sweep`, and the address of all the parts' `results`."""
+
+    start: int
+    stop: int
+    sweep: int
+    results: int
+    part: int
+    parts: int
+
+
+def routine_type(task_type: Any) -> RoutineType:
+    return RoutineType(types.float64(task_type, record_type(Share)))
+
+
+def routine(body: Callable[[Any, Any], Value], task_type: Any, variant: str) -> Kernel:
+    apply = traced(types.float64)(body)
+
+    def rows(task: Any, own: Share) -> float:
+        return apply(task, own)
+
+    return Kernel(rows, routine_type(task_type).signature, variant, no_cpython_wrapper=True)
+
+
+@inlined
+def whole_rows(start: int, stop: int) -> Share:
+    return Share(start, stop, 0, 0, 0, 1)
+
+
+def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:
+    """Into how many parts to divide work of that many cycles, and whether those are segments."""
+    if n_rows <= lanes_of(dtype):
+        # Each of up to three sweeps is a launch.
+        parts = parts_for(cycles / 3, at_most=1 << 30)
+        if n_rows % parts and n_rows < 4 * parts:
+            return parts, True
+    return parts_for(cycles, n_rows), False
+
+
+@inlined
+def run_routine(team: Any, rows: Any, task: Any, n_rows: int, sweeps: int) -> float:
+    """The routine's sum over all the rows. `sweeps` is 0, unless it works on segments."""
+    parts = team[1]
+    if parts == 1:
+        return call(rows, (task, whole_rows(0, n_rows)))
+    memory = np.empty(parts * (1 + _SLOTS * VECTOR_BYTES // 8))
+    sums = data_of(memory)
+    for sweep in range(max(sweeps, 1)):
+        run_parts(team, _run_share, (rows, task, n_rows, sweep, sums))
+    if sweeps:
+        # One more turn, with no sweep left, finishes each row's own results.
+        sums[0] = call(rows, (task, Share(0, n_rows, sweeps, address_of(sums + parts), 0, parts)))
+    total = 0.0
+    for part in range(1 if sweeps else parts):
+        total += memory[part]
+    return total
+
+
+@jit
+def _run_share(rows: Any, task: Any, n_rows: int, sweep: int, sums: Any, part: int, parts: int) -> None:
+    start, stop = share(n_rows, GRAIN if n_rows >= 8 * GRAIN * parts else 1, part, parts)
+    sums[part] = call(rows, (task, Share(start, stop, sweep, address_of(sums + parts), part, parts)))
+
+
+class Segments(Rows):
+    """A part of each row, for no more rows than a register has lanes."""
+
+    def __init__(self, arrays: Arrays, n_rows: Value, n_classes: Value, turn: Any) -> None:
+        super().__init__(arrays, n_classes, constant(0), n_rows)
+        self._turn, self._sweeps, self._free_slots = turn, 0, list(range(_SLOTS))
+
+    def pick(self, labels: Value) -> Value:
+        # Later sweeps may overwrite the logits.
+        kept = self._place(self._free_slots.pop(), self._turn.part)
+        with when(self._turn.sweep == 0):
+            kept.store(super().pick(labels))
+        return kept.load(self.width)
+
+    def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
+        slots = [self._free_slots.pop() for _ in folds]
+        with when(self._turn.sweep == self._sweeps):
+            yield from super().sweep(*folds)
+            for fold, slot in zip(folds, slots, strict=True):
+                self._place(slot, self._turn.part).store(fold.result)
+        for fold, slot in zip(folds, slots, strict=True):
+            whole = Variable(constant(fold.identity, np.float64, self.width))
+            for part in loop(0, select(self._turn.sweep > self._sweeps, self._turn.parts, 0)):
+                whole.value = fold.combine(self._place(slot, part).load(self.width).to(np.float64), whole.value)
+            fold.result = whole.value.to(self.dtype)
+        self._sweeps += 1
+
+    def _coverings(self) -> Iterator[Iterable[Span]]:
+        length = (self.n_classes // self._turn.parts | CACHE_LINE - 1) + 1
+        start, stop = (minimum(length * (self._turn.part + i), self.n_classes) for i in (0, 1))
+        yield spans(start, stop, self.width, _tuning.ROW_REGISTERS)
+
+    def _place(self, slot: int, part: Value) -> Pointer:
+        return Pointer.at(self._turn.results + (part * _SLOTS + slot) * VECTOR_BYTES, self.dtype)
