@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test test-slow lint gpu-check
+.PHONY: report test test-slow lint gpu-check gpu-first-kernel gpu-tests gpu-verify gpu-profile
 
 report: .venv/installed-report
 	$(BIN)/softmaxkit report --out build/report
@@ -29,15 +29,33 @@ lint: .venv/installed-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# Runs from the checkout, offline, with the Python of a machine that has a GPU, numba-cuda, torch and pytest.
+# These run from the checkout, offline, with the Python of a machine that has a GPU, numba-cuda, torch and pytest.
+# Time there is scarce, so each part is stopped within 6 minutes, and saves its results as they come.
 RESULTS ?= build/gpu-check
+GPU_SECONDS ?= 320
+GPU_PYTHON = PYTHONPATH="$(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports" PYTHONUNBUFFERED=1 \
+	timeout --signal=INT --kill-after=15 $(GPU_SECONDS) $(UNDER) $(PYTHON)
 PYTEST_JOBS = $(shell $(PYTHON) -c "import xdist; print('-n logical --maxprocesses 12')" 2>/dev/null)
+LOGGED = 2>&1 | tee "$(RESULTS)/$(@:gpu-%=%).log"
 
-gpu-check: export PYTHONPATH := $(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports
+gpu-%: SHELL := bash
+gpu-%: .SHELLFLAGS := -o pipefail -c
+
+# One part's failure does not stop the others. They take turns, so that nothing disturbs the timings.
 gpu-check:
-	$(PYTHON) -c "from softmaxkit.api import to_device; to_device([0])"
+	$(MAKE) --jobs=1 --keep-going gpu-tests gpu-verify gpu-profile
+
+gpu-first-kernel:
 	mkdir -p "$(RESULTS)"
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -m gpu -q \
-		$(PYTEST_JOBS) --junitxml="$(RESULTS)/tests.xml" $$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py')
-	$(PYTHON) -m softmaxkit_reports verify --backend cuda --json "$(RESULTS)/verify.json"
-	$(PYTHON) -m softmaxkit_reports profile --backend cuda --json "$(RESULTS)/profile.json"
+	$(GPU_PYTHON) -P tests/support/gpu/first_kernel.py $(LOGGED)
+
+gpu-tests: gpu-first-kernel
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(GPU_PYTHON) -m pytest -m gpu -v $(PYTEST_JOBS) \
+		--continue-on-collection-errors --junitxml="$(RESULTS)/tests.xml" \
+		$$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py') $(LOGGED)
+
+gpu-verify: gpu-first-kernel
+	$(GPU_PYTHON) -m softmaxkit_reports verify --backend cuda --json "$(RESULTS)/verify.json" $(LOGGED)
+
+gpu-profile: gpu-first-kernel
+	$(GPU_PYTHON) -m softmaxkit_reports profile --backend cuda --minutes 4.5 --json "$(RESULTS)/profile.json" $(LOGGED)
