@@ -1,6 +1,6 @@
 """The `gpu` fixture runs the public functions on each kind of device that this process can have.
 
-Numba fixes the simulator's mode at import, so test_simulator.py runs this folder again in a process of its own.
+Numba fixes the simulator's mode at import, so test_in_the_simulator.py runs those tests again in a process of its own.
 """
 
 import pytest

@@ -40,9 +40,9 @@ class Backend:
 
 class NumbaArrays(Backend):
     def __init__(self):
-        from softmaxkit.api import _gpu
+        from softmaxkit import api
 
-        self.put, self.get = _gpu.to_device, _gpu.to_host
+        self.put, self.get = api.to_device, api.to_host
         self.array_type = type(self.put(np.zeros(1)))
 
 

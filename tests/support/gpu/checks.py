@@ -26,6 +26,40 @@ def check_rows(gpu, x, rng):
     assert_ulp(gradient, exact_gradient, limit, note=f"gradient {note}")
 
 
+@np.errstate(all="ignore")
+def check_row_options(gpu, x, names=("softmax", "log_softmax", "entropy"), **options):
+    """The options cost no accuracy: the bound is that of the plain operations."""
+    z, limit = widen(x), GPU_ULP[x.dtype.name]
+    note = f"on {x.dtype}{list(x.shape)}"
+    if "softmax" in names:
+        p, log_sum = gpu.softmax(x, return_logsumexp=True, **options)
+        exact_p, exact_log_sum = reference.softmax(z, return_logsumexp=True, **options)
+        assert_ulp(p, exact_p, limit, note=f"softmax {note}")
+        top = np.where(options.get("where", True), z, -np.inf).max(-1) / options.get("temperature", 1)
+        assert_ulp(log_sum, exact_log_sum, limit, scale=np.where(np.isfinite(top), top, 0), note=f"logsumexp {note}")
+    for name in {"log_softmax", "entropy"}.intersection(names):
+        assert_ulp(
+            getattr(gpu, name)(x, **options), getattr(reference, name)(z, **options), limit, note=f"{name} {note}"
+        )
+
+
+def check_backward(gpu, x, rng, names=("softmax", "log_softmax"), temperature=1.0):
+    """Each entry is held to the size of the terms that it is the sum of."""
+    u = rng.normal(size=x.shape).astype(x.dtype)
+    for name in names:
+        result = getattr(reference, name)(widen(x)).astype(x.dtype)
+        p, size = widen(result) if name == "softmax" else np.exp(widen(result)), np.abs(widen(u))
+        terms = (
+            p * (size + (p * size).sum(-1, keepdims=True))
+            if name == "softmax"
+            else size + p * size.sum(-1, keepdims=True)
+        )
+        exact = exactly(getattr(reference, f"{name}_backward"), result, u, temperature=temperature)
+        actual = getattr(gpu, f"{name}_backward")(result, u, temperature=temperature)
+        assert actual.dtype == x.dtype
+        assert_ulp(actual, exact, 4, scale=terms / temperature, note=f"{name}_backward on {x.dtype}{list(x.shape)}")
+
+
 def special_rows(rng, width, dtype, positions):
     """NaN, +inf and −inf at each position, rows with nothing or one thing unmasked, and an ordinary row last."""
     x = rng.normal(0, 3, (3 * len(positions) + 4, width)).astype(dtype)
@@ -37,8 +71,9 @@ def special_rows(rng, width, dtype, positions):
     return x
 
 
-def check_loss(gpu, x, names, rng, reduction):
+def check_loss(gpu, x, names, rng, reduction, **more_options):
     target, options = target_and_options(names, rng, *x.shape, x.dtype)
+    options |= more_options
     limit = GPU_ULP[x.dtype.name]
     exact_loss, exact_gradient = exactly(reference.cross_entropy_grad, x, target, reduction=reduction, **options)
     loss, gradient = gpu.cross_entropy_grad(x, target, reduction=reduction, **options)

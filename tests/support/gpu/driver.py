@@ -16,11 +16,16 @@ IDLE_CALLS = ("cuDevice", "cuFunc", "cuEvent", "cuStream", "cuMemFree")
 ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 2, "OPTIN": 227 * 1024}
 
 
+def _posing(array, stream):
+    interface = array.__array_interface__ | {"stream": stream or None}
+    return SimpleNamespace(array=array, __cuda_array_interface__=interface)
+
+
 class HostDriver:
-    """Constants come from the real bindings. `streams` collects the stream of every launch."""
+    """Constants come from the real bindings. `log` lists launches and waits, each with its streams."""
 
     def __init__(self):
-        self.memory, self.streams, self.contexts = [], set(), []
+        self.memory, self.log, self.contexts, self.recorded_on = [], [], [], None
 
     def __getattr__(self, name):
         return (lambda *arguments: (OK, 0)) if name.startswith(IDLE_CALLS) else getattr(driver, name)
@@ -29,8 +34,20 @@ class HostDriver:
         """As `numba.cuda.device_array`."""
         array = np.empty(shape, dtype)
         self.memory.append((array.ctypes.data, array.reshape(-1).view(np.uint8)))
-        interface = array.__array_interface__ | {"stream": stream or None}
-        return SimpleNamespace(array=array, __cuda_array_interface__=interface)
+        return _posing(array, stream)
+
+    def adopt(self, interface, owner):
+        """As `numba.cuda.from_cuda_array_interface`."""
+        array = np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+        return SimpleNamespace(bind=lambda stream: _posing(array, stream))
+
+    def cuEventRecord(self, event, stream):
+        self.recorded_on = stream
+        return (OK,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.log.append(("wait", stream, self.recorded_on))
+        return (OK,)
 
     def cuDeviceGetAttribute(self, attribute, device):
         return OK, ATTRIBUTES[attribute.name.rpartition("_")[2]]
@@ -74,5 +91,5 @@ class HostDriver:
         assert end == driver.CU_LAUNCH_PARAM_END_AS_INT
         words = np.frombuffer(ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value), np.uint64)
         run_words(program, Grid(blocks, threads, shared_bytes), words, self.memory)
-        self.streams.add(stream)
+        self.log.append(("launch", stream))
         return (OK,)

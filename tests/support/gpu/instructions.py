@@ -1,5 +1,6 @@
 """PTX's arithmetic, on NumPy arrays with one entry for each thread."""
 
+import ml_dtypes
 import numpy as np
 
 TYPES = {
@@ -9,7 +10,7 @@ TYPES = {
         for bits in (8, 16, 32, 64)
     },
     **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
-    "f16x2": np.dtype("u4"),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
     "pred": np.dtype(bool),
 }
 
@@ -53,8 +54,8 @@ def compute(opcode, read):
             return COMPARISONS[comparison.removesuffix("u")](a, b) | unordered
         case "selp", []:
             return np.where(read(2, TYPES["pred"]), read(0, dtype), read(1, dtype))
-        case "cvt", ["rn", "f16x2"]:
-            return np.stack(read(None, dtype)[::-1], 1).astype(np.float16).view(np.uint32)[:, 0]
+        case "cvt", ["rn", "f16x2" | "bf16x2" as pair]:
+            return np.stack(read(None, dtype)[::-1], 1).astype(TYPES[pair.removesuffix("x2")]).view(np.uint32)[:, 0]
         case "cvt", [target] | ["rn" | "rzi", target]:
             return read(0, dtype).astype(TYPES[target])
         case "shl" | "shr", []:

@@ -6,6 +6,7 @@ of shared memory that nothing wrote, and a shuffle or barrier that some thread n
 """
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -73,8 +74,8 @@ class SharedMemory:
 
 
 class Block:
-    def __init__(self, program, parameters, arrays, grid, index):
-        self.program, self.parameters, self.arrays = program, parameters, arrays
+    def __init__(self, program, parameters, arrays, grid, index, traffic):
+        self.program, self.parameters, self.arrays, self.traffic = program, parameters, arrays, traffic
         self.shared, self.size = SharedMemory(grid.shared_bytes), grid.threads
         constants = {"%ctaid.x": index, "%ntid.x": grid.threads, "%nctaid.x": grid.blocks, "shared_memory": 0}
         self.registers = {name: np.full(self.size, value, np.uint64) for name, value in constants.items()}
@@ -153,6 +154,8 @@ class Block:
                 places = (addresses - start)[:, None] + np.arange(width)
                 if space == "shared":
                     self.shared.note(places, self.active, storing)
+                else:
+                    self.traffic["stored" if storing else "loaded", start] += places.size
                 return memory, places
         raise Fault(f"an access out of bounds in {space} memory")
 
@@ -180,20 +183,28 @@ class Block:
 
 @np.errstate(all="ignore")
 def run_words(program, grid, words, arrays):
-    """`words` are the parameters' bits, and `arrays` the (address, bytes) of all memory that may be touched."""
-    parameters = dict(zip(program.parameters, words, strict=True))
+    """`words` are the parameters' bits, and `arrays` the (address, bytes) of all memory that may be touched.
+
+    Return the bytes moved, by ("loaded" or "stored", the array's address).
+    """
+    parameters, traffic = dict(zip(program.parameters, words, strict=True)), Counter()
     for index in range(grid.blocks):
-        Block(program, parameters, arrays, grid, index).run()
+        Block(program, parameters, arrays, grid, index, traffic).run()
+    return traffic
 
 
 def run(ptx, grid, arguments):
     flat = flatten(arguments)
     words = [np.array(a.address if isinstance(a, DeviceArray) else a).view(np.uint64) for a in flat]
     arrays = [(a.extent()[0], host_memory(a).view(np.uint8)) for a in flat if isinstance(a, DeviceArray) and a.size]
-    run_words(Program(ptx), grid, words, arrays)
+    return run_words(Program(ptx), grid, words, arrays)
 
 
 class InterpreterQueue(PosingQueue):
+    def __init__(self):
+        super().__init__()
+        self.traffic = Counter()
+
     def edit(self, ptx):
         """Tests replace this to plant faults."""
         return ptx
@@ -201,6 +212,6 @@ class InterpreterQueue(PosingQueue):
     def prepare(self, kernel, grid, *arguments):
         def launch(first_argument=None):
             given = arguments if first_argument is None else (first_argument, *arguments[1:])
-            run(self.edit(ptx_of(kernel, arguments)), grid, given)
+            self.traffic += run(self.edit(ptx_of(kernel, arguments)), grid, given)
 
         return launch

@@ -34,7 +34,7 @@ class PosingQueue(HostQueue):
 @contextmanager
 def launching_on(queue):
     """Send the public functions' work on HostArrays to this queue."""
-    with mock.patch("softmaxkit.api._gpu._arrays.queue_for", lambda arrays: nullcontext(queue)):
+    with mock.patch("softmaxkit.cuda._transfers.queue_for", lambda arrays: nullcontext(queue)):
         yield queue
 
 
@@ -48,7 +48,7 @@ def ptx_of(kernel, arguments):
         # Numba asks the driver for the compute capability whenever it compiles a device function.
         ampere = SimpleNamespace(compute_capability=_compile.PTX_CAPABILITY)
         with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: ampere):
-            _ptx[key] = _compile.to_ptx(kernel, arguments, _compile.PTX_CAPABILITY)
+            _ptx[key] = _compile.cached_ptx(kernel, arguments, _compile.PTX_CAPABILITY)
     return _ptx[key]
 
 

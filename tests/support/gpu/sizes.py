@@ -1,5 +1,7 @@
 """Sizes named after the branch that they reach. test_dispatch.py checks that they do."""
 
+H100_SHARED_BYTES = 227 * 1024
+
 # For each branch, a width that reaches it in the simulator, and widths around its limits on a GPU.
 WIDTHS = {
     "tiled": (7, [1, 2, 3, 10, 31, 32, 48, 63, 64]),
@@ -10,6 +12,12 @@ WIDTHS = {
     "split": (5203, [262_145, 1_000_003]),
 }
 
+
+def widths(gpu, branch):
+    small, large = WIDTHS[branch]
+    return large if gpu.real else [small]
+
+
 # (rows, features, classes) in the simulator, and on a GPU.
 LINEAR_SHAPES = {
     "fused-one-short-tile": ((3, 70, 2), (3, 70, 2)),
@@ -18,5 +26,5 @@ LINEAR_SHAPES = {
     "fused-12-classes": ((20, 9, 10), (6000, 784, 10)),
     "fused-class-groups": ((9, 5, 29), (3000, 129, 29)),
     "wide": ((9, 5, 33), (1000, 65, 33)),
-    "wide-blocks": ((20, 500, 70), (8000, 16, 5000)),
+    "wide-blocks": ((35, 400, 70), (8000, 16, 5000)),
 }

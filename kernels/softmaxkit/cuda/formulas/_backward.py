@@ -63,9 +63,9 @@ def _log_softmax_terms(dtype: str) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _operation(dtype: str, logarithm: bool, tempered: bool) -> RowOperation:
+def _operation(dtype: str, name: str, tempered: bool) -> RowOperation:
     zero, (_, group_sums) = precision(dtype).zero, group_reductions(precision(dtype).name)
-    terms, gradient = (_log_softmax_terms if logarithm else _softmax_terms)(dtype)
+    terms, gradient = (_log_softmax_terms if name == "log_softmax_backward" else _softmax_terms)(dtype)
     chain = scaling_steps(dtype, tempered, False).chain
 
     @device
@@ -101,15 +101,14 @@ def _operation(dtype: str, logarithm: bool, tempered: bool) -> RowOperation:
     def emit(scaling: Scaling, state: Any, k: int, kept: Real, u: Real) -> Real:
         return chain(scaling, gradient(kept, u, state[0], state[1]), zero)
 
-    name = f"{'log_softmax' if logarithm else 'softmax'}_backward, {tempered=}"
     summing = Summing(absorb, rebase, merge, conclude, needs_top=False)
-    return RowOperation(name, dtype, "paired", summing, no_context(dtype), evaluate, normalise, emit)
+    return RowOperation(f"{name}, {tempered=}", dtype, "paired", summing, no_context(dtype), evaluate, normalise, emit)
 
 
 def backward(
-    queue: Queue, result: DeviceArray, upstream: DeviceArray, out: DeviceArray, temperature: float, logarithm: bool
+    queue: Queue, name: str, result: DeviceArray, upstream: DeviceArray, out: DeviceArray, temperature: float
 ) -> None:
     """`result` is what softmax or log_softmax gave. The three matrices have one dtype."""
     scaling = scaling_for(result.dtype, temperature)
-    operation = _operation(result.dtype, logarithm, scaling.tempered)
+    operation = _operation(result.dtype, name, scaling.tempered)
     map_rows(queue, operation, scaling, RowJob(result, upstream, out, absent(result.dtype)))

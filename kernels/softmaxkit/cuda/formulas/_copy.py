@@ -15,16 +15,18 @@ def _copy(target: DevicePointer, source: DevicePointer, size: int, target_axes: 
 def copy(queue: Queue, target: DeviceArray, source: DeviceArray) -> None:
     """target[...] = source, for two arrays of one shape that do not overlap."""
     if target.size:
-        axes = [merged_axes(array.shape, array.steps) for array in (target, source)]
+        axes = [merged_axes(array.shape, array.all_strides) for array in (target, source)]
         kernel = Kernel(_copy, f"axes={[len(lengths) for lengths, _ in axes]}")
         queue.launch(kernel, elementwise_grid(queue, target.size), target, source, target.size, *axes)
 
 
-def contiguous(queue: Queue, array: DeviceArray, dtype: str | None = None) -> DeviceArray:
-    """The array itself if it is in C order and of that dtype, or else a copy that is."""
+def contiguous(
+    queue: Queue, array: DeviceArray, dtype: str | None = None, room: DeviceArray | None = None
+) -> DeviceArray:
+    """The array itself if it is in C order and of that dtype. Or else a copy that is, in `room` or in scratch."""
     if array.strides is None and dtype in (None, array.dtype):
         return array
-    result = queue.empty(array.shape, dtype or array.dtype)
+    result = room or queue.scratch(array.shape, dtype or array.dtype)
     copy(queue, result, array)
     return result
 

@@ -27,7 +27,7 @@ from ..simt._primitives import (
 from ..simt._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
 from ._exponentials import Summary, exponential_sums
 from ._scaling import scaling_steps
-from ._targets import LossVariant, Targets
+from ._survey import LossVariant, Targets
 
 
 @functools.cache

@@ -34,24 +34,16 @@ class Scaling(NamedTuple):
 
 
 @functools.lru_cache(64)
-def scaling_for(dtype: str, temperature: float = 1.0, softcap: float | None = None) -> Scaling:
-    """Factors beyond the dtype's range are clamped, where every result has long since reached its limit."""
+def scaling_for(dtype: str, temperature: float, softcap: float = math.inf) -> Scaling:
+    """Both are normal numbers of the dtype computed in, and so are their inverses. An infinite cap is none."""
     info = np.finfo(computed_in(dtype))
-
-    def clamped(value: Fraction) -> Fraction:
-        return min(max(value, Fraction(2) ** info.minexp), Fraction(2) ** -info.minexp)
-
-    inverse, exponent = 1 / Fraction(temperature), -math.frexp(temperature)[1]
-    # Shrinking the logits first keeps x − top from overflowing. They grow first only if `high` could not do it all.
-    growth = min(max(exponent + info.minexp + 1, 0), info.maxexp // 2)
-    coarse = clamped(Fraction(2) ** (exponent if temperature > 1 else growth))
-    fine = clamped(inverse / coarse)
+    # Shrinking the logits first keeps x − top from overflowing where (x − top) / temperature would not.
+    coarse = max(2.0 ** -math.frexp(temperature)[1], float(info.tiny)) if temperature > 1 else 1.0
+    fine = 1 / (Fraction(temperature) * Fraction(coarse))
     high = float(info.dtype.type(float(fine)))
-    factors = float(coarse), high, float(fine - Fraction(high))
-    if softcap is None:
-        return Scaling(*factors)
-    cap = clamped(coarse * Fraction(softcap))
-    return Scaling(*factors, float(cap), float(1 / cap))
+    factors = coarse, high, float(fine - Fraction(high))
+    cap = max(coarse * softcap, float(info.tiny))
+    return Scaling(*factors) if softcap == math.inf else Scaling(*factors, cap, 1 / cap)
 
 
 def _tanh_shortfall(depth: int) -> tuple[list[float], list[float]]:

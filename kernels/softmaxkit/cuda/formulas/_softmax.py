@@ -22,12 +22,12 @@ class Mask(NamedTuple):
     classes: Axes
 
 
-NO_MASK = Mask(absent("bool"), Axes((1,), (0,)), Axes((1,), (0,)))
+_NO_MASK = Mask(absent("bool"), Axes((1,), (0,)), Axes((1,), (0,)))
 
 
 def mask_of(where: DeviceArray, row_axes: int) -> Mask:
     """From a view in the logits' shape, whose first `row_axes` axes number the rows. Broadcast axes have stride 0."""
-    shape, strides = where.shape, where.steps
+    shape, strides = where.shape, where.all_strides
     return Mask(
         where, merged_axes(shape[:row_axes], strides[:row_axes]), merged_axes(shape[row_axes:], strides[row_axes:])
     )
@@ -101,34 +101,18 @@ def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int]
     return operation._replace(may_write=never) if entropy else operation
 
 
-def _run(
-    queue: Queue, name: str, x: DeviceArray, out: DeviceArray, values: DeviceArray, temperature: float, mask: Mask
-) -> None:
-    scaling = scaling_for(x.dtype, temperature)
-    mask_axes = (len(mask.rows.lengths), len(mask.classes.lengths)) if mask.values.present else None
-    operation = _operation(x.dtype, name, scaling.tempered, mask_axes)
-    map_rows(queue, operation, _Arguments(scaling, mask), RowJob(x, absent(x.dtype), out, values))
-
-
-def softmax(
+def forward(
     queue: Queue,
+    name: str,
     x: DeviceArray,
     out: DeviceArray,
+    values: DeviceArray,
     temperature: float = 1.0,
-    mask: Mask = NO_MASK,
-    log_sums: DeviceArray | None = None,
+    mask: Mask | None = None,
 ) -> None:
-    name = "softmax" if log_sums is None else "softmax_and_logsumexp"
-    _run(queue, name, x, out, log_sums or absent(x.dtype), temperature, mask)
-
-
-def log_softmax(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
-    _run(queue, "log_softmax", x, out, absent(x.dtype), temperature, mask)
-
-
-def logsumexp(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
-    _run(queue, "log_softmax", x, absent(x.dtype), out, temperature, mask)
-
-
-def entropy(queue: Queue, x: DeviceArray, out: DeviceArray, temperature: float = 1.0, mask: Mask = NO_MASK) -> None:
-    _run(queue, "entropy", x, absent(x.dtype), out, temperature, mask)
+    """Run the operation of that name on the matrix `x`. `out` takes the results for classes, and `values` for rows."""
+    scaling = scaling_for(x.dtype, temperature)
+    mask_axes = None if mask is None else (len(mask.rows.lengths), len(mask.classes.lengths))
+    # logsumexp is log_softmax with nowhere to write, which saves compiling another kernel.
+    operation = _operation(x.dtype, "log_softmax" if name == "logsumexp" else name, scaling.tempered, mask_axes)
+    map_rows(queue, operation, _Arguments(scaling, mask or _NO_MASK), RowJob(x, absent(x.dtype), out, values))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._tuning import CLASS_GROUPS, WARP, WARP_ROWS, ceil_div, power_of_two_above
 from ..formulas._loss import loss_operation
-from ..formulas._targets import LossVariant, Targets
+from ..formulas._survey import LossVariant, Targets
 from ..layouts._tiled import short_row
 from ..runtime._arrays import ITEMSIZE, DeviceArray, absent
 from ..runtime._queue import Grid, Kernel, Launch, Queue
@@ -218,7 +218,7 @@ def _gradient_kernel(dtype: str, group: int, variant: LossVariant) -> Kernel:
                         starts[row] = source * model.features
                     for k in range(classes):
                         z[k] = score(scores, model, tiling, row, k)
-                    loss = row_loss(targets, source, z, z, classes, int32(0), present(gradients))
+                    loss = row_loss(targets, source, z, z, classes, int32(0), present(gradients) or present(dX))
                     if present(losses):
                         losses[source] = loss
                     total += loss

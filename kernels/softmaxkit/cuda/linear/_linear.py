@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._tuning import WARP, ceil_div, power_of_two_above
 from ..formulas._loss import reduce_loss
-from ..formulas._targets import Targets
+from ..formulas._survey import Targets
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Grid, Kernel, Queue
 from ..simt._primitives import (
@@ -113,7 +113,8 @@ def _finish_gradient(gradients: Gradients, W: DevicePointer, l2: float, dW: Devi
     for i in group_range(gradients.size, gradients.lane_bits):
         total, mine = gradient_entry(gradients, i)
         if mine and i < gradients.weights:
-            dW[i] = total + l2 * W[i]
+            if present(dW):
+                dW[i] = total + l2 * W[i]
         elif mine and present(db):
             db[i - gradients.weights] = total
 

@@ -4,8 +4,9 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from ..._calls import StepOptions
 from .._tuning import WARP, ceil_div, power_of_two_above
-from ..formulas._targets import Targets, row_share
+from ..formulas._survey import Targets, row_share
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
@@ -35,6 +36,10 @@ class Rule(NamedTuple):
     l2: float
     momentum: float
     nesterov: int
+
+
+def rule_of(step: StepOptions) -> Rule:
+    return Rule(float(step.lr), float(step.l2), float(step.momentum), int(step.nesterov))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from typing import Any
 from .._tuning import ceil_div
 from ..formulas._copy import contiguous, copy, take_rows
 from ..formulas._loss import row_losses
-from ..formulas._targets import Targets
+from ..formulas._survey import Targets
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Launch, Queue
 from ..simt._reduce import sum_into
@@ -81,24 +81,32 @@ def prepare_pass(
         queue.scratch((block, model.features), model.W.dtype),
         queue.scratch((block, model.classes), dtype),
     )
-    narrows, carries = gradient and model.W.dtype != dtype, rows > block * period
+    needs_dz, carries = gradient or dX.present, rows > block * period
+    narrows = needs_dz and model.W.dtype != dtype
     all_factors = queue.scratch(all_scores.shape, model.W.dtype) if narrows else all_scores
     partials = queue.scratch((ceil_div(rows, block),), "float64")
     gradients = queue.scratch((1 + carries, weights + model.classes), dtype) if gradient else absent(dtype)
 
-    def backward(x: DeviceArray, dz: DeviceArray, index: int) -> None:
-        factors, recent = all_factors.rows(0, dz.shape[0]), gradients.rows(0, 1)
-        if narrows:
-            copy(queue, factors, dz)
+    def add_to_gradient(x: DeviceArray, dz: DeviceArray, factors: DeviceArray, index: int) -> None:
+        recent = gradients.rows(0, 1)
         with queue.algebra() as algebra:
-            result, errors = algebra.view(recent)[0], algebra.view(factors)
-            algebra.matmul(errors.T, algebra.view(x), result[:weights].reshape(model.W.shape), add=index > 0)
-            db = algebra.view(dz).sum(0)
+            result, db = algebra.view(recent)[0], algebra.view(dz).sum(0)
+            dW = result[:weights].reshape(model.W.shape)
+            algebra.matmul(algebra.view(factors).T, algebra.view(x), dW, add=index > 0)
             result[weights:] = result[weights:] + db if index else db
-            if dX.present:
-                algebra.matmul(errors, algebra.view(model.W), algebra.view(dX.rows(index * block, (index + 1) * block)))
         if carries and index % period == 0:
             carry(queue, gradients.rows(1, 2), recent, first_time=index == 0)
+
+    def backward(x: DeviceArray, dz: DeviceArray, index: int) -> None:
+        factors = all_factors.rows(0, dz.shape[0])
+        if narrows:
+            copy(queue, factors, dz)
+        if gradient:
+            add_to_gradient(x, dz, factors, index)
+        if dX.present:
+            with queue.algebra() as algebra:
+                own_rows = dX.rows(index * block, (index + 1) * block)
+                algebra.matmul(algebra.view(factors), algebra.view(model.W), algebra.view(own_rows))
 
     def launch(first_argument: int | None = None) -> None:
         for index, first in enumerate(range(0, rows, block)):
@@ -106,10 +114,10 @@ def prepare_pass(
             block_targets = _take_block(queue, model, targets, (first_argument or 0) + first, x)
             _multiply(queue, model, x, z)
             sums = row_losses(
-                queue, z, block_targets, z if gradient else absent(dtype), losses.rows(first, first + block)
+                queue, z, block_targets, z if needs_dz else absent(dtype), losses.rows(first, first + block)
             )
             sum_into(queue, partials.rows(index, index + 1), sums)
-            if gradient:
+            if needs_dz:
                 backward(x, z, index)
 
     return launch, partials, gradients

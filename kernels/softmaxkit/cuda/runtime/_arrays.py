@@ -1,7 +1,10 @@
 """An array in device memory, whichever library owns it."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 # Types go by name, since NumPy has no bfloat16.
 ITEMSIZE = {
@@ -13,7 +16,6 @@ ITEMSIZE = {
     "float64": 8,
 }
 HALVES = ("float16", "bfloat16")
-FLOATS = (*HALVES, "float32", "float64")
 
 # The widest access that a thread can make. It must be aligned.
 PACK_BYTES = 16
@@ -54,7 +56,7 @@ class DeviceArray:
         return self.address != 0
 
     @property
-    def steps(self) -> tuple[int, ...]:
+    def all_strides(self) -> tuple[int, ...]:
         """The strides, spelled out even for C order."""
         return self.strides or contiguous_strides(self.shape)
 
@@ -73,13 +75,28 @@ class DeviceArray:
         (start, stop), (other_start, other_stop) = self.extent(), other.extent()
         return start < other_stop and other_start < stop
 
+    def shares_elements(self, other: "DeviceArray") -> bool:
+        """Exact, unlike `overlaps`: strided arrays may interleave."""
+        return self.size > 0 and other.size > 0 and np.shares_memory(self._never_read(), other._never_read())
+
+    def _never_read(self) -> Any:
+        """A NumPy array at the same addresses."""
+        size = ITEMSIZE[self.dtype]
+        strides = tuple(stride * size for stride in self.all_strides)
+        interface = {"shape": self.shape, "strides": strides, "typestr": f"u{size}", "data": (self.address, True)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "DeviceArray":
+        own = [0 if length == 1 else stride for length, stride in zip(self.shape, self.all_strides, strict=True)]
+        return DeviceArray(self.address, shape, self.dtype, self.owner, (0,) * (len(shape) - len(own)) + tuple(own))
+
     def reshape(self, *shape: int) -> "DeviceArray":
         """The leading elements of a contiguous array, in another shape."""
         return DeviceArray(self.address, shape, self.dtype, self.owner) if self.present or 0 in shape else self
 
     def transpose(self, axes: tuple[int, ...]) -> "DeviceArray":
-        steps = self.steps
-        shape, strides = tuple(self.shape[axis] for axis in axes), tuple(steps[axis] for axis in axes)
+        every = self.all_strides
+        shape, strides = tuple(self.shape[axis] for axis in axes), tuple(every[axis] for axis in axes)
         return DeviceArray(self.address, shape, self.dtype, self.owner, strides)
 
     def rows(self, start: int, stop: int) -> "DeviceArray":

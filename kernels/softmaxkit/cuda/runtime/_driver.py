@@ -142,7 +142,8 @@ class DriverQueue(Queue):
         layout.pack_into(words, 0, *header, *[a.address if type(a) is DeviceArray else a for a in flat])
         blocks, threads, shared_bytes = grid
 
-        def launch(first_argument: int | None = None) -> None:
+        # The default keeps the arrays, and so their memory, for as long as the launch can be repeated.
+        def launch(first_argument: int | None = None, _arrays: list[Any] = flat) -> None:
             if first_argument is not None:
                 words[HEADER_WORDS] = first_argument
             checked(driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, self.stream, 0, start))
@@ -154,7 +155,7 @@ class DriverQueue(Queue):
             checked(driver.cuMemsetD8Async(array.address, 0, array.size * ITEMSIZE[array.dtype], self.stream))
 
     def upload(self, host: Any) -> DeviceArray:
-        array = self.empty(host.shape, host.dtype.name)
+        array = self.scratch(host.shape, host.dtype.name)
         if host.size:
             checked(driver.cuMemcpyHtoDAsync(array.address, host.ctypes.data, host.nbytes, self.stream))
             # The host's memory may be pinned, and then the copy has not begun yet.
@@ -181,8 +182,8 @@ class DriverQueue(Queue):
         checked(driver.cuEventRecord(mailbox.event, self.stream))
         return mailbox.read
 
-    def follow(self, stream: int) -> None:
-        """Start later work only once another stream has finished what it holds now."""
+    def order(self, earlier: int, later: int) -> None:
+        """Let the `later` stream go on only once the `earlier` has finished what it holds now."""
         event = self._own_mailbox().event
-        checked(driver.cuEventRecord(event, stream))
-        checked(driver.cuStreamWaitEvent(self.stream, event, 0))
+        checked(driver.cuEventRecord(event, earlier))
+        checked(driver.cuStreamWaitEvent(later, event, 0))

@@ -12,11 +12,8 @@ import numpy as np
 from .. import _tuning
 from ..runtime._arrays import ITEMSIZE, DeviceArray
 from ..runtime._queue import Algebra, Grid, Kernel, Launch, Queue, storage_dtype
-from ..runtime._toolkit import cuda, simulated_array
+from ..runtime._toolkit import simulated_array
 from . import _stand_ins
-
-# The simulator runs one kernel at a time.
-_launching = threading.Lock()
 
 
 def host_memory(array: DeviceArray) -> Any:
@@ -96,24 +93,28 @@ def _as_kernel_argument(argument: Any) -> Any:
 
 
 def _simulate(kernel: Kernel, grid: Grid, arguments: tuple[Any, ...]) -> None:
+    """A Python thread for each thread of a block. Numba's own launcher polls its threads, which slows them down."""
     blocks = [_stand_ins.Block(*grid) for _ in range(grid.blocks)]
+    failures: list[BaseException] = []
 
-    @cuda.jit
-    def run_thread() -> None:
+    @np.errstate(all="ignore")
+    def run_thread(index: int) -> None:
         thread = _stand_ins.this_thread
-        thread.index, thread.block_index = cuda.threadIdx.x, cuda.blockIdx.x
-        thread.block = blocks[thread.block_index]
+        thread.index = index
         try:
-            with np.errstate(all="ignore"):
+            for block_index, block in enumerate(blocks):
+                thread.block_index, thread.block = block_index, block
                 kernel.function(*arguments)
-        except threading.BrokenBarrierError:
-            if not failures:
-                raise
         except BaseException as failure:
             failures.append(failure)
-            thread.block.abort()
-            raise
+            for block in blocks:
+                block.abort()
 
-    failures: list[BaseException] = []
-    with _launching:
-        run_thread[grid.blocks, grid.threads]()
+    threads = [threading.Thread(target=run_thread, args=(index,), daemon=True) for index in range(grid.threads)]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    if failures:
+        # The others only found their barrier broken.
+        raise failures[0]

@@ -6,11 +6,22 @@ import numpy as np
 import pytest
 
 from softmaxkit.cuda._tuning import Tuning
-from support.gpu.checks import check_epoch, check_gradient, check_loss, check_rows, special_rows
+from support.gpu.checks import (
+    check_backward,
+    check_epoch,
+    check_gradient,
+    check_loss,
+    check_row_options,
+    check_rows,
+    special_rows,
+)
 from support.gpu.interpreter import Fault
 from support.gpu.sizes import WIDTHS
 from support.linear import linear_problem
 from support.rows import mixed_rows
+
+pytestmark = pytest.mark.slow
+LAYOUTS = pytest.mark.parametrize("width", [7, 1030, 4701], ids=["tiled", "resident", "streamed"])
 
 
 @pytest.mark.parametrize("width", [small for small, _ in WIDTHS.values()], ids=WIDTHS)
@@ -25,15 +36,33 @@ def test_the_largest_blocks_of_a_real_gpu(interpreted, rng, width):
     check_rows(interpreted, rng.normal(0, 20, (2**15 // width, width)).astype(np.float32), rng)
 
 
-@pytest.mark.parametrize("width", [7, 67, 1030])
-def test_spread_targets(interpreted, rng, width):
+@LAYOUTS
+def test_soft_targets(interpreted, rng, width):
     x = rng.normal(0, 3, (3, width)).astype(np.float32)
     check_loss(interpreted, x, "soft+weight+sample_weight+smoothing", rng, "mean")
 
 
-@pytest.mark.parametrize("width", [7, 67])
+@LAYOUTS
 def test_float16(interpreted, rng, width):
-    check_rows(interpreted, rng.normal(0, 3, (5, width)).astype(np.float16), rng)
+    check_loss(interpreted, rng.normal(0, 3, (3, width)).astype(np.float16), "labels", rng, "none")
+
+
+@LAYOUTS
+def test_the_options_of_a_row(interpreted, rng, width):
+    x, where = rng.normal(0, 8, (3, width)).astype(np.float32), rng.random((3, width)) < 0.7
+    where[1], x[~where] = False, np.nan
+    check_row_options(interpreted, x, ("softmax", "entropy"), temperature=0.7, where=where)
+
+
+@LAYOUTS
+def test_the_options_of_a_loss(interpreted, rng, width):
+    x = rng.normal(0, 3, (3, width)).astype(np.float32)
+    check_loss(interpreted, x, "labels", rng, "none", temperature=0.8, softcap=3.0, z_loss=0.05)
+
+
+@LAYOUTS
+def test_the_backward_passes(interpreted, rng, width):
+    check_backward(interpreted, rng.normal(0, 4, (3, width)).astype(np.float32), rng)
 
 
 def test_the_fused_linear_kernel(interpreted, rng):

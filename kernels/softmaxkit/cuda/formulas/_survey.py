@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._calls import MEAN, Objective, is_weight
+from ..._dtypes import name_of
 from .._tuning import ceil_div
 from ..runtime._arrays import DeviceArray, absent
-from ..runtime._queue import Kernel, Queue
+from ..runtime._queue import Grid, Kernel, Queue
 from ..simt._primitives import (
     DevicePointer,
     Real,
@@ -37,7 +39,7 @@ from ..simt._reduce import (
     totalling_grid,
 )
 from ._copy import contiguous
-from ._scaling import Scaling
+from ._scaling import Scaling, scaling_for
 from ._weights import Weights, relative_weights
 
 # A bad entry adds this to the denominator.
@@ -64,10 +66,10 @@ class Targets(NamedTuple):
     sample_weight: DevicePointer
     # What the reduction multiplies by: 1 or 1 / denominator, 0 if no row counts, and negative if an entry is bad.
     scale: DevicePointer
-    # The smoothed target is sharpness · t + floor.
-    sharpness: float
-    floor: float
     classes: int
+    # The smoothed target is sharpness · t + floor.
+    sharpness: float = 1.0
+    floor: float = 0.0
     scaling: Scaling = Scaling()
     z_loss: float = 0.0
 
@@ -93,9 +95,7 @@ class _Limits(NamedTuple):
     sample_weight: float
 
 
-@device
-def _is_weight(value: Real, limit: float) -> bool:
-    return value >= 0 and value <= limit
+_is_weight = device(is_weight)
 
 
 @device
@@ -187,70 +187,76 @@ def _judge(
             scale[0] = 1.0
 
 
+def _start_checks(
+    queue: Queue, targets: Targets, labels: DeviceArray, ignore_index: int | None, limits: _Limits
+) -> tuple[Grid, DeviceArray]:
+    """Write the codes. Return the grid, and its partial sums of the shares, which show a bad entry."""
+    rows = targets.codes.size
+    grid = reducing_grid(queue, max(ceil_div(rows, 4), targets.distributions.size, targets.weight.size))
+    checks, ignoring = queue.scratch((grid.blocks,), "float64"), (ignore_index or 0, int(ignore_index is not None))
+    queue.launch(Kernel(_survey), grid, targets, labels, rows, *ignoring, limits, checks)
+    return grid, checks
+
+
+def _post_verdict(
+    queue: Queue, checks: DeviceArray, shares: DeviceArray, mean: bool, scale: DeviceArray
+) -> Callable[[], bool]:
+    arguments = checks, shares, checks.size, int(mean), scale, queue.mailbox()
+    queue.launch(Kernel(_judge), totalling_grid(queue, checks.size), *arguments)
+    verdict = queue.post()
+    return lambda: verdict() >= 0
+
+
 def survey(
-    queue: Queue,
-    shape: tuple[int, int],
-    labels: DeviceArray,
-    distributions: DeviceArray,
-    weight: DeviceArray,
-    sample_weight: DeviceArray,
-    ignore_index: int | None,
-    smoothing: float,
-    mean: bool,
-    code_dtype: str | None = None,
-    dtype: str | None = None,
-    relative: bool = False,
+    queue: Queue, objective: Objective, target: DeviceArray, weights: Weights, in_batches: bool
 ) -> tuple[Targets, Callable[[], bool]]:
     """Return the targets, and a function that waits for the checks and says whether they passed.
 
-    The arrays are checked as they are, and then converted to `dtype`. Weights are `relative` if the caller is going to
-    divide by their sum, as it does for a `mean`.
+    The arrays are checked as they are, and then converted. A mean `in_batches` leaves the dividing to the caller.
     """
-    rows, classes = shape
-    dtype = dtype or distributions.dtype
-    codes = queue.scratch((rows,), code_dtype or ("int8" if classes <= queue.tuning.tile_classes else "int32"))
-    grid = reducing_grid(queue, max(ceil_div(rows, 4), distributions.size, weight.size))
-    sums = queue.scratch((2 * grid.blocks + 1,), "float64")
-    scale, checks = sums.rows(0, 1), sums.rows(1, grid.blocks + 1)
-    targets = Targets(
-        codes, distributions, weight, sample_weight, scale, 1 - smoothing, smoothing / max(classes, 1), classes
-    )
-    # With distributions, the class weights are no part of the denominator, so their scale does matter.
-    free = Weights(weight if not distributions.present else absent(dtype), sample_weight)
-    free = free if mean or relative else Weights(absent(dtype), absent(dtype))
+    rows, classes, options = math.prod(objective.shape[:-1]), objective.shape[-1], objective.options
+    dtype, has_labels = name_of(objective.dtype), objective.against == "labels"
+    none, mean = absent(dtype), options.reduction == MEAN
+    labels, distributions = (target, none) if has_labels else (absent("int64"), target.reshape(rows, classes))
+    codes = queue.scratch((rows,), "int8" if classes <= queue.tuning.tile_classes else "int32")
+    given = Targets(codes, distributions, *weights, queue.scratch((), "float64"), classes)
+
+    # The weights in a mean's denominator may have any scale. With distributions, the class weights are no part of it.
+    free = Weights(weights.of_classes if mean and has_labels else none, weights.of_rows if mean else none)
     largest, unlimited = float(np.finfo(dtype).max), float(np.finfo(np.float64).max)
     limits = _Limits(largest, *(unlimited if array.present else largest for array in free))
-    ignoring = ignore_index or 0, int(ignore_index is not None)
-    queue.launch(Kernel(_survey), grid, targets, labels, rows, *ignoring, limits, checks)
+    grid, checks = _start_checks(queue, given, labels, options.ignore_index, limits)
 
-    recount = free.of_classes.present or free.of_rows.present
-    free = relative_weights(queue, grid, free, codes, dtype) if recount else free
-    targets = targets._replace(
+    rescaled = free.of_classes.present or free.of_rows.present
+    free = relative_weights(queue, grid, free, codes, dtype) if rescaled else free
+    targets = given._replace(
         distributions=contiguous(queue, distributions, dtype),
-        weight=free.of_classes if free.of_classes.present else contiguous(queue, weight, dtype),
-        sample_weight=free.of_rows if free.of_rows.present else contiguous(queue, sample_weight, dtype),
+        weight=free.of_classes if free.of_classes.present else contiguous(queue, weights.of_classes, dtype),
+        sample_weight=free.of_rows if free.of_rows.present else contiguous(queue, weights.of_rows, dtype),
+        sharpness=1 - options.label_smoothing,
+        floor=options.label_smoothing / max(classes, 1),
+        scaling=scaling_for(dtype, options.temperature, options.softcap),
+        z_loss=options.z_loss,
     )
     shares = checks
-    if recount and mean:
-        shares = sums.rows(grid.blocks + 1, 2 * grid.blocks + 1)
+    if rescaled and not in_batches:
+        shares = queue.scratch(checks.shape, "float64")
         queue.launch(Kernel(_count_again), grid, targets, rows, shares)
-    arguments = checks, shares, grid.blocks, int(mean), scale, queue.mailbox()
-    queue.launch(Kernel(_judge), totalling_grid(queue, grid.blocks), *arguments)
-    verdict = queue.post()
-    return targets, lambda: verdict() >= 0
+    return targets, _post_verdict(queue, checks, shares, mean and not in_batches, targets.scale)
+
+
+def survey_indices(queue: Queue, indices: DeviceArray, limit: int) -> tuple[DeviceArray, Callable[[], bool]]:
+    """Check that an array holds whole numbers in [0, limit), and return them flat, as int64."""
+    none, codes = absent("float32"), queue.scratch((indices.size,), "int64")
+    targets = Targets(codes, none, none, none, queue.scratch((), "float64"), limit)
+    _, checks = _start_checks(queue, targets, indices, None, _Limits(0.0, 0.0, 0.0))
+    return codes, _post_verdict(queue, checks, checks, False, targets.scale)
 
 
 def _set_ones(out: DevicePointer, codes: DevicePointer, rows: int, classes: int) -> None:
     for row in grid_range(rows):
         if codes[row] >= 0:
             out[row * classes + codes[row]] = 1
-
-
-def survey_indices(queue: Queue, indices: DeviceArray, limit: int) -> tuple[DeviceArray, Callable[[], bool]]:
-    """Check that a flat array holds whole numbers in [0, limit), and return them as int64."""
-    none = absent("float32")
-    targets, passed = survey(queue, (indices.size, limit), indices, none, none, none, None, 0.0, False, "int64")
-    return targets.codes, passed
 
 
 def one_hot(queue: Queue, codes: DeviceArray, out: DeviceArray) -> None:

@@ -14,22 +14,34 @@ import numpy as np
 import pytest
 
 import softmaxkit
+from softmaxkit.cuda._backend import multiply_in_place
 from softmaxkit.cuda.runtime import _compile
 from support.gpu.offline import HostArray, RecordingQueue, assemble, launching_on, ptx_of
 
+pytestmark = pytest.mark.slow
 FLOAT64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma|div|rcp|min|max|setp)\.[\w.]*f64")
+LAYOUTS = {"tiled", "resident", "streamed"}
+OPTIONS = {"temperature": 0.5, "softcap": 30.0, "z_loss": 0.5}
 ROW_CALLS = {
     "softmax": lambda x: softmaxkit.softmax(x),
     "log_softmax": lambda x: softmaxkit.log_softmax(x),
-    "label_loss": lambda x: softmaxkit.cross_entropy(x, zeros(x.shape[0], np.int64)),
-    "spread_loss": lambda x: softmaxkit.cross_entropy(x, zeros(x.shape[0], np.int64), label_smoothing=0.5),
+    "tempered_softmax": lambda x: softmaxkit.softmax(x, temperature=0.5),
+    "masked_softmax": lambda x: softmaxkit.softmax(
+        x, temperature=0.5, where=zeros(x.shape, bool), return_logsumexp=True
+    ),
+    "masked_entropy": lambda x: softmaxkit.entropy(x, temperature=0.5, where=zeros(x.shape, bool)),
+    "softmax_backward": lambda x: softmaxkit.softmax_backward(x, x),
+    "log_softmax_backward": lambda x: softmaxkit.log_softmax_backward(x, x),
+    "label_loss": lambda x: softmaxkit.cross_entropy(x, labels_for(x), reduction="none"),
+    "soft_loss": lambda x: softmaxkit.cross_entropy(x, labels_for(x), label_smoothing=0.5),
+    "label_loss_with_options": lambda x: softmaxkit.cross_entropy(x, labels_for(x), **OPTIONS),
+    "soft_loss_with_options": lambda x: softmaxkit.cross_entropy(x, labels_for(x), label_smoothing=0.5, **OPTIONS),
 }
-# The loss with labels is the closest to running out of registers.
+# Most of these are the kernels that the interpreter runs, so that they are compiled once.
 USUAL_ROW_CASES = [
-    *itertools.product(ROW_CALLS, ["float32"], [True]),
-    *itertools.product(["label_loss"], ["float64", "float16"], [True]),
-    ("softmax", "bfloat16", True),
-    ("softmax", "float32", False),
+    *((name, "float32", True) for name in ROW_CALLS if name not in ("tempered_softmax", "soft_loss_with_options")),
+    *itertools.product(["label_loss"], ["float64", "float16", "bfloat16"], [True]),
+    ("softmax", "bfloat16", False),
 ]
 ALL_ROW_CASES = itertools.product(ROW_CALLS, ["float32", "float64", "float16", "bfloat16"], [True, False])
 USUAL_LINEAR_CASES = [(10, "float32", "float32", 0), (3, "float64", "uint8", 0.5), (40, "float32", "uint8", 0)]
@@ -43,8 +55,12 @@ EXHAUSTIVE = os.environ.get("SOFTMAXKIT_HUGE_TESTS") == "1"
 
 def zeros(shape, dtype, aligned=True):
     dtype = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
-    memory = np.zeros(np.prod(shape) + 1, dtype)
+    memory = np.zeros(np.prod(shape, dtype=int) + 1, dtype)
     return HostArray((memory[:-1] if aligned else memory[1:]).reshape(shape))
+
+
+def labels_for(x):
+    return zeros(x.shape[0], np.int64)
 
 
 def launches(calls, *args):
@@ -71,6 +87,7 @@ def other_calls():
     softmaxkit.linear_cross_entropy_grad(
         zeros((50, 500), np.float32), zeros((70, 500), np.float32), None, zeros(50, np.int64)
     )
+    multiply_in_place(zeros(3, np.float16), zeros((), np.float32))
     softmaxkit.one_hot(zeros(3, np.int32), 2)
     for dtype in "float32", "float64", "float16":
         softmaxkit.sgd_update(zeros(3, dtype), zeros(3, dtype), lr=0.5)
@@ -90,17 +107,17 @@ def test_row_kernels(operation, dtype, aligned):
     walks = set()
     for kernel, arguments in launches(row_calls, operation, dtype, aligned):
         ptx = sound_ptx(kernel, arguments)
-        if kernel.function.__name__ not in ("tiled", "resident", "streamed"):
+        if kernel.function.__name__ not in LAYOUTS:
             continue
         walks.add(kernel.function.__name__)
-        for access in "ld", "st":
+        for access in ["ld"] if "entropy" in operation else ["ld", "st"]:
             assert bool(re.search(rf"{access}\.global\.(v4\.\w32|v2\.\w64)", ptx)) == aligned, kernel.name
         if dtype != "float64":
             # Only the total of the losses is float64: one addition for each row, and the block's reduction.
             expected = {"add.f64"} if "loss" in operation else set()
             assert set(FLOAT64_ARITHMETIC.findall(ptx)) <= expected, kernel.name
             assert ptx.count("cvt.f64.f32") <= len(expected), kernel.name
-    assert walks == {"tiled", "resident", "streamed"}
+    assert walks == LAYOUTS
 
 
 @pytest.mark.parametrize("case", ALL_LINEAR_CASES if EXHAUSTIVE else USUAL_LINEAR_CASES, ids=str)
@@ -122,19 +139,17 @@ def test_other_kernels():
 
 def test_no_kernel_is_left_out():
     sources = "".join(path.read_text() for path in Path(_compile.__file__).parents[1].rglob("*.py"))
-    seen = [*launches(row_calls, *USUAL_ROW_CASES[2]), *launches(other_calls)]
+    seen = [*launches(row_calls, "soft_loss", "float32", True), *launches(other_calls)]
     seen += [launch for case in USUAL_LINEAR_CASES for launch in launches(linear_calls, *case)]
-    assert {kernel.function.__name__ for kernel, _ in seen} == set(
-        re.findall(r"(?<!class )\bKernel\((\w+)", sources)
-    ) - {"multiply"}
+    assert {kernel.function.__name__ for kernel, _ in seen} == set(re.findall(r"(?<!class )\bKernel\((\w+)", sources))
 
 
-def test_ptx_is_cached_and_an_unwritable_cache_is_no_obstacle(tmp_path, monkeypatch):
-    kernel, arguments = next(iter(launches(other_calls)))
-    ptx, compiled = ptx_of(kernel, arguments), []
-    monkeypatch.setattr(_compile, "to_ptx", lambda *args: compiled.append(args) or ptx)
-    (tmp_path / "file").touch()
-    for folder, expected in (tmp_path / "cache", 1), (tmp_path / "cache", 1), (tmp_path / "file" / "cache", 2):
-        monkeypatch.setattr(_compile, "_cache_folder", lambda folder=folder: folder)
-        assert _compile.cached_ptx(kernel, arguments, (9, 0)) == ptx
-        assert len(compiled) == expected
+@pytest.mark.parametrize("operation", ["softmax", "label_loss"])
+def test_an_option_that_is_not_used_is_not_even_read(operation):
+    for kernel, arguments in launches(row_calls, operation, "float32", True):
+        if kernel.function.__name__ in LAYOUTS:
+            ptx = ptx_of(kernel, arguments)
+            # Only options are floats, and only a mask or the codes of labels are bytes.
+            assert ".param .f64" in ptx
+            assert "ld.param.f64" not in ptx
+            assert "loss" in operation or "ld.global.u8" not in ptx

@@ -2,6 +2,7 @@
 
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ def test_work_goes_on_the_callers_stream_without_waiting(torch, library):
             softmaxkit.softmax(x, out=out)
         elif library == "cupy":
             cupy = pytest.importorskip("cupy")
-            with cupy.cuda.ExternalStream(stream.cuda_stream):
+            with cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream.cuda_stream))):
                 softmaxkit.softmax(cupy.asarray(x), out=cupy.asarray(out))
         else:
             from numba import cuda
@@ -63,6 +64,19 @@ def test_arrays_of_another_library_are_waited_for(torch):
         loss = softmaxkit.cross_entropy(logits, late_logits(torch))
     assert isinstance(loss, cupy.ndarray)
     assert float(loss) == pytest.approx(100 * np.log(100))
+
+
+def test_another_library_waits_before_it_reuses_an_argument(torch):
+    cupy = pytest.importorskip("cupy")
+    p, upstream = torch.full((64, 100), 0.01, device="cuda"), cupy.ones((64, 100), np.float32)
+    softmaxkit.softmax_backward(p, upstream)
+    upstream.fill(1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(DELAY_CYCLES)
+        result = softmaxkit.softmax_backward(p, upstream)
+        upstream.fill(np.nan)
+        assert result.isfinite().all()
 
 
 def test_softmax_can_be_captured_in_a_graph(torch):

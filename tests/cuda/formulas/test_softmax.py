@@ -9,13 +9,8 @@ import softmaxkit_reference as reference
 from support.accuracy import assert_same, assert_ulp, widen
 from support.gpu.backends import TorchArrays
 from support.gpu.checks import GPU_ULP, check_rows, special_rows
-from support.gpu.sizes import WIDTHS
+from support.gpu.sizes import WIDTHS, widths
 from support.rows import DTYPES, KINDS, hard_rows, mixed_rows
-
-
-def widths(gpu, branch):
-    small, large = WIDTHS[branch]
-    return large if gpu.real else [small]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -4,12 +4,19 @@ import numpy as np
 import pytest
 
 import softmaxkit
-from softmaxkit.cuda._tuning import SIMULATOR, WARP, Tuning
+from softmaxkit.cuda._tuning import (
+    DEFAULT_SHARED_BYTES,
+    RESERVED_SHARED_BYTES,
+    SIMULATOR,
+    STREAMED_THREADS,
+    WARP,
+    Tuning,
+)
 from softmaxkit.cuda.layouts._streamed import BOTH_PASSES
 from support.gpu.offline import HostArray, RecordingQueue, launching_on
-from support.gpu.sizes import LINEAR_SHAPES, WIDTHS
+from support.gpu.sizes import H100_SHARED_BYTES, LINEAR_SHAPES, WIDTHS
 
-H100 = Tuning(multiprocessors=132)
+H100 = Tuning(132, H100_SHARED_BYTES)
 
 
 def recorded(tuning, function, *shapes):
@@ -47,10 +54,21 @@ def test_linear_shapes_reach_their_branch(branch):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_no_block_needs_more_shared_memory_than_the_default(dtype):
+def test_short_rows_need_no_more_shared_memory_than_the_default(dtype):
     with launching_on(RecordingQueue()) as queue:
-        queue.tuning = H100._replace(multiprocessors=1)
+        queue.tuning = Tuning(multiprocessors=1)
         for classes in range(1, 200):
-            softmaxkit.softmax(HostArray(np.zeros((5000, classes), dtype)))
+            x = HostArray(np.zeros((1000, classes), dtype))
+            softmaxkit.softmax(x)
+            assert max(grid.shared_bytes for grid in queue.grids.values()) <= DEFAULT_SHARED_BYTES
+            softmaxkit.softmax_backward(x, x)
             softmaxkit.linear_scores(HostArray(np.zeros((5000, 2), dtype)), HostArray(np.zeros((classes, 2), dtype)))
-            assert max(grid.shared_bytes for grid in queue.grids.values()) <= 48 * 1024
+            assert max(grid.shared_bytes for grid in queue.grids.values()) <= DEFAULT_SHARED_BYTES
+
+
+@pytest.mark.parametrize("shared_bytes", [DEFAULT_SHARED_BYTES, 99 * 1024, H100_SHARED_BYTES])
+def test_the_blocks_that_share_a_multiprocessor_fit_in_its_shared_memory(shared_bytes):
+    for classes in range(32_769, 100_000, 1021):
+        grid = recorded(Tuning(1, shared_bytes), softmaxkit.softmax, (4, classes)).grids["streamed"]
+        together = STREAMED_THREADS // grid.threads * (grid.shared_bytes + RESERVED_SHARED_BYTES)
+        assert together <= shared_bytes + RESERVED_SHARED_BYTES

@@ -1,0 +1,312 @@
+"""The CUDA back end: the entry points of `_calls.Backend`.
+
+Their functions take DeviceArrays of any layout, make them contiguous, launch the kernels, and return arrays of the
+caller's library.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._calls import (
+    NONE,
+    BadIndices,
+    BadTargets,
+    Diverged,
+    EpochCall,
+    Form,
+    LinearGradient,
+    LinearLossCall,
+    LossCall,
+    Objective,
+    OneHotCall,
+    PredictCall,
+    RowCall,
+    Run,
+    SampleCall,
+    StepOptions,
+    UpdateCall,
+)
+from .._dtypes import name_of, result_dtype
+from ._transfers import on_host, open_queue, placed, to_device, to_host
+from .formulas import _backward, _loss, _multiply, _softmax, _survey
+from .formulas._copy import contiguous, copy
+from .formulas._weights import Weights
+from .linear import _linear, _sgd
+from .linear._model import Model
+from .runtime._arrays import DeviceArray, absent, computed_in
+from .runtime._queue import Queue
+from .runtime._user_arrays import admit, mark_written
+
+__all__ = ["admit", "to_device", "to_host"]
+
+Argument = DeviceArray | None
+
+
+def along_rows(call: RowCall) -> Run:
+    shape, dtype = call.x.shape, _result_dtype(call.x)
+    others = [axis for axis in range(len(shape)) if axis not in call.axes]
+    order = (*others, *call.axes)
+    matrix = math.prod(shape[axis] for axis in others), math.prod(shape[axis] for axis in call.axes)
+    # An upstream gradient of another dtype may not fit in 16 bits.
+    inner = dtype if call.upstream is None or name_of(call.upstream.dtype) == dtype else computed_in(dtype)
+
+    def run(x: DeviceArray, upstream: Argument, out: Argument, where: Argument) -> Any:
+        with open_queue(x=x, upstream=upstream, out=out, where=where) as queue:
+            mark_written(out)
+            result = (out or queue.empty(shape, dtype)) if call.per_class else absent(dtype)
+            values = queue.empty(call.reduced_shape, dtype) if call.per_row else absent(dtype)
+            if x.size:
+                target = result.transpose(order) if call.per_class else result
+                direct = target.strides is None and inner == dtype
+                y = target if direct else queue.scratch(target.shape, inner)
+                rows = contiguous(queue, x.transpose(order), inner, room=y if out is None and y.present else None)
+                if upstream is not None:
+                    second = contiguous(queue, upstream.transpose(order), inner)
+                    arrays = (array.reshape(*matrix) for array in (rows, second, y))
+                    _backward.backward(queue, call.operation, *arrays, call.temperature)
+                else:
+                    mask = where and _softmax.mask_of(where.broadcast_to(shape).transpose(order), len(others))
+                    arrays = rows.reshape(*matrix), y.reshape(*matrix), values
+                    _softmax.forward(queue, call.operation, *arrays, call.temperature, mask)
+                if not direct:
+                    copy(queue, target, y)
+            elif values.size:
+                _set(queue, values, 0.0 if call.operation == "entropy" else -math.inf)
+        if call.per_class and call.per_row:
+            return result.owner, values.owner
+        return (result if call.per_class else values).owner
+
+    return run
+
+
+def loss(call: LossCall) -> Run:
+    objective, dtype = call.objective, _result_dtype(call.logits)
+    if objective.against == "teacher":
+        raise _has_no_kernel("kl_divergence")
+    shape, per_row = objective.shape, objective.options.reduction == NONE
+    matrix = math.prod(shape[:-1]), shape[-1]
+
+    def run(logits: DeviceArray, target: DeviceArray, out: Argument, weight: Any, sample_weight: Argument) -> Any:
+        with open_queue(logits=logits, target=target, out=out, weight=weight, sample_weight=sample_weight) as queue:
+            targets, confirm = _surveyed(queue, objective, target, weight, sample_weight)
+            gradient = (out or queue.empty(shape, dtype)) if call.gradient else absent(dtype)
+            rows = contiguous(queue, logits, dtype).reshape(*matrix)
+            result = queue.empty(shape[:-1] if per_row else (), dtype if call.rounded else computed_in(dtype))
+            losses = result if per_row else absent(dtype)
+            partials = _loss.row_losses(queue, rows, targets, gradient.reshape(*matrix), losses)
+            if not per_row:
+                _loss.reduce_loss(queue, result, partials, targets, absent("float64"))
+            confirm()
+        mark_written(out)
+        return (result.owner, gradient.owner) if call.gradient else result.owner
+
+    return run
+
+
+def one_hot(call: OneHotCall) -> Run:
+    def run(labels: DeviceArray) -> Any:
+        with open_queue(labels=labels) as queue:
+            indices = _indices(queue, "labels", labels, call.n_classes)
+            result = queue.empty((*labels.shape, call.n_classes), name_of(call.dtype))
+            _survey.one_hot(queue, indices, result.reshape(labels.size, call.n_classes))
+        return result.owner
+
+    return run
+
+
+def sample(call: SampleCall) -> Run:
+    raise _has_no_kernel("sample")
+
+
+def predict(call: PredictCall) -> Run:
+    shape, dtype = (call.X.shape[0], call.W.shape[0]), _result_dtype(call.W)
+
+    def run(X: DeviceArray, W: DeviceArray, b: Argument) -> Any:
+        with open_queue(X=X, W=W, b=b) as queue:
+            model = _model(queue, X, W, b, dtype)
+            result = queue.empty(shape[:1], "int64") if call.result == "classes" else queue.empty(shape, dtype)
+            if result.size and call.result == "classes":
+                _linear.predict(queue, model, result)
+            elif result.size:
+                scores = result if dtype == model.dtype else queue.scratch(shape, model.dtype)
+                _linear.scores(queue, model, scores)
+                if call.result == "probabilities":
+                    _softmax.forward(queue, "softmax", scores, scores, absent(model.dtype))
+                _write_back(queue, result, scores)
+        return result.owner
+
+    return run
+
+
+def linear_loss(call: LinearLossCall) -> Run:
+    (rows, classes), dtype = call.objective.shape, _result_dtype(call.W)
+    per_row = call.objective.options.reduction == NONE
+
+    def run(
+        X: DeviceArray,
+        W: DeviceArray,
+        b: Argument,
+        target: DeviceArray,
+        weight: Any,
+        sample_weight: Argument,
+        l2: float,
+    ) -> LinearGradient:
+        with open_queue(X=X, W=W, b=b, target=target, weight=weight, sample_weight=sample_weight) as queue:
+            model = _model(queue, X, W, b, dtype)
+            targets, confirm = _surveyed(queue, call.objective, target, weight, sample_weight)
+            result, none = queue.empty((rows,) if per_row else (), name_of(call.loss_dtype)), absent(model.dtype)
+            wanted = (W.shape, call.dW), ((classes,), call.db), (X.shape, call.dX)
+            dW, db, dX = (queue.empty(shape, dtype) if is_wanted else none for shape, is_wanted in wanted)
+            # dX is summed where it lies, so 16 bits will not do.
+            sums = queue.scratch(X.shape, model.dtype) if dX.dtype != model.dtype else dX
+            outputs = _linear.Outputs(none if per_row else result, result if per_row else none, dW, db, sums)
+            _linear.loss_and_gradient(queue, model, targets, l2, outputs)
+            _write_back(queue, dX, sums)
+            confirm()
+        return LinearGradient(result.owner, dW.owner, db.owner, dX.owner)
+
+    return run
+
+
+def update(call: UpdateCall) -> Run:
+    def run(param: DeviceArray, grad: DeviceArray, velocity: Argument, step: StepOptions) -> None:
+        with open_queue(param=param, grad=grad, velocity=velocity) as queue:
+            mark_written(param, velocity)
+            written = [array for array in (param, velocity) if array is not None]
+            ready = [contiguous(queue, array) for array in written]
+            grad = contiguous(queue, grad, param.dtype if grad.dtype == param.dtype else computed_in(param.dtype))
+            _sgd.update(queue, ready[0], grad, ready[-1], _sgd.rule_of(step))
+            for array, updated in zip(written, ready, strict=True):
+                _write_back(queue, array, updated)
+
+    return run
+
+
+def epoch(call: EpochCall) -> Run:
+    rows, dtype = call.X.shape[0], name_of(call.objective.dtype)
+
+    def run(
+        X: DeviceArray,
+        W: DeviceArray,
+        b: Argument,
+        target: DeviceArray,
+        weight: Any,
+        sample_weight: Argument,
+        order: Any,
+        vW: Argument,
+        vb: Argument,
+        step: StepOptions,
+    ) -> Any:
+        arrays = {"X": X, "W": W, "b": b, "target": target, "weight": weight, "sample_weight": sample_weight}
+        with open_queue(**arrays, order=order, **{"velocity[0]": vW, "velocity[1]": vb}) as queue:
+            model = _model(queue, X, W, b, dtype)
+            targets, confirm = _surveyed(queue, call.objective, target, weight, sample_weight, in_batches=True)
+            confirm()
+            if order is not None:
+                model = model._replace(order=_indices(queue, "order", order, rows))
+            speeds = [_velocity(queue, given, like, step) for given, like in ((vW, model.W), (vb, model.b))]
+            mark_written(W, b, vW, vb)
+            count = rows if order is None else order.size
+            mean, diverged_at = _sgd.epoch(queue, model, targets, count, call.batch_size, *speeds, _sgd.rule_of(step))
+            for array, updated in zip((W, b, vW, vb), (model.W, model.b, *speeds), strict=True):
+                if array is not None:
+                    _write_back(queue, array, updated)
+            if diverged_at is not None:
+                raise Diverged(diverged_at)
+            result = queue.empty((), _result_dtype(call.W))
+            _set(queue, result, mean)
+        return result.owner
+
+    return run
+
+
+def copy_of(array: DeviceArray) -> DeviceArray:
+    with open_queue(array=array) as queue:
+        result = queue.empty(array.shape, array.dtype)
+        copy(queue, result, array)
+    return result
+
+
+def fill(out: DeviceArray, result: Any) -> Any:
+    source, _ = admit("the result", result)
+    with open_queue(result=source, out=out) as queue:
+        mark_written(out)
+        copy(queue, out, source)
+    return out.owner
+
+
+def multiply_in_place(value: Any, factor: Any) -> None:
+    """value *= factor, for an array of floats and a 0-d array. A factor of 1 costs no traffic, and there is no wait."""
+    (array, _), (number, _) = admit("array", value), admit("factor", factor)
+    with open_queue(array=array, factor=number) as queue:
+        mark_written(array)
+        ready = contiguous(queue, array)
+        _multiply.multiply_in_place(queue, ready, number)
+        _write_back(queue, array, ready)
+
+
+def _result_dtype(form: Form) -> str:
+    return name_of(result_dtype(form.dtype))
+
+
+def _has_no_kernel(name: str) -> NotImplementedError:
+    return NotImplementedError(f"{name} has no kernel for arrays on a GPU; copy them to the host")
+
+
+def _set(queue: Queue, array: DeviceArray, value: float) -> None:
+    copy(queue, array, queue.upload(np.array(value)).broadcast_to(array.shape))
+
+
+def _write_back(queue: Queue, array: DeviceArray, worked_on: DeviceArray) -> None:
+    if worked_on is not array:
+        copy(queue, array, worked_on)
+
+
+def _model(queue: Queue, X: DeviceArray, W: DeviceArray, b: Argument, dtype: str) -> Model:
+    """W gets that dtype, and X keeps its own."""
+    bias = contiguous(queue, b or absent(computed_in(dtype)), computed_in(dtype))
+    return Model(contiguous(queue, X), absent("int64"), contiguous(queue, W, dtype), bias, W.shape[1], W.shape[0])
+
+
+def _velocity(queue: Queue, given: Argument, like: DeviceArray, step: StepOptions) -> DeviceArray:
+    if given is not None:
+        return contiguous(queue, given, like.dtype)
+    fresh = queue.scratch(like.shape, like.dtype) if step.momentum else absent(like.dtype)
+    queue.zero(fresh)
+    return fresh
+
+
+def _surveyed(
+    queue: Queue,
+    objective: Objective,
+    target: DeviceArray,
+    weight: Any,
+    sample_weight: Argument,
+    in_batches: bool = False,
+) -> tuple[_survey.Targets, Callable[[], None]]:
+    """The targets, and a function that waits for their check and raises if it failed.
+
+    Kernels can be queued in between, so the GPU does not idle while the host waits.
+    """
+    none = absent(name_of(objective.dtype))
+    weights = Weights(
+        *(none if array is None else placed(queue, array).reshape(array.size) for array in (weight, sample_weight))
+    )
+    targets, passed = _survey.survey(queue, objective, contiguous(queue, target), weights, in_batches)
+
+    def confirm() -> None:
+        if not passed():
+            raise BadTargets(objective, *(on_host(queue, array) for array in (target, weight, sample_weight)))
+
+    return targets, confirm
+
+
+def _indices(queue: Queue, name: str, given: Any, limit: int) -> DeviceArray:
+    """Flat int64 indices in [0, limit)."""
+    indices, passed = _survey.survey_indices(queue, placed(queue, given), limit)
+    if not passed():
+        raise BadIndices(name, on_host(queue, given), limit)
+    return indices

@@ -1,0 +1,76 @@
+"""Device memory that is kept between calls. torch and CuPy have pools of their own.
+
+Numba asks the driver each time, which is slow, and freeing waits for the whole device. Each stream has its own pool, so
+whatever reuses a block is queued after the work that used it before.
+"""
+
+import functools
+import math
+import threading
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from .._tuning import power_of_two_above
+from ._arrays import ITEMSIZE, DeviceArray
+from ._toolkit import cuda
+
+# A larger block goes back to the driver: its kernels take far longer than that does, and the memory would be missed.
+SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**27
+# This handle names another stream in each thread.
+PER_THREAD_STREAM = 2
+SCALAR_BYTES = 8
+
+
+def _allocate(size: int) -> DeviceArray:
+    memory = cuda.device_array(size, np.uint8)
+    return DeviceArray(memory.__cuda_array_interface__["data"][0], (size,), "uint8", memory)
+
+
+class _Loan:
+    """Puts a block back on its shelf when the last array in it has gone."""
+
+    def __init__(self, block: DeviceArray, shelf: list[DeviceArray]) -> None:
+        self.block, self.shelf = block, shelf
+
+    def __del__(self) -> None:
+        self.shelf.append(self.block)
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._shelves: dict[int, list[DeviceArray]] = defaultdict(list)
+        self._scalars: list[DeviceArray] = []
+
+    def scratch(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
+        size = math.prod(shape) * ITEMSIZE[dtype]
+        if not size:
+            return DeviceArray(0, shape, dtype)
+        if size > LARGEST_BLOCK:
+            block = _allocate(size)
+            return DeviceArray(block.address, shape, dtype, block)
+        size = max(power_of_two_above(size), SMALLEST_BLOCK)
+        try:
+            block = self._shelves[size].pop()
+        except IndexError:
+            block = _allocate(size)
+        return DeviceArray(block.address, shape, dtype, _Loan(block, self._shelves[size]))
+
+    def scalar(self, dtype: str) -> DeviceArray:
+        """Room for a result of one number. The caller may use it on any stream, so it is never handed out again."""
+        try:
+            place = self._scalars.pop()
+        except IndexError:
+            block = _allocate(SMALLEST_BLOCK)
+            place, *self._scalars = (block.rows(i, i + SCALAR_BYTES) for i in range(0, block.size, SCALAR_BYTES))
+        return DeviceArray(place.address, (), dtype, place.owner)
+
+
+@functools.lru_cache(16)
+def _pool(*key: Any) -> Pool:
+    return Pool()
+
+
+def pool_for(device_index: int, stream: int) -> Pool:
+    return _pool(device_index, stream, threading.get_ident() if stream == PER_THREAD_STREAM else None)
