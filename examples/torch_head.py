@@ -12,12 +12,13 @@ train, test = torch.randperm(len(X)).split(1400)
 
 body = torch.nn.Sequential(torch.nn.Linear(64, 48), torch.nn.ReLU())
 head = torch.nn.Linear(48, 10)
+criterion = softmaxkit.torch.LinearCrossEntropyLoss()
 optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], lr=0.01)
 
 for _ in range(20):
     for rows in train[torch.randperm(len(train))].split(64):
-        # In place of torch.nn.functional.cross_entropy(head(body(X[rows])), y[rows]).
-        loss = softmaxkit.torch.linear_cross_entropy(body(X[rows]), head.weight, head.bias, y[rows])
+        # In place of torch.nn.CrossEntropyLoss()(head(body(X[rows])), y[rows]).
+        loss = criterion(body(X[rows]), head.weight, head.bias, y[rows])
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

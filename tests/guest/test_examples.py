@@ -17,6 +17,7 @@ def figures(example, capsys):
     return dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
 
 
+@pytest.mark.slow
 def test_jitted_sampler(capsys):
     printed = figures("jitted_sampler.py", capsys)
     assert printed["steps that stayed put"] == "0"
@@ -41,11 +42,18 @@ def test_docstring(name):
     assert not result.failed
 
 
-def test_snippets_in_the_guide(capsys):
-    pytest.importorskip("torch")
-    guide = (TESTS.parent / "docs/integration.md").read_text("utf-8")
-    jitted, with_torch = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    exec(jitted, {"__name__": __name__})
+def first_snippet(page):
+    return re.search(r"```python\n(.*?)```", (TESTS.parent / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+
+
+@pytest.mark.slow
+def test_the_jitted_snippet(capsys):
+    exec(first_snippet("integration.md"), {"__name__": __name__})
     assert capsys.readouterr().out == "[1.38629436 1.38629436]\n"
-    exec(with_torch, names := {})
+
+
+def test_the_torch_snippet():
+    pytest.importorskip("torch")
+    exec(first_snippet("torch.md"), names := {})
     assert names["head"].weight.grad.any()
+    assert names["next_tokens"].shape == (4,)

@@ -1,5 +1,6 @@
 """Importing changes nothing, and needs only NumPy and Numba."""
 
+import re
 import sys
 
 import pytest
@@ -102,3 +103,11 @@ def test_kernels_need_no_extra_and_other_features_name_theirs():
 
 def test_types_are_shipped():
     assert (PACKAGE / "py.typed").is_file()
+
+
+def test_numbas_private_names_stay_in_one_module():
+    private = re.compile(r"\bnumba\.(core|cpython|misc|np|parfors)\b|from numba import .*\b(core|cpython|misc|np)\b")
+    users = [path for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))]
+    modules = {path.relative_to(PACKAGE).as_posix() for path in users}
+    # The CUDA back end has a module of its own, which tests/cuda checks.
+    assert {module for module in modules if not module.startswith("cuda/")} == {"cpu/runtime/_numba.py"}

@@ -12,10 +12,14 @@ from ._route import cuda_backend
 from .rules._entries import bad_entry
 from .rules._options import class_axes, integer, penalty
 from .rules._sparse import check_sparse_structure
+from .rules._unseen import check_linear_call, check_loss_call, check_row_call
 
 __all__ = [
     "BFLOAT16",
     "bad_entry",
+    "check_linear_call",
+    "check_loss_call",
+    "check_row_call",
     "check_sparse_structure",
     "class_axes",
     "integer",

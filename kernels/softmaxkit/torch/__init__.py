@@ -10,6 +10,20 @@ except ModuleNotFoundError as error:
         "softmaxkit.torch needs PyTorch: pip install 'softmaxkit[torch]'", name="torch"
     ) from error
 
-from ._functions import cross_entropy, linear_cross_entropy, log_softmax, softmax
+from ._losses import cross_entropy, kl_divergence, linear_cross_entropy
+from ._modules import CrossEntropyLoss, LinearCrossEntropyLoss
+from ._rows import entropy, log_softmax, logsumexp, softmax
+from ._sampling import sample
 
-__all__ = ["cross_entropy", "linear_cross_entropy", "log_softmax", "softmax"]
+__all__ = [
+    "CrossEntropyLoss",
+    "LinearCrossEntropyLoss",
+    "cross_entropy",
+    "entropy",
+    "kl_divergence",
+    "linear_cross_entropy",
+    "log_softmax",
+    "logsumexp",
+    "sample",
+    "softmax",
+]

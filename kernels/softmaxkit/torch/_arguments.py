@@ -1,0 +1,73 @@
+"""What a tensor must be for the kernels to read it, and the dtypes that a call works in."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._routes import STAND_INS
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (torch.float32, torch.float64, *HALVES)
+
+
+def check_tensor(name: str, value: Any) -> None:
+    if type(value) is not Tensor:
+        _check_class(name, value)
+    if value.is_nested:
+        raise TypeError(f"{name} is a nested tensor, which softmaxkit.torch cannot read; pass its dense rows")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} has layout {value.layout}, which softmaxkit.torch cannot read; pass {name}.to_dense()")
+
+
+def _check_class(name: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        if isinstance(value, torch.fx.Proxy):
+            raise TypeError("torch.fx.symbolic_trace cannot enter softmaxkit.torch; use torch.export or torch.fx.wrap")
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    # Such a class keeps its values elsewhere, and its own data pointer is null or misleading.
+    wraps = type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    if wraps and not value.is_nested and type(value) not in STAND_INS:
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, a tensor subclass whose values softmaxkit.torch cannot read from "
+            "its storage; pass a plain tensor, such as a DTensor's to_local() or full_tensor()"
+        )
+
+
+def check_float(name: str, dtype: Any) -> None:
+    if dtype not in FLOATS:
+        raise TypeError(f"{name} must be a real floating-point dtype of 16, 32 or 64 bits, got {dtype}")
+
+
+def refuse_gradients(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
+    """A learned temperature, for example, would silently stay as it began."""
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} requires a gradient, which softmaxkit.torch does not compute; pass {name}.detach()"
+            )
+
+
+def result_dtype(name: str, tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype:
+    """`dtype` if it is given, else the tensor's. Autocast keeps softmax and losses in float32."""
+    if dtype is not None:
+        check_float("dtype", dtype)
+        return dtype
+    if (dtype := tensor.dtype) in HALVES:
+        return torch.float32 if is_autocasting(tensor) else dtype
+    if dtype not in FLOATS:
+        check_float(f"{name}.dtype", dtype)
+    return dtype
+
+
+def is_autocasting(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Much quicker than `to` when there is nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in HALVES else tensor

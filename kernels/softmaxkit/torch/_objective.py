@@ -1,0 +1,41 @@
+"""The record of what a loss measures its logits against."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+
+class Objective(NamedTuple):
+    """`target` holds labels, distributions or a teacher's logits. `l2` is for the linear model alone."""
+
+    target: Tensor
+    weight: Tensor | None = None
+    sample_weight: Tensor | None = None
+    ignore_index: int = -100
+    label_smoothing: float = 0.0
+    reduction: str = "mean"
+    temperature: float = 1.0
+    softcap: float | None = None
+    z_loss: float = 0.0
+    l2: float = 0.0
+
+    @property
+    def tensors(self) -> tuple[Any, ...]:
+        return self[:N_TENSORS]
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return self[N_TENSORS:]
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The options that every loss on arrays takes."""
+        return dict(zip(self._fields[N_TENSORS:-1], self[N_TENSORS:-1], strict=True))
+
+
+N_TENSORS = 3
+# The fields as an operator's parameters.
+OBJECTIVE_SCHEMA = (
+    "Tensor target, Tensor? weight, Tensor? sample_weight, SymInt ignore_index, float label_smoothing, "
+    "str reduction, float temperature, float? softcap, float z_loss, float l2"
+)

@@ -1,0 +1,59 @@
+"""The public `sample`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import _row_kernels
+from ._arguments import check_float, check_tensor
+from ._routes import must_compose, must_dispatch
+
+
+def sample(
+    logits: Tensor,
+    rng: torch.Generator | np.random.Generator | int | None = None,
+    *,
+    temperature: float = 1.0,
+    where: Tensor | None = None,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+) -> Tensor:
+    """`softmaxkit.sample`: one int64 class for each row. Without `rng`, `torch.manual_seed` decides the draws.
+
+    A seed or a NumPy generator gives the same draws as it does for an array.
+
+    >>> import torch, softmaxkit.torch
+    >>> softmaxkit.torch.sample(torch.tensor([[0.0, 1.0, 9.0], [9.0, 1.0, 0.0]]), top_p=0.9)
+    tensor([2, 0])
+    """
+    check_tensor("logits", logits)
+    check_float("logits.dtype", logits.dtype)
+    if where is not None:
+        check_tensor("where", where)
+    logits, options = logits.detach(), (where, temperature, top_k, top_p, min_p)
+    is_watched = must_dispatch() or must_compose(logits)
+    if rng is None or isinstance(rng, torch.Generator):
+        seed = _draw_seed(rng)
+    elif is_watched and isinstance(rng, int):
+        seed = torch.full((), rng, dtype=torch.int64, device="cpu")
+    elif must_compose(logits):
+        raise TypeError("softmaxkit.torch.sample cannot be traced or transformed with a NumPy generator as rng")
+    else:
+        return _unwatched(is_watched)(logits, rng, *options)
+    if is_watched:
+        return _row_kernels.sample_with_seed(logits, seed, *options)
+    return _row_kernels.sample(logits, int(seed), *options)
+
+
+def _draw_seed(generator: torch.Generator | None) -> Tensor:
+    if generator is None:
+        return torch.randint(2**62, (), device="cpu")
+    return torch.randint(2**62, (), generator=generator, device=generator.device)
+
+
+def _unwatched(is_watched: bool) -> Any:
+    """No graph can hold a NumPy generator, so torch.compile has to break its graph here."""
+    return torch.compiler.disable(_row_kernels.sample) if is_watched else _row_kernels.sample

@@ -1,0 +1,28 @@
+"""softmaxkit.torch against torch's own functions, on each device."""
+
+import importlib.util
+
+import pytest
+
+collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["*.py"]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def leaf(device, rng):
+    import torch
+
+    return lambda *shape, dtype=torch.float64: torch.tensor(
+        rng.normal(size=shape), dtype=dtype, device=device, requires_grad=True
+    )
+
+
+@pytest.fixture
+def labels(device, rng):
+    import torch
+
+    return lambda n_classes, *shape: torch.tensor(rng.integers(n_classes, size=shape), device=device)
