@@ -15,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
 from .. import linear_scores, log_softmax, predict_proba
-from . import _inputs, _storage, _weights
-from ._data import Array, Data, LocalData, is_dask
+from .data import _inputs, _weights
+from .data._blocks import Array, Dataset, LocalDataset, is_dask
+from .storage import _file
 
 SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "fit_intercept": ["boolean"],
@@ -81,7 +82,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         fitted = {name: getattr(self, name) for name in self._stored if hasattr(self, name)}
         if not type(self).__module__.startswith(f"{__package__}."):
             raise TypeError(f"softmaxkit.load could not rebuild the subclass {type(self).__name__}; pickle it")
-        _storage.write(path, type(self).__name__, self.get_params(), fitted)
+        _file.write(path, type(self).__name__, self.get_params(), fitted)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -89,7 +90,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return tags
 
     @abstractmethod
-    def _train(self, data: Data, class_totals: Array) -> None: ...
+    def _train(self, data: Dataset, class_totals: Array) -> None: ...
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -123,15 +124,15 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         classes: Array | None = None,
         columns: Array | None = None,
         reset: bool = True,
-    ) -> Data:
+    ) -> Dataset:
         """Check the training data, and set `classes_`. With `columns`, y holds soft targets."""
-        data: Data
+        data: Dataset
         if self.device == "cuda" and (is_dask(given) or sparse.issparse(given)):
             raise ValueError(
                 "device='cuda' takes dense X held in this process; use device='cpu' for sparse or Dask data"
             )
         if is_dask(given):
-            from . import _dask
+            from .data import _dask
 
             X = _dask.features(given)
             self._check_columns(_dask.stand_in(given, X), X, reset)
@@ -141,11 +142,11 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             self._check_columns(given, X, reset)
             y = _inputs.labels(y) if columns is None else y
             classes = _inputs.distinct(y) if classes is None else classes
-            data = LocalData(_inputs.make_rows(X, y, weight, classes, columns))
+            data = LocalDataset(_inputs.make_block(X, y, weight, classes, columns))
         self.classes_ = classes
         return data
 
-    def _weigh(self, data: Data, whole: bool = True) -> tuple[Data, Array]:
+    def _weigh(self, data: Dataset, whole: bool = True) -> tuple[Dataset, Array]:
         """Apply `class_weight`, and return each class's total weight. One batch of a stream may lack classes."""
         totals = _weights.class_totals(data, len(self.classes_))
         if self.class_weight:
@@ -186,7 +187,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         if len(W) == 1:
             W, b = np.concatenate([np.zeros_like(W), W]), np.concatenate([np.zeros_like(b), b])
         if is_dask(given):
-            from . import _dask
+            from .data import _dask
 
             X = _dask.features(given, count_rows=False)
             self._check_columns(_dask.stand_in(given, X), X, reset=False)

@@ -8,9 +8,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from . import _storage
 from ._regression import SoftmaxRegression
 from ._sgd import SoftmaxSGD
+from .storage import _file
 
 _ESTIMATORS: dict[str, Any] = {"SoftmaxRegression": SoftmaxRegression, "SoftmaxSGD": SoftmaxSGD}
 # What zipfile, NumPy and the rebuilding raise for bytes that are missing or changed.
@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> SoftmaxRegression | SoftmaxSGD:
     """
     with open(path, "rb") as file:
         try:
-            return _rebuild(*_storage.read(file))
+            return _rebuild(*_file.read(file))
         except ValueError as error:
             raise ValueError(f"{path} cannot be loaded as a softmaxkit model: {error}") from error
         except _DAMAGE as error:

@@ -9,11 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from ._data import Array, Data
-from ._lbfgs import minimise
-from ._moments import measure, suits_float32
-from ._objective import Objective
-from ._weights import log_prior
+from .data._blocks import Array, Dataset
+from .data._moments import measure, suits_float32
+from .data._weights import log_prior
+from .solvers.lbfgs._lbfgs import minimise
+from .solvers.lbfgs._objective import Objective
 
 
 class SoftmaxRegression(SoftmaxClassifier):
@@ -80,7 +80,7 @@ class SoftmaxRegression(SoftmaxClassifier):
         self.device = device
         self.verbose = verbose
 
-    def _train(self, data: Data, class_totals: Array) -> None:
+    def _train(self, data: Dataset, class_totals: Array) -> None:
         moments = measure(data)
         l2 = self._kernel_penalty(1 / (float(self.C) * moments.weight))
         objective = Objective(data, moments, l2, self.fit_intercept, self.label_smoothing, self.device)

@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from . import _inputs
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from ._basis import WHITENED_FEATURES, Basis, is_evenly_scaled, raw_basis, standard_basis
-from ._data import Array, Data, Rows, add_each
-from ._descent import Plan, State, Visit, descend, hold_out, prepare, summed_loss
-from ._moments import measure, merge, suits_float32
-from ._stream import Stream
-from ._weights import block_class_totals, log_prior
+from .data import _inputs
+from .data._blocks import Array, DataBlock, Dataset, add_each
+from .data._moments import measure, merge, suits_float32
+from .data._weights import block_class_totals, log_prior
+from .solvers.sgd._basis import WHITENED_FEATURES, Basis, is_evenly_scaled, raw_basis, standard_basis
+from .solvers.sgd._descent import Plan, State, Visit, descend, hold_out, prepare, summed_loss
+from .solvers.sgd._stream import Stream
 
 # Data of up to this many values (4 MB) is standardised once, rather than in every epoch.
 _PREPARED_VALUES = 1 << 20
@@ -170,7 +170,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             raise ValueError(f"classes={classes} is not the same as on the first call, {self.classes_}")
         return classes if is_first else self.classes_
 
-    def _train(self, data: Data, class_totals: Array) -> None:
+    def _train(self, data: Dataset, class_totals: Array) -> None:
         stream = self._new_stream(data, log_prior(class_totals, self.label_smoothing), self._new_seed())
         if is_evenly_scaled(stream.moments):
             stream = stream._replace(standardize=False)
@@ -186,13 +186,13 @@ class SoftmaxSGD(SoftmaxClassifier):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _new_stream(self, data: Data, intercepts: Array, seed: int) -> Stream:
+    def _new_stream(self, data: Dataset, intercepts: Array, seed: int) -> Stream:
         moments = measure(data, self.standardize and data.n_features <= WHITENED_FEATURES)
         V = np.zeros((len(intercepts), data.n_features), np.float32)
         b = intercepts.astype(np.float32) if self.fit_intercept else None
         return Stream(moments, sum(data.block_rows), bool(self.standardize), seed, 0, V, b, None, None)
 
-    def _plan(self, stream: Stream, data: Data, n_epochs: int, schedule: str, is_split: bool) -> Plan:
+    def _plan(self, stream: Stream, data: Dataset, n_epochs: int, schedule: str, is_split: bool) -> Plan:
         moments, l2 = stream.moments, self._kernel_penalty(self.alpha)
         basis = (
             standard_basis(moments, l2, self.fit_intercept, stream.n_rows)
@@ -223,7 +223,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             device=self.device,
         )
 
-    def _epochs(self, data: Data, plan: Plan, state: State, n_epochs: int) -> Iterator[tuple[State, float]]:
+    def _epochs(self, data: Dataset, plan: Plan, state: State, n_epochs: int) -> Iterator[tuple[State, float]]:
         """The state after each epoch, and that epoch's mean loss."""
         n_blocks = len(data.block_rows)
         turns = _TURNS if n_blocks > 1 and self.shuffle and _blocks_differ(data, len(state.V)) else 1
@@ -236,7 +236,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             before, state = state.rows_stepped, data.fold(descend, state._replace(loss=0.0), visits)
             yield state, state.loss / (state.rows_stepped - before) if state.rows_stepped > before else np.nan
 
-    def _run(self, data: Data, stream: Stream, n_epochs: int, schedule: str, held_out: Data | None) -> None:
+    def _run(self, data: Dataset, stream: Stream, n_epochs: int, schedule: str, held_out: Dataset | None) -> None:
         if not stream.moments.weight:
             raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
         plan = self._plan(stream, data, n_epochs, schedule, held_out is not None)
@@ -266,7 +266,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         self.loss_curve_ = self.loss_curve_ + losses
         self.n_iter_ = len(self.loss_curve_)
 
-    def _validate(self, held_out: Data, basis: Basis, state: State) -> float:
+    def _validate(self, held_out: Dataset, basis: Basis, state: State) -> float:
         """Record the held-out loss, and return how far it lies below the best so far."""
         loss, weight = held_out.reduce(
             summed_loss, add_each, *basis.raw_weights(state.V, state.b), self.label_smoothing
@@ -284,7 +284,7 @@ def _automatic_batch(n_rows: int, momentum: float) -> int:
     return min(n_rows // 16 + 1, largest)
 
 
-def _blocks_differ(data: Data, n_classes: int) -> bool:
+def _blocks_differ(data: Dataset, n_classes: int) -> bool:
     """Whether some block's mix of classes is far from the whole's, as when the rows are sorted."""
     totals = data.reduce(_totals_as_row, _stack, n_classes)
     totals = totals[totals.any(1)]
@@ -293,7 +293,7 @@ def _blocks_differ(data: Data, n_classes: int) -> bool:
     return bool(abs(totals / totals.sum(1, keepdims=True) - totals.sum(0) / totals.sum()).sum(1).max() > 0.4)
 
 
-def _totals_as_row(rows: Rows, n_classes: int) -> Array:
+def _totals_as_row(rows: DataBlock, n_classes: int) -> Array:
     return block_class_totals(rows, n_classes)[None]
 
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data._blocks import Array
+from ...data._moments import Moments
 from ._basis import Basis
-from ._data import Array
 from ._descent import State
-from ._moments import Moments
 
 
 class Stream(NamedTuple):
     """The weights are kept in standardised units, and stay as they are when new rows move the scales.
 
-    Keeping the raw weights instead would preserve the huge values that a few early rows with little spread lead to.
+    Keeping the raw weights instead would preserve the huge values that a few early rows with little variance lead to.
     These fields and those of `Moments` are part of the file format.
     """
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ._blas import blas_threads_for
+from ._blocks import Array, DataBlock, Dataset
 from ._column_passes import column_statistics, gather
-from ._data import Array, Data, Rows
 from ._inputs import refuse_non_finite
 
 # Rows are centred for a matrix product this many values at a time, which fits a level-2 cache.
-BLOCK_VALUES = 1 << 17
+BUFFER_VALUES = 1 << 17
 
 
 class Moments(NamedTuple):
@@ -29,7 +29,7 @@ class Moments(NamedTuple):
         return (self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()) / self.weight
 
 
-def measure(data: Data, pairs: bool = False) -> Moments:
+def measure(data: Dataset, pairs: bool = False) -> Moments:
     """The one pass over X that also refuses NaN and infinity."""
     moments = data.reduce(_block_moments, merge, pairs)
     if not np.isfinite(moments.scatter).all():
@@ -38,7 +38,7 @@ def measure(data: Data, pairs: bool = False) -> Moments:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _block_moments(rows: Rows, pairs: bool) -> Moments:
+def _block_moments(rows: DataBlock, pairs: bool) -> Moments:
     X, weight = rows.X, rows.weights()
     mean, scatter, low, high = column_statistics(X, weight)
     if not np.isfinite(scatter).all():
@@ -47,7 +47,7 @@ def _block_moments(rows: Rows, pairs: bool) -> Moments:
         n_features = X.shape[1]
         scatter = np.zeros((n_features, n_features))
         with blas_threads_for():
-            for span in rows.spans(BLOCK_VALUES // n_features):
+            for span in rows.spans(BUFFER_VALUES // n_features):
                 chosen = np.arange(span.start, span.stop)
                 Z = gather(
                     X, chosen, mean, np.ones_like(mean), np.empty((len(chosen), n_features)), weight[span] ** 0.5
@@ -62,14 +62,14 @@ def merge(a: Moments, b: Moments) -> Moments:
     weight = a.weight + b.weight
     share = b.weight / weight if weight else 0.0
     gap = b.mean - a.mean
-    spread = gap * gap if a.scatter.ndim == 1 else np.outer(gap, gap)
+    gap_square = gap * gap if a.scatter.ndim == 1 else np.outer(gap, gap)
     return Moments(
         weight,
         a.n_stored + b.n_stored,
         a.is_sparse or b.is_sparse,
         a.is_float32 and b.is_float32,
         a.mean + share * gap if a.weight else b.mean,
-        a.scatter + b.scatter + a.weight * share * spread,
+        a.scatter + b.scatter + a.weight * share * gap_square,
         np.minimum(a.low, b.low),
         np.maximum(a.high, b.high),
     )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data._blocks import Array
+from ...data._moments import suits_float32
 from . import _quasi_newton as cpu
-from ._data import Array
-from ._moments import suits_float32
 from ._objective import Objective
 from ._preconditioner import NeedsFloat64, Preconditioner
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import linear_cross_entropy, sgd_epoch
+from .... import linear_cross_entropy, sgd_epoch
+from ...data._blocks import Array, DataBlock
+from ...data._device import fetch, place
 from ._basis import Basis
-from ._data import Array, Rows
-from ._device import fetch, place
 
 # Rows are standardised this many values at a time, and are still in the last cache when the kernel steps on them.
 _CHUNK_VALUES = 1 << 20
@@ -73,12 +73,12 @@ class Visit(NamedTuple):
     n_parts: int = 1
 
 
-def prepare(rows: Rows, basis: Basis, device: str) -> Rows:
+def prepare(rows: DataBlock, basis: Basis, device: str) -> DataBlock:
     Z = basis.standardise(rows.X, np.arange(len(rows.target)))
     return rows._replace(X=place(Z, device), target=place(rows.target, device))
 
 
-def _draw_order(rows: Rows, visit: Visit, rng: np.random.Generator) -> Array:
+def _draw_order(rows: DataBlock, visit: Visit, rng: np.random.Generator) -> Array:
     """Rows appear in proportion to their weights. A heavy row then takes many steps, and never one unstable step."""
     order = np.arange(visit.part, rows.X.shape[0], visit.n_parts)
     if rows.weight is not None or visit.plan.mean_weight != 1:
@@ -89,7 +89,7 @@ def _draw_order(rows: Rows, visit: Visit, rng: np.random.Generator) -> Array:
     return order
 
 
-def descend(rows: Rows, state: State, visit: Visit) -> State:
+def descend(rows: DataBlock, state: State, visit: Visit) -> State:
     plan, order = visit.plan, _draw_order(rows, visit, state.rng)
     n_rows = len(order)
     if not n_rows:
@@ -134,7 +134,7 @@ def _each(function: Any, arrays: Any) -> Any:
     return None if arrays is None else function(arrays)
 
 
-def _step_through(rows: Rows, chunk: Array, state: State, plan: Plan, **step: Any) -> float:
+def _step_through(rows: DataBlock, chunk: Array, state: State, plan: Plan, **step: Any) -> float:
     if plan.is_prepared:
         Z, target, step["order"] = rows.X, rows.target, place(chunk, plan.device)
     else:
@@ -150,7 +150,7 @@ def _step_through(rows: Rows, chunk: Array, state: State, plan: Plan, **step: An
     return float(fetch(loss, plan.device))
 
 
-def hold_out(rows: Rows, fraction: float, seed: int, keep: bool) -> Rows:
+def hold_out(rows: DataBlock, fraction: float, seed: int, keep: bool) -> DataBlock:
     """The block without a random `fraction` of each class, or with `keep` just that fraction."""
     labels = rows.target if rows.target.ndim == 1 else rows.target.argmax(1)
     by_class = np.lexsort((np.random.default_rng([seed, rows.first_row]).random(len(labels)), labels))
@@ -163,7 +163,7 @@ def hold_out(rows: Rows, fraction: float, seed: int, keep: bool) -> Rows:
     return rows._replace(weight=rows.weights() * ~held)
 
 
-def summed_loss(rows: Rows, W: Array, b: Array, label_smoothing: float) -> tuple[float, float]:
+def summed_loss(rows: DataBlock, W: Array, b: Array, label_smoothing: float) -> tuple[float, float]:
     """The rows' weighted loss, and their weight."""
     options: dict[str, Any] = {"sample_weight": rows.weight, "label_smoothing": label_smoothing, "reduction": "sum"}
     return float(linear_cross_entropy(rows.X, W, b, rows.target, **options)), rows.total_weight()

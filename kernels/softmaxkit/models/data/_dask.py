@@ -1,4 +1,4 @@
-"""Dask arrays as `Data`: each block stays on its worker, and only parameters and sums travel.
+"""Dask arrays as `Dataset`: each block stays on its worker, and only parameters and sums travel.
 
 A block keeps the graph that made it, so the scheduler rebuilds what a lost worker held.
 """
@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 
 from . import _inputs
-from ._data import Array, Result, Rows, is_dask
+from ._blocks import Array, DataBlock, Result, is_dask
 
 # Partial results are merged this many at a time, so that no worker collects them all.
 _FAN_IN = 8
@@ -44,13 +44,13 @@ def _tree(parts: list[Any], merge: Callable[[Any, Any], Any]) -> Any:
     return parts[0].compute(optimize_graph=False)
 
 
-class DaskData:
+class DaskDataset:
     def __init__(self, blocks: list[Any], n_features: int, block_rows: list[int]) -> None:
         self.blocks = dask.persist(*blocks)
         self.n_features, self.block_rows = n_features, block_rows
 
-    def map(self, function: Callable[..., Rows], *args: Any) -> "DaskData":
-        return DaskData(list(map(_task(function, *args), self.blocks)), self.n_features, self.block_rows)
+    def map(self, function: Callable[..., DataBlock], *args: Any) -> "DaskDataset":
+        return DaskDataset(list(map(_task(function, *args), self.blocks)), self.n_features, self.block_rows)
 
     def reduce(self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *args: Any) -> Result:
         return _tree(list(map(_task(function, *args), self.blocks)), merge)
@@ -105,12 +105,12 @@ def _union(first: Array, second: Array) -> Array:
     return _block_classes(np.concatenate([first, second]))
 
 
-def _make_rows(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int) -> Rows:
+def _make_block(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int) -> DataBlock:
     y = _inputs.labels(y) if columns is None else y
-    return _inputs.make_rows(_inputs.features(X), y, weight, classes, columns, first_row)
+    return _inputs.make_block(_inputs.features(X), y, weight, classes, columns, first_row)
 
 
-def read(X: Any, y: Any, weight: Any, classes: Array | None, columns: Array | None) -> tuple[DaskData, Array]:
+def read(X: Any, y: Any, weight: Any, classes: Array | None, columns: Array | None) -> tuple[DaskDataset, Array]:
     """Check each block where it lies, and keep it there. Return the data and its classes."""
     if y is None:
         _inputs.labels(y)
@@ -121,8 +121,8 @@ def read(X: Any, y: Any, weight: Any, classes: Array | None, columns: Array | No
     if classes is None:
         classes = _tree([_task(_block_classes)(targets[i]) for i in filled], _union)
     starts, parts = [0, *itertools.accumulate(sizes)], X.to_delayed().ravel()
-    blocks = [_task(_make_rows, classes, columns, starts[i])(parts[i], targets[i], weights[i]) for i in filled]
-    return DaskData(blocks, X.shape[1], [sizes[i] for i in filled]), classes
+    blocks = [_task(_make_block, classes, columns, starts[i])(parts[i], targets[i], weights[i]) for i in filled]
+    return DaskDataset(blocks, X.shape[1], [sizes[i] for i in filled]), classes
 
 
 def _infer_block(X: Any, function: Callable[..., Array], *model: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Training data as blocks of rows. The solvers see only `Data`, so they run alike in one process and on a cluster."""
+"""Training data as blocks of rows. Solvers see only `Dataset`, so they run alike in one process and on a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -9,7 +9,7 @@ Array = np.ndarray
 Result = TypeVar("Result")
 
 
-class Rows(NamedTuple):
+class DataBlock(NamedTuple):
     """A block: X dense or CSR, class indices or distributions, and float64 weights (None when all are 1)."""
 
     X: Any
@@ -38,13 +38,13 @@ class Rows(NamedTuple):
         return self.X if span == slice(0, len(self.target)) else self.X[span]
 
 
-class Data(Protocol):
+class Dataset(Protocol):
     """Functions go to the blocks, and only their results come back."""
 
     n_features: int
     block_rows: list[int]
 
-    def map(self, function: Callable[..., Rows], *args: Any) -> "Data":
+    def map(self, function: Callable[..., DataBlock], *args: Any) -> "Dataset":
         """The data made of `function(rows, *args)` for each block."""
 
     def reduce(self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *args: Any) -> Result:
@@ -54,16 +54,16 @@ class Data(Protocol):
         """`state = function(rows, state, argument)` for each (block number, argument) in turn."""
 
 
-class LocalData:
+class LocalDataset:
     """One block, in this process."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: DataBlock) -> None:
         self.rows = rows
         self.n_features = rows.X.shape[1]
         self.block_rows = [rows.X.shape[0]]
 
-    def map(self, function: Callable[..., Rows], *args: Any) -> "LocalData":
-        return LocalData(function(self.rows, *args))
+    def map(self, function: Callable[..., DataBlock], *args: Any) -> "LocalDataset":
+        return LocalDataset(function(self.rows, *args))
 
     def reduce(self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *args: Any) -> Result:
         return function(self.rows, *args)

@@ -4,9 +4,9 @@ from typing import Any
 
 from numba import types
 
-from ..cpu.runtime._compile import FASTMATH, jit, kernel
-from ..cpu.runtime._threads import TEAM, run_parts, share
-from ._column_passes import Array, reads
+from ....cpu.runtime._compile import FASTMATH, jit, kernel
+from ....cpu.runtime._threads import TEAM, run_parts, share
+from ...data._column_passes import Array, reads
 
 
 def _plain_dot(a: Array, b: Array) -> float:

@@ -1,4 +1,4 @@
-"""Checks of what users pass to the estimators, and its translation into `Rows`."""
+"""Checks of what users pass to the estimators, and its translation into `DataBlock`."""
 
 from numbers import Real
 from typing import Any
@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..api import bad_entry, check_sparse_structure
-from ._data import Array, Rows
+from ...api import bad_entry, check_sparse_structure
+from ._blocks import Array, DataBlock
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
 _SUM_TOLERANCE = 0.02
@@ -121,8 +121,8 @@ def check_lengths(n_rows: int, n_targets: int) -> None:
         raise ValueError(f"Found inconsistent numbers of samples: X has {n_rows} rows, and the targets {n_targets}")
 
 
-def make_rows(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int = 0) -> Rows:
+def make_block(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int = 0) -> DataBlock:
     """A block from checked features, and either checked labels or, given their `columns`, soft targets."""
     target = class_indices(y, classes) if columns is None else distributions(y, columns, first_row)
     check_lengths(X.shape[0], len(target))
-    return Rows(X, target, sample_weights(weight, len(target), first_row), first_row)
+    return DataBlock(X, target, sample_weights(weight, len(target), first_row), first_row)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .. import linear_scores
-from ._blas import blas_threads_for
-from ._column_passes import gather, gather_sparse
-from ._data import Array
-from ._moments import Moments
+from .... import linear_scores
+from ...data._blas import blas_threads_for
+from ...data._blocks import Array
+from ...data._column_passes import gather, gather_sparse
+from ...data._moments import Moments
 
 # Up to here, decorrelating a row costs about as much as stepping on it.
 WHITENED_FEATURES = 100
@@ -61,9 +61,9 @@ def is_evenly_scaled(moments: Moments) -> bool:
     ranges = (moments.high - moments.low)[moments.variance > 0]
     if moments.is_sparse or len(ranges) <= WHITENED_FEATURES:
         return False
-    spread, offset = moments.variance.sum(), np.square(moments.mean).sum()
+    variance, offset = moments.variance.sum(), np.square(moments.mean).sum()
     # The last two keep the columns in scale with the intercept's constant 1, which shares their learning rate.
-    return bool(ranges.max() <= 20 * ranges.min() and offset <= 2 * spread and 4 <= spread <= 4 * len(ranges))
+    return bool(ranges.max() <= 20 * ranges.min() and offset <= 2 * variance and 4 <= variance <= 4 * len(ranges))
 
 
 def raw_basis(moments: Moments, l2: float) -> Basis:
@@ -77,17 +77,17 @@ def standard_basis(moments: Moments, l2: float, fit_intercept: bool, n_rows: int
     # A column whose mean exceeds its deviation is stored in most rows, so centring it adds few values.
     dense = mean**2 > variance if stays_sparse else np.ones(len(mean), bool)
     centre = mean * (dense & fit_intercept)
-    spread = variance + (mean - centre) ** 2
-    live, scale_square = spread > 0, spread.copy()
+    mean_square = variance + (mean - centre) ** 2
+    live, scale_square = mean_square > 0, mean_square.copy()
     if (thin := live & ~dense).any():
         # Unit variance would turn a rare word into a huge feature; its largest value tempers that.
-        tempered = np.sqrt(spread[thin]) * np.maximum(moments.high, -moments.low)[thin]
-        scale_square[thin] = tempered * np.sum(spread[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())
+        tempered = np.sqrt(mean_square[thin]) * np.maximum(moments.high, -moments.low)[thin]
+        scale_square[thin] = tempered * np.sum(mean_square[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())
     inverse_scale = live / np.sqrt(scale_square + l2 / _TYPICAL_CURVATURE + ~live)
     penalty = l2 * inverse_scale**2
     if moments.scatter.ndim == 1:
         penalty[~live] = penalty[live].min() if live.any() else 0
-        return Basis(centre, inverse_scale, penalty, float(np.sum(spread * inverse_scale**2)))
+        return Basis(centre, inverse_scale, penalty, float(np.sum(mean_square * inverse_scale**2)))
 
     offset = mean - centre
     correlation = (moments.scatter / moments.weight + np.outer(offset, offset)) * inverse_scale * inverse_scale[:, None]

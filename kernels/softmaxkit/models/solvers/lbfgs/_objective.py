@@ -5,25 +5,25 @@
 
 import numpy as np
 
-from .. import linear_cross_entropy_grad
-from ..api import linear_objective
-from ._data import Array, Data, Rows, add_each
-from ._device import fetch, place
-from ._moments import Moments, offset_ratio
+from .... import linear_cross_entropy_grad
+from ....api import linear_objective
+from ...data._blocks import Array, DataBlock, Dataset, add_each
+from ...data._device import fetch, place
+from ...data._moments import Moments, offset_ratio
 
 
 class Objective:
     def __init__(
-        self, data: Data, moments: Moments, l2: float, fit_intercept: bool, label_smoothing: float, device: str
+        self, data: Dataset, moments: Moments, l2: float, fit_intercept: bool, label_smoothing: float, device: str
     ) -> None:
         self.data, self.moments, self.l2, self.fit_intercept = data, moments, l2, fit_intercept
         self.label_smoothing = float(label_smoothing)
         self._options = self.label_smoothing, device, moments.weight
-        self._placed = data if device == "cpu" else data.map(_place_rows, device)
+        self._placed = data if device == "cpu" else data.map(_place_block, device)
         self.centre = moments.mean if fit_intercept else np.zeros_like(moments.mean)
-        self.spread = moments.variance + (moments.mean - self.centre) ** 2
+        self.mean_square = moments.variance + (moments.mean - self.centre) ** 2
         # A constant column says nothing that the intercept does not, so its weights stay at exactly 0.
-        self.inverse_scale = (self.spread > 0) / np.sqrt(self.spread + l2 + (self.spread == 0))
+        self.inverse_scale = (self.mean_square > 0) / np.sqrt(self.mean_square + l2 + (self.mean_square == 0))
         self.penalty = np.append(l2 * self.inverse_scale**2, 0)
         self.live = np.append(self.inverse_scale > 0, fit_intercept)
         self.use(np.dtype(np.float64))
@@ -56,12 +56,12 @@ class Objective:
         return raw
 
 
-def _place_rows(rows: Rows, device: str) -> Rows:
+def _place_block(rows: DataBlock, device: str) -> DataBlock:
     return rows._replace(X=place(rows.X, device), target=place(rows.target, device))
 
 
 def _block_gradient(
-    rows: Rows, W: Array, b: Array, l2: float, label_smoothing: float, device: str, total_weight: float
+    rows: DataBlock, W: Array, b: Array, l2: float, label_smoothing: float, device: str, total_weight: float
 ) -> tuple[float, Array, Array]:
     """This block's share of the objective and its gradient."""
     share = rows.total_weight() / total_weight

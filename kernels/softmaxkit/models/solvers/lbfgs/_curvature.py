@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from .. import one_hot, predict_proba
-from ..cpu.runtime._threads import parts_for, run
+from .... import one_hot, predict_proba
+from ....cpu.runtime._threads import parts_for, run
+from ...data._blas import blas_threads_for
+from ...data._blocks import Array, DataBlock, add_each
+from ...data._column_passes import add_sparse_curvature, draw, gather, to_curvature
+from ...data._moments import BUFFER_VALUES
 from . import _quasi_newton as cpu
-from ._blas import blas_threads_for
-from ._column_passes import add_sparse_curvature, draw, gather, to_curvature
-from ._data import Array, Rows, add_each
-from ._moments import BLOCK_VALUES
 from ._objective import Objective
 
 # The probabilities of at most this many scores are held at once.
@@ -74,7 +74,7 @@ def _model(objective: Objective, theta: Array) -> _Model:
     return _Model(*objective.weights(theta), objective.moments.weight, *columns, objective.label_smoothing)
 
 
-def _row_curvatures(rows: Rows, model: _Model) -> Iterator[tuple[slice, Array, Array]]:
+def _row_curvatures(rows: DataBlock, model: _Model) -> Iterator[tuple[slice, Array, Array]]:
     """Each span of rows, with its h and the sum of h for each class."""
     weight = rows.weights() / model.total_weight
     for span in rows.spans(_SPAN_SCORES // len(model.W)):
@@ -96,7 +96,7 @@ def diagonal(objective: Objective, theta: Array, at_start: bool) -> Diagonal:
     means, curvature = np.zeros_like(theta), np.empty_like(theta)
     if at_start:
         mass = _prior_curvature(theta).astype(dtype)[:, None]
-        curvature[:, :-1] = mass * (objective.spread * scale**2).astype(dtype)
+        curvature[:, :-1] = mass * (objective.mean_square * scale**2).astype(dtype)
     else:
         mass, first, second = objective.data.reduce(_block_diagonal, add_each, _model(objective, theta))
         mass = np.maximum(mass, _LEAST_CURVATURE).astype(dtype)[:, None]
@@ -110,7 +110,7 @@ def diagonal(objective: Objective, theta: Array, at_start: bool) -> Diagonal:
     return Diagonal(means, np.reciprocal(curvature, out=curvature))
 
 
-def _block_diagonal(rows: Rows, model: _Model) -> tuple[Array, Array, Array]:
+def _block_diagonal(rows: DataBlock, model: _Model) -> tuple[Array, Array, Array]:
     """Σ h, Σ h z and Σ h z² for each class and column."""
     (n_classes, n_features), dtype = model.W.shape, model.W.dtype
     mass, sums = np.zeros(n_classes), np.zeros((n_features, 2, n_classes), dtype)
@@ -136,7 +136,7 @@ def _standardised(
     X: Array, chosen: Array, factor: Array | None, model: _Model, width: int
 ) -> Iterator[tuple[slice, Array]]:
     """The chosen rows, a buffer's worth at a time."""
-    step = max(BLOCK_VALUES // width, min(_PRODUCT_ROWS, 8 * BLOCK_VALUES // width), 1)
+    step = max(BUFFER_VALUES // width, min(_PRODUCT_ROWS, 8 * BUFFER_VALUES // width), 1)
     buffer = np.empty((min(step, len(chosen)), width), model.W.dtype)
     for start in range(0, len(chosen), step):
         span = slice(start, start + step)
@@ -165,7 +165,7 @@ def whitening(
         blocks, missed = blocks * scale.astype(blocks.dtype)[:, None, None], missed * scale
 
     diagonals = blocks.reshape(len(blocks), -1)[:, :: width + 1]
-    usual = group_mass[:, None] * np.append(objective.spread * objective.inverse_scale**2, 1)
+    usual = group_mass[:, None] * np.append(objective.mean_square * objective.inverse_scale**2, 1)
     if fraction < 1:
         # A sample can miss every large value of a rare column, and would then allow a huge step along it.
         moments = objective.moments
@@ -180,7 +180,7 @@ def whitening(
 
 
 def _block_scatter(
-    rows: Rows, model: _Model, fraction: float, per_class: bool, at_start: bool
+    rows: DataBlock, model: _Model, fraction: float, per_class: bool, at_start: bool
 ) -> tuple[Array, Array, Array]:
     """Σ h for each class; and for each matrix Σ h z zᵀ, and the weight below which rows were sampled."""
     n_classes, width = len(model.W), model.W.shape[1] + 1

@@ -6,8 +6,8 @@ iterations since the last one. Costs are counted, never timed, so that a fit is 
 
 import numpy as np
 
+from ...data._blocks import Array
 from . import _curvature
-from ._data import Array
 from ._objective import Objective
 
 # Costs are in multiply-adds of a large matrix product, of which a core does about 50 in a nanosecond.

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ._data import Array
-from ._moments import Moments
-from ._stream import Stream
+from ..data._blocks import Array
+from ..data._moments import Moments
+from ..solvers.sgd._stream import Stream
 
 FORMAT = "softmaxkit-model"
 VERSION = 1

@@ -61,8 +61,12 @@ def test_a_stream_goes_on_as_if_never_saved(restore, data, seed):
 
 
 @pytest.mark.parametrize("name", ["regression", "sgd"])
-def test_version_1_files_still_load(name):
-    model, expected = softmaxkit.load(FIXTURES / f"{name}-v1.npz"), json.loads((FIXTURES / "v1.json").read_text())
+@pytest.mark.parametrize("form", ["v1.npz", "0.1.0.pickle"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_stored_models_of_every_release_still_open(name, form):
+    path, expected = FIXTURES / f"{name}-{form}", json.loads((FIXTURES / "v1.json").read_text())
+    model = softmaxkit.load(path) if path.suffix == ".npz" else pickle.loads(path.read_bytes())
+    assert model.get_params().keys() == type(model)().get_params().keys()
     X = pd.DataFrame(expected["X"], columns=["width", "mass"])
     assert model.classes_.tolist() == ["high", "low", "mid"]
     assert_allclose(model.predict_proba(X), expected[name], rtol=1e-10)

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ._data import Array, Data, Rows
+from ._blocks import Array, DataBlock, Dataset
 
 
-def class_totals(data: Data, n_classes: int) -> Array:
+def class_totals(data: Dataset, n_classes: int) -> Array:
     """How much each class weighs. A soft target shares its row's weight among the classes."""
     return data.reduce(block_class_totals, np.add, n_classes)
 
 
-def block_class_totals(rows: Rows, n_classes: int) -> Array:
+def block_class_totals(rows: DataBlock, n_classes: int) -> Array:
     if rows.target.ndim == 1:
         return np.bincount(rows.target, rows.weight, n_classes).astype(np.float64)
     return np.einsum("i,ik->k", rows.weights(), rows.target)
@@ -33,7 +33,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     return factors
 
 
-def weigh_classes(rows: Rows, factors: Array) -> Rows:
+def weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
     """A soft target acts as one row for each class, weighted by its probability."""
     if rows.target.ndim == 1:
         return rows._replace(weight=rows.weights() * factors[rows.target])

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from ..cpu.runtime._compile import jit, kernel
-from ..cpu.runtime._threads import TEAM, parts_for, run, run_parts, share
+from ...cpu.runtime._compile import jit, kernel
+from ...cpu.runtime._threads import TEAM, parts_for, run, run_parts, share
 
 Array = np.ndarray
 

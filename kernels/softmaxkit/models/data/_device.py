@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..api import to_device, to_host
+from ...api import to_device, to_host
 
 
 def place(array: Any, device: str) -> Any:

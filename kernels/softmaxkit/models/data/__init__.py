@@ -1,0 +1,1 @@
+"""Training data: its checks, its blocks of rows, and the passes over them."""
