@@ -36,7 +36,7 @@ def _check_class(name: str, value: Any) -> None:
 
 def check_float(name: str, dtype: Any) -> None:
     if dtype not in FLOATS:
-        raise TypeError(f"{name} must be a real floating-point dtype of 16, 32 or 64 bits, got {dtype}")
+        raise TypeError(f"{name} must have a real floating-point dtype of 16, 32 or 64 bits, got {dtype}")
 
 
 def refuse_gradients(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
@@ -51,12 +51,12 @@ def refuse_gradients(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
 def result_dtype(name: str, tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype:
     """`dtype` if it is given, else the tensor's. Autocast keeps softmax and losses in float32."""
     if dtype is not None:
-        check_float("dtype", dtype)
+        check_float("the result", dtype)
         return dtype
     if (dtype := tensor.dtype) in HALVES:
         return torch.float32 if is_autocasting(tensor) else dtype
     if dtype not in FLOATS:
-        check_float(f"{name}.dtype", dtype)
+        check_float(name, dtype)
     return dtype
 
 

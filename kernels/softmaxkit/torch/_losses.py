@@ -93,7 +93,7 @@ def linear_cross_entropy(
     """
     options = ignore_index, label_smoothing, reduction, temperature, softcap, z_loss, l2
     _check_tensors(("X", "W", "target"), (X, W, target), b=b, weight=weight, sample_weight=sample_weight)
-    check_float("W.dtype", W.dtype)
+    check_float("W", W.dtype)
     dtype, rows = result_dtype("W", W, dtype), X.shape[:-1]
     if X.ndim != 2:
         X, target = _flat_rows("X", X, rows), _flat_rows("target", target, rows)
@@ -114,7 +114,7 @@ def loss_on_logits(
     target, is_kl = objective.target, name == "kl_divergence"
     names = "logits", "teacher_logits" if is_kl else "target"
     _check_tensors(names, (logits, target), weight=objective.weight, sample_weight=objective.sample_weight)
-    check_float("logits.dtype", logits.dtype)
+    check_float("logits", logits.dtype)
     if (dtype := result_dtype("logits", logits, dtype)) == torch.float64:
         logits = cast(logits, dtype)
     if dim != -1:

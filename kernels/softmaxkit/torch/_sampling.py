@@ -30,7 +30,7 @@ def sample(
     tensor([2, 0])
     """
     check_tensor("logits", logits)
-    check_float("logits.dtype", logits.dtype)
+    check_float("logits", logits.dtype)
     if where is not None:
         check_tensor("where", where)
     logits, options = logits.detach(), (where, temperature, top_k, top_p, min_p)
