@@ -5,7 +5,7 @@ import inspect
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from ._arrays import Array, Call, Function
 from ._errors import UsageError, describe
 from ._operations._table import OPERATIONS
-from ._operations._workloads import Call, Inputs
 
 
-def load_candidate(spec: str) -> Callable[..., Any]:
+def load_candidate(spec: str) -> Function:
     """The module may be installed, lie in the working directory, or be named by its file's path."""
     module, _, name = spec.rpartition(":")
     if not module or not name:
@@ -50,31 +50,57 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def check_takes_candidates(op: str) -> None:
-    if op not in OPERATIONS or not OPERATIONS[op].verified.candidates:
-        choices = ", ".join(name for name, operation in OPERATIONS.items() if operation.verified.candidates)
+    if op not in OPERATIONS or not OPERATIONS[op].verified.result:
+        choices = ", ".join(name for name, operation in OPERATIONS.items() if operation.verified.result)
         raise ValueError(f"op must be one of {choices}; got {op!r}")
 
 
-def keywords(function: Callable[..., Any]) -> set[str]:
-    """The parameters that a function names."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):  # compiled functions may have no signature
-        return set()
-    return {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind is not p.POSITIONAL_ONLY}
+class Candidate:
+    """A user's function behind softmaxkit's signature, wherever it takes `lr`, `rng` and `out`."""
 
+    def __init__(self, function: Function, op: str) -> None:
+        self._function, self._op = function, op
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # compiled functions may have no signature
+            parameters = []
+        self.keywords = {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
+        self._positions = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._requires_out = any(p.name == "out" and p.default is p.empty for p in parameters)
 
-def taking_lr(update: Callable[..., Any]) -> Callable[..., Any]:
-    """An SGD update that takes `lr` by name, whether the user's takes it by name or as its third argument."""
-    if keywords(update) & {"lr", "**"}:
-        return update
-    return lambda param, grad, lr, **options: update(param, grad, lr, **options)
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.bind(args, options)()
 
+    def arguments(self, args: Sequence[Any], options: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """What the function itself is called with."""
+        return self._placed(args, options | self._new_out(args, options))
 
-def candidate_call(function: Callable[..., Any], inputs: Inputs) -> Call:
-    """A call to be timed, on the candidate's own copies of the arguments."""
-    args = [np.copy(arg) for arg in inputs.args]
-    if not inputs.updated:
-        return partial(function, *args)
-    update = partial(taking_lr(function), *args, lr=inputs.kwargs["lr"])
-    return lambda: args[0] if (result := update()) is None else result
+    def bind(self, args: Sequence[Any], options: dict[str, Any]) -> Call:
+        """A call that returns the result. An `out` that the function requires is made once, here."""
+        options = options | self._new_out(args, options)
+        positional, named = self._placed(args, options)
+        call = partial(self._function, *positional, **named)
+        return (lambda: self._with_out(call(), options["out"])) if self._requires_out else call
+
+    def _new_out(self, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Array]:
+        result = OPERATIONS[self._op].verified.result
+        return {"out": result(*args)} if result and self._requires_out and "out" not in options else {}
+
+    def _placed(self, args: Sequence[Any], options: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        args, options = list(args), dict(options)
+        for name in options.keys() & {"lr", "rng"}:
+            is_before_out = name in self._positions and "out" in self._positions[self._positions.index(name) :]
+            if is_before_out or not self.keywords & {name, "**"}:
+                args.append(options.pop(name))
+        # By position where it can be, since a gufunc takes it no other way.
+        if self._requires_out and "out" in self._positions[: len(args) + 1]:
+            args.insert(self._positions.index("out"), options.pop("out"))
+        return args, options
+
+    def _with_out(self, returned: Any, out: Array) -> Any:
+        """`out` is what counts, whatever was returned in its place. A gradient follows its loss."""
+        if not self._op.endswith("_grad"):
+            return out
+        parts = returned if isinstance(returned, tuple) else (returned,)
+        others = [part for part in parts if part is not None and np.shape(part) != out.shape]
+        return (*others[:1], out, *others[1:])

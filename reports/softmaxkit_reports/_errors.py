@@ -11,7 +11,7 @@ def require(extra: str, *modules: str) -> None:
     """Name the extra to install if one of the modules is missing."""
     for module in modules:
         if find_spec(module) is None:
-            raise UsageError(f"{module} is not installed; run: pip install 'softmaxkit[{extra}]'")
+            raise UsageError(f"{module} is not installed; in a clone of softmaxkit, run: pip install '.[{extra}]'")
 
 
 def describe(error: BaseException) -> str:

@@ -1,41 +1,56 @@
-"""Errors in units in the last place (ULP) of the exact result."""
+"""The one definition of an error in units in the last place (ULP).
+
+It imports nothing of this project, so that asv can measure every commit with the same file.
+"""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-
-from ._operations._workloads import Array
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 # Stands for a NaN or infinity on one side only. It is finite, since JSON has no infinity.
 UNBOUNDED = 1e30
 
 
-def oracle_dtype(dtype: str) -> np.dtype:
+def float_info(dtype: DTypeLike) -> Any:
+    """`numpy.finfo`, for bfloat16 too."""
+    if str(dtype) == "bfloat16":
+        import ml_dtypes
+
+        return ml_dtypes.finfo(ml_dtypes.bfloat16)
+    return np.finfo(dtype)
+
+
+def oracle_dtype(dtype: DTypeLike) -> np.dtype:
     """The precision in which the reference gives the exact result for this dtype."""
-    return np.dtype(np.longdouble if dtype == "float64" else np.float64)
+    return np.dtype(np.longdouble if float_info(dtype).bits >= 64 else np.float64)
 
 
-def has_oracle(dtype: str) -> bool:
+def has_oracle(dtype: DTypeLike) -> bool:
     """False for float64 where long double is no wider, as on Windows and Apple's processors."""
-    return bool(np.finfo(oracle_dtype(dtype)).eps < np.finfo(dtype).eps)
-
-
-def widen(value: Any, dtype: str) -> Any:
-    """A copy of a floating-point array in the oracle's precision. Anything else is passed on."""
-    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    return value.astype(oracle_dtype(dtype)) if is_float else value
+    return bool(np.finfo(oracle_dtype(dtype)).nmant > float_info(dtype).nmant)
 
 
 @np.errstate(all="ignore")
-def ulp_error(actual: ArrayLike, exact: ArrayLike, dtype: str, scale: ArrayLike = 0) -> Array:
-    """Each entry's error, in ULP of the larger of the exact value and `scale`."""
-    info, wide = np.finfo(dtype), oracle_dtype(dtype)
+def ulp_error(
+    actual: ArrayLike, exact: ArrayLike, dtype: DTypeLike | None = None, scale: ArrayLike = 0
+) -> NDArray[Any]:
+    """Each entry's error, in ULP of `dtype` (by default `actual`'s) at the larger of `|exact|` and `scale`.
+
+    A NaN or an infinity in the wrong place counts as 1e30. An entry whose exact value is below the smallest normal
+    number may be 0.
+
+    >>> import numpy as np
+    >>> ulp_error(np.float32([1 + 2**-22, np.nan]), [1, 1])
+    array([2.e+00, 1.e+30])
+    """
+    info = float_info(np.asarray(actual).dtype if dtype is None else dtype)
+    wide, tiny = oracle_dtype(info.dtype), float(info.tiny)
     actual, exact = np.asarray(actual, wide), np.asarray(exact, wide)
-    magnitude = np.fmax(np.abs(exact), np.where(np.isfinite(scale), np.abs(scale), 0))
-    _, exponent = np.frexp(np.clip(magnitude, info.tiny, info.max))
-    error = np.abs(actual - exact) / np.ldexp(wide.type(info.eps), exponent - 1)
-    same = (np.isinf(actual) & (actual == exact.astype(dtype))) | (np.isnan(actual) & np.isnan(exact))
-    # Below the smallest normal number, anything from 0 up to it will do.
-    flushed = (np.abs(exact) < info.tiny) & (np.abs(actual) <= info.tiny)
-    return np.where(same | flushed, 0, np.fmin(error, UNBOUNDED)).astype(np.float64)
+    rounded = exact.astype(info.dtype).astype(wide)
+    magnitude = np.fmax(np.abs(rounded), np.where(np.isfinite(scale), np.abs(scale), 0).astype(wide))
+    _, exponent = np.frexp(np.clip(magnitude, tiny, float(info.max)))
+    error = np.fmin(np.ldexp(np.abs(actual - exact), info.nmant + 1 - exponent), UNBOUNDED)
+    same = (np.isinf(actual) & (actual == rounded)) | (np.isnan(actual) & np.isnan(exact))
+    flushed = (actual == 0) & (np.abs(exact) < tiny)
+    return np.where(same | flushed, 0, error).astype(np.float64)

@@ -3,41 +3,26 @@
 import numpy as np
 import pytest
 
+from softmaxkit_reports import _ulp
+from softmaxkit_reports._arrays import is_float
+
 CONTRACT_ULP = 8
 
 
 def widen(values):
     """The same numbers, in a dtype in which the reference's rounding is negligible beside theirs."""
     values = np.asarray(values)
-    if values.dtype.kind != "f":
+    if not is_float(values.dtype):
         return values
-    if values.dtype.itemsize < 8:
-        return values.astype(np.float64)
-    if np.finfo(np.longdouble).nmant <= np.finfo(np.float64).nmant:
+    if values.itemsize >= 8 and not _ulp.has_oracle("float64"):
         pytest.skip("long double is no wider than float64 on this platform")
-    return values.astype(np.longdouble)
+    return values.astype(_ulp.oracle_dtype(values.dtype))
 
 
-@np.errstate(all="ignore")
 def ulp_error(actual, exact, scale=0):
-    """Each entry's error, in ULP of `actual`'s dtype at the larger of `|exact|` and `scale`.
-
-    The result is never NaN: a NaN or an infinity in the wrong place is an infinite error. An entry
-    whose exact value is below the smallest normal number may be 0.
-    """
-    actual, exact = np.asarray(actual), np.asarray(exact)
-    assert actual.shape == exact.shape, f"shape {actual.shape}, expected {exact.shape}"
-    info = np.finfo(actual.dtype)
-    rounded = exact.astype(actual.dtype)
-    special = ~(np.isfinite(actual) & np.isfinite(rounded))
-    same = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
-    flushed = (actual == 0) & (np.abs(rounded) < info.smallest_normal)
-
-    magnitude = np.fmax(np.abs(rounded), np.abs(scale).astype(actual.dtype))
-    _, exponent = np.frexp(np.clip(magnitude, info.smallest_normal, info.max))
-    difference = np.abs(np.where(special, 0, actual).astype(exact.dtype) - np.where(special, 0, exact))
-    error = np.ldexp(difference, info.nmant + 1 - exponent).astype(np.float64)
-    return np.select([special & ~same, special | flushed], [np.inf, 0.0], error)
+    """The suite's measure, in `actual`'s dtype, for arrays of one shape."""
+    assert np.shape(actual) == np.shape(exact), f"shape {np.shape(actual)}, expected {np.shape(exact)}"
+    return _ulp.ulp_error(actual, exact, scale=scale)
 
 
 def assert_ulp(actual, exact, limit=CONTRACT_ULP, *, scale=0, note=""):

@@ -1,5 +1,6 @@
 """Most other tests rest on the ULP measure, so it must be able to fail."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -26,6 +27,14 @@ def test_refuses(actual, exact):
 @pytest.mark.parametrize(("actual", "exact"), [(NAN, NAN), (INF, INF), (-INF, -6e38), (0, 1e-39)])
 def test_accepts(actual, exact):
     assert ulp_error(np.float32(actual), np.float64(exact)) == 0
+
+
+def test_counts_steps_of_bfloat16():
+    assert ulp_error(ml_dtypes.bfloat16(1 + 3 * 2**-7), widen(ml_dtypes.bfloat16(1))) == 3
+
+
+def test_a_subnormal_result_is_either_right_or_zero():
+    assert ulp_error(np.float16([0, 5 * 2**-24, 2**-15]), np.full(3, 4 * 2**-24)).tolist() == [0, 1, 508]
 
 
 def test_scale_sets_the_unit():

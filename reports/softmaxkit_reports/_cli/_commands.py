@@ -3,95 +3,107 @@
 Modules that need an extra are imported once it is known to be installed.
 """
 
+import math
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from .._arrays import DTYPES
 from .._candidates import check_takes_candidates, load_candidate
 from .._errors import UsageError, require
-from .._operations._table import DTYPES, OPERATIONS
-from .._profile._gpu import device_name
-from .._profile._gpu import profile as profile_on_gpu
+from .._operations._table import OPERATIONS
+from .._operations._workloads import TORCH_VARIANTS
 from .._results import _units as units
 from .._results._compare import compare as compare_results
-from .._results._machine import new_results
-from .._results._records import LIBRARY, Check, Effort, Results
+from .._results._machine import gpu_name, new_results
+from .._results._records import LIBRARY, Check, Effort, Measurement, Results
 from .._results._storage import check_writable, load_results, to_json, write_files
 from .._results._verdicts import verdicts
-from .._verify._library import record, verify_kernel
+from .._verify._library import verify_kernel
+from .._verify._outcome import Verification
 from .._verify._run import verify as verify_function
-from ._console import Table, print_summary
-from ._selection import selected_points, sweep
+from ._console import Table, print_check, print_skipped, print_summary
+from ._selection import selected_field, selected_points, sweep
 
 _PROFILE_NEEDS = ("psutil", "threadpoolctl", "scipy")
+_GPU_MINUTES = 5.0
+
+# Whose function it is, the dtype, and how it did.
+Verified = Iterator[tuple[str, str, Verification]]
 
 
 def verify(options: Namespace) -> bool:
     _check_selection(options)
-    if not set(options.dtype) <= set(DTYPES):
-        raise UsageError("verify takes --dtype float32 or float64")
-    results = new_results("verify", device_name() if options.backend == "cuda" else "")
-    dtypes = options.dtype or DTYPES
-    print(f"Verifying {options.candidate or LIBRARY}" + (f" on {results.machine.gpu}" if results.machine.gpu else ""))
+    on_gpu, dtypes = options.backend == "cuda", options.dtype or DTYPES
+    if on_gpu and (refused := [op for op in options.op if not OPERATIONS[op].on_gpu]):
+        raise UsageError(f"{refused[0]} has no GPU kernel")
+    results = new_results("verify", gpu_name() if on_gpu else "")
     if options.candidate:
-        results.checks += _candidate_checks(options, dtypes)
+        verified = _verified_candidates(options, dtypes)
     else:
-        results.checks += _kernel_checks(options.op, dtypes, options.level, options.effort, options.backend)
-    _save(results, options)
+        print(f"Verifying {LIBRARY}" + (f" on {results.machine.gpu}" if on_gpu else ""))
+        ops = options.op or [op for op in OPERATIONS if OPERATIONS[op].on_gpu or not on_gpu]
+        verified = _verified_kernels(ops, dtypes, options.level, options.effort, options.backend)
+    _record(verified, results, options.json if on_gpu else None)
+    _save(results, options.json)
     return _conclude(results)
 
 
 def profile(options: Namespace) -> bool:
     require("report", *_PROFILE_NEEDS)
     _check_selection(options)
+    if set(options.variant) & set(TORCH_VARIANTS):
+        require("torch", "torch")
     results = _profile_gpu(options) if options.backend == "cuda" else _profile_cpu(options)
-    _save(results, options)
+    _save(results, options.json)
     print_summary(results)
+    print_skipped(results)
     return all(m.ok for m in results.measurements)
 
 
 def report(options: Namespace) -> bool:
     require("report", *_PROFILE_NEEDS, "sklearn", "matplotlib", "jinja2")
-    _check_candidate(options)
+    _check_candidates(options)
     if options.op and not options.candidate:
-        raise UsageError("--op says what a --candidate computes; the report itself covers every operation")
+        raise UsageError("--op says what a --candidate computes; to run some operations alone, use --only")
     page, numbers, plot = (options.out / name for name in ("index.html", "results.json", "headline.svg"))
     check_writable(page, numbers, plot)
 
-    from .._profile._data import load_dataset
-
-    data = load_dataset(options.data)
-
     from .._page._render import headline_plot, render_page
     from .._profile._cpu import plan, profile
+    from .._profile._data import load_dataset
     from .._profile._training import train
     from .._profile._worker import worker
 
-    work = plan(sweep([], [], options.effort), [], scaling=options.effort > Effort.QUICK)
+    ops, field = list(dict.fromkeys(options.only + options.op if options.only else OPERATIONS)), selected_field(options)
+    data = load_dataset(options.data)
+    work = plan(sweep(ops, [], options.effort), [], scaling=options.effort > Effort.QUICK)
     results = new_results("report" + {Effort.QUICK: " --quick", Effort.FULL: " --full"}.get(options.effort, ""))
-    print("[1/3] Verifying. A kernel's first use compiles it.")
-    cases = Effort.USUAL if options.effort == Effort.FULL else Effort.QUICK
-    results.checks += _kernel_checks([], DTYPES, "strict", cases, "cpu")
-    if options.candidate:
-        print(f"  {options.candidate}:")
-        results.checks += _candidate_checks(options, DTYPES)
-    print(f"\n[2/3] Timing {sum(map(len, work.values()))} points")
-    profile(results, work, options.effort, dict.fromkeys(options.op, options.candidate), Table())
-    print_summary(results)
-    print(f"\n[3/3] Training on {data.name}")
-    with worker(max(work)) as run:
-        results.training = training = run(train, data)
-    for r in training.runs:
-        print(
-            f"  {r.name:<11} loss {r.losses[-1]:.4f}  accuracy {r.accuracy:.1%}  {units.duration(r.seconds)} an epoch"
-        )
+    earlier = load_results(numbers) if options.only and numbers.exists() else None
+    if earlier and (earlier.machine, earlier.command) != (results.machine, results.command):
+        raise UsageError(f"--only adds to {numbers}, which is from another machine, software or sweep; change --out")
 
+    print("Verifying. A kernel's first use compiles it.")
+    cases = Effort.USUAL if options.effort == Effort.FULL else Effort.QUICK
+    _record(_verified_kernels(ops, DTYPES, "strict", cases, "cpu"), results)
+    _record(_verified_candidates(options, DTYPES), results)
+    print(f"\nTiming {sum(map(len, work.values()))} points")
+    profile(results, work, options.effort, field, Table())
+    if "sgd_epoch" in ops:
+        print(f"\nTraining on {data.name}")
+        with worker(max(work)) as run:
+            results.training = training = run(train, data, field.peers)
+        for r in training.runs:
+            epoch = units.duration(r.seconds)
+            print(f"  {r.name:<13} loss {r.losses[-1]:.4f}  accuracy {r.accuracy:.1%}  {epoch} an epoch")
+
+    results = results.added_to(earlier, list(OPERATIONS)) if earlier else results
+    print_summary(results)
     files = {page: render_page(results), numbers: to_json(results)}
-    if options.effort == Effort.FULL:
-        files[plot] = headline_plot(results)
-    write_files(files)
+    write_files(files | ({plot: headline_plot(results)} if options.effort == Effort.FULL else {}))
     ok = _conclude(results)
-    print(f"Wrote {', '.join(map(str, files))}")
+    print(f"Wrote {page}, and its figures beside it")
     return ok
 
 
@@ -109,71 +121,90 @@ def compare(options: Namespace) -> bool:
     return not found.regressions
 
 
-def _kernel_checks(
-    ops: list[str], dtypes: tuple[str, ...], level: str, effort: Effort, backend: str
-) -> Iterator[Check]:
-    for op in ops or OPERATIONS:
+def _verified_kernels(ops: Sequence[str], dtypes: Sequence[str], level: str, effort: Effort, backend: str) -> Verified:
+    return ((LIBRARY, dtype, verify_kernel(op, dtype, level, effort, backend)) for op in ops for dtype in dtypes)
+
+
+def _verified_candidates(options: Namespace, dtypes: Sequence[str]) -> Verified:
+    for spec in options.candidate:
+        print(f"Verifying {spec}")
         for dtype in dtypes:
-            yield record(verify_kernel(op, dtype, level, effort, backend), LIBRARY, dtype)
+            choices = {"dtypes": [dtype], "quick": options.effort == Effort.QUICK, "ndim": options.ndim}
+            yield spec, dtype, verify_function(load_candidate(spec), options.op[0], options.level, **choices)
 
 
-def _candidate_checks(options: Namespace, dtypes: tuple[str, ...]) -> Iterator[Check]:
-    function, quick = load_candidate(options.candidate), options.effort == Effort.QUICK
-    for dtype in dtypes:
-        result = verify_function(function, options.op[0], options.level, dtypes=[dtype], quick=quick)
-        yield record(result, options.candidate, dtype)
+def _record(verified: Verified, results: Results, save_each_to: Path | None = None) -> None:
+    explained: set[tuple[str, str, str]] = set()
+    for name, dtype, v in verified:
+        # A cause is explained for the first dtype that has it.
+        print_check(v, dtype, {kind for who, op, kind in explained if (who, op) == (name, v.op)})
+        explained |= {(name, v.op, failure.kind) for failure in v.failures}
+        failures = tuple(failure.summary for failure in v.failures)
+        results.checks.append(
+            Check(v.op, dtype, name, v.level, v.cases, v.worst_ulp, failures, v.judged_ulp, v.allowed_ulp)
+        )
+        results.skip(v.skipped)
+        _save(results, save_each_to)
 
 
 def _profile_cpu(options: Namespace) -> Results:
     from .._profile._cpu import plan, profile
 
-    if not set(options.dtype) <= set(DTYPES):
-        raise UsageError("on the CPU, profile takes --dtype float32 or float64")
+    if options.minutes:
+        raise UsageError("--minutes applies to --backend cuda only")
     work = plan(selected_points(options), options.threads, scaling=not options.shape and options.effort > Effort.QUICK)
     results = new_results("profile")
-    profile(results, work, options.effort, dict.fromkeys(options.op, options.candidate), Table())
+    profile(results, work, options.effort, selected_field(options), Table())
     return results
 
 
 def _profile_gpu(options: Namespace) -> Results:
+    from .._profile import _gpu
+
     if options.threads:
         raise UsageError("--threads applies to --backend cpu only")
-    points = selected_points(options) if options.shape else None
-    results, show = new_results("profile", device_name()), Table()
-    for m in profile_on_gpu(
-        points, operations=options.op or list(OPERATIONS), dtypes=options.dtype, effort=options.effort
-    ):
-        results.measurements.append(m)
-        show(m)
+    peers, results, table = selected_field(options).peers, new_results("profile", gpu_name()), Table()
+    _gpu.require_torch_on_a_gpu()
+    points = selected_points(options) if options.shape else _gpu.sweep(options.op, options.dtype, options.effort)
+    minutes = options.minutes or (math.inf if options.shape or options.effort == Effort.FULL else _GPU_MINUTES)
+
+    def show(m: Measurement) -> None:
+        _save(results, options.json)
+        table(m)
+
+    _gpu.profile(results, points, peers, 60 * minutes, show)
     return results
 
 
 def _check_selection(options: Namespace) -> None:
     if options.candidate and options.backend == "cuda":
         raise UsageError("a candidate gets NumPy arrays; have it move them to the GPU, and drop --backend cuda")
-    _check_candidate(options)
+    if "bfloat16" in options.dtype and (options.backend == "cpu" or options.run is verify):
+        require("report", "ml_dtypes")
+    _check_candidates(options)
     if options.json:
         check_writable(options.json)
 
 
-def _check_candidate(options: Namespace) -> None:
-    if options.candidate is None:
-        return
-    if len(options.op) != 1:
+def _check_candidates(options: Namespace) -> None:
+    options.candidate = list(dict.fromkeys(options.candidate))
+    if options.candidate and len(options.op) != 1:
         raise UsageError("--candidate needs exactly one --op, to say what the function computes")
-    try:
-        check_takes_candidates(options.op[0])
-    except ValueError as error:
-        raise UsageError(f"with --candidate, --{error}") from error
-    load_candidate(options.candidate)
+    for spec in options.candidate:
+        try:
+            check_takes_candidates(options.op[0])
+        except ValueError as error:
+            raise UsageError(f"with --candidate, --{error}") from error
+        load_candidate(spec)
 
 
-def _save(results: Results, options: Namespace) -> None:
-    if options.json:
-        write_files({options.json: to_json(results)})
+def _save(results: Results, path: Path | None) -> None:
+    if path:
+        write_files({path: to_json(results)})
 
 
 def _conclude(results: Results) -> bool:
+    print_skipped(results)
     print()
     found = verdicts(results)
     for verdict in found:

@@ -1,11 +1,26 @@
-"""Print a profile as it runs, and its summary."""
+"""Print checks and timings as they come, and a summary."""
+
+import textwrap
+from collections.abc import Collection
 
 from .._results import _units as units
 from .._results._records import Limits, Measurement, Results, Timing
 from .._results._summaries import summarise, thread_scaling
+from .._verify._outcome import Verification, by_cause
 
-_ROW = "  {:<15} {:<8} {:<15} {:>8} {:>6} {:>6} {:>7} {:>6} {:>8} {:>7}  {}"
-_HEADINGS = ("shape", "dtype", "", "time", "spread", "GB/s", "GFLOP/s", "limit", "extra", "speedup", "over each peer")
+_POINT = "{:<15} {:<8} {}"
+_ROW = "  {:<41} {:>8} {:>6} {:>6} {:>7} {:>6} {:>8} {:>7}  {}"
+_HEADINGS = (
+    _POINT.format("shape", "dtype", ""),
+    "time",
+    "spread",
+    "GB/s",
+    "GFLOP/s",
+    "limit",
+    "extra",
+    "speedup",
+    "over each peer",
+)
 
 
 class Table:
@@ -25,6 +40,18 @@ class Table:
                 print(f"    {timing.name} was not timed: {timing.problem}", flush=True)
 
 
+def print_check(result: Verification, dtype: str, explained: Collection[str]) -> None:
+    verdict, error = "ok" if result.ok else "FAILED", units.judged(result.judged_ulp, result.allowed_ulp)
+    print(f"  {result.op:<26} {dtype:<8} {result.cases:>4} cases  worst error {error:<22}  {verdict} at {result.level}")
+    for text in by_cause(result.failures, explained):
+        print(textwrap.indent(text, "      "))
+
+
+def print_skipped(results: Results) -> None:
+    for note in results.skipped:
+        print(f"\nskipped: {note}")
+
+
 def print_summary(results: Results) -> None:
     for limits in results.limits:
         _print_limits(limits)
@@ -33,17 +60,15 @@ def print_summary(results: Results) -> None:
         print("\nWorst error in ULP")
     for key in dict.fromkeys((a.op, a.dtype, a.logits) for a in results.accuracy):
         errors = [f"{a.name} {units.ulp(a.worst_ulp)}" for a in results.accuracy if (a.op, a.dtype, a.logits) == key]
-        print("  {:<19} {} {:<10} {}".format(*key, "  ".join(errors)))
+        print("  {:<19} {:<8} {:<10} {}".format(*key, "  ".join(errors)))
     counts = [m.threads for m in results.measurements]
     # The few points that show thread scaling are not a sweep.
     for threads in sorted({n for n in counts if counts.count(n) == max(map(counts.count, set(counts)))}):
-        print(f"\nSummary, {units.threads(threads)} (geometric means)")
-        for s in summarise(results.measurements, threads):
-            target = s.target
-            verdict = f"; {'meets' if s.met else 'MISSES'} {target.goal}" if target.goal else ""
-            mean = f"{target.format(s.mean)} {target.against}"
-            print(f"  {target.title}, {units.counted(s.points, 'point')}: {mean}{verdict}")
-            print(f"      worst {target.format(s.worst)} at {s.worst_at.point}")
+        if summaries := summarise(results.measurements, threads):
+            print(f"\nSummary, {units.threads(threads)} (geometric means)")
+        for s in summaries:
+            print(f"  {s.group.title}, {units.counted(s.points, 'point')}: {s.group.format(s.mean)} {s.group.against}")
+            print(f"      worst {s.group.format(s.worst)} at {s.worst_at.point}")
     if warning := max((limits.warning for limits in results.limits), default=""):
         print(f"\nwarning: {warning}")
 
@@ -55,10 +80,10 @@ def _line(m: Measurement, timing: Timing) -> str:
     others = [other for other in m.timings if other.role == "peer" or other.role == "library" != timing.role]
     notes = [f"{other.name} {units.ratio(over(other.seconds))}" for other in others if other.seconds and timing.seconds]
     if timing.role == "library" and m.slowdown_over_ordinary:
-        notes.append(f"({units.ratio(m.slowdown_over_ordinary)} the time of ordinary logits)")
-    label = (m.point.size, m.point.dtype, m.point.options) if timing.role == "library" else ("  candidate", "", "")
+        notes.append(f"({units.ratio(m.slowdown_over_ordinary)} the time of ordinary input)")
+    is_library = timing.role == "library"
     return _ROW.format(
-        *label,
+        _POINT.format(m.point.size, m.point.dtype, m.point.options) if is_library else f"  {timing.name}",
         units.duration(timing.seconds),
         units.percent(timing.spread if timing.seconds else None),
         units.billions_per_second(m.bytes, timing.seconds),
@@ -79,8 +104,9 @@ def _print_limits(limits: Limits) -> None:
     }
     for title, cells in rows.items():
         print(f"  {title:<12}" + "".join(f"{cell:>10}" for cell in cells))
-    rates = ", ".join(f"{dtype} {units.billions_per_second(rate)}" for dtype, rate in limits.flops_per_second.items())
-    print(f"  multiply-add, GFLOP/s: {rates}; BLAS: {limits.blas}")
+    for title, flops in (("multiply-add", limits.peak_flops_per_second), (limits.blas, limits.flops_per_second)):
+        rates = ", ".join(f"{dtype} {units.billions_per_second(rate)}" for dtype, rate in flops.items())
+        print(f"  {title}, GFLOP/s: {rates}")
 
 
 def _print_scaling(measurements: list[Measurement]) -> None:

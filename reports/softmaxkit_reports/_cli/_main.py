@@ -11,9 +11,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import softmaxkit
+from softmaxkit.cpu.runtime._notice import compile_notice
 
+from .._arrays import DTYPES, HALVES
 from .._errors import UsageError
-from .._operations._table import DTYPES, OPERATIONS
+from .._operations._table import OPERATIONS
+from .._operations._workloads import VARIANTS
+from .._profile._peers import PEERS
 from .._results._records import Effort
 from .._verify._run import LEVELS
 from . import _commands
@@ -29,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         options = _parser().parse_args(argv)
-        return 0 if options.run(options) else 1
+        with compile_notice():
+            return 0 if options.run(options) else 1
     except UsageError as error:
         print(f"softmaxkit: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
@@ -63,9 +68,12 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "verify, profile and train, and write one page with the results")
     report.add_argument("--data", type=Path, metavar="FILE.npz", help="train on its X and y (default: digits)")
     report.add_argument("--out", type=Path, default=Path("build/report"), metavar="DIR", help="default: %(default)s")
-    report.add_argument("--candidate", metavar="module:function", help="also verify and time your own function")
+    report.add_argument("--only", choices=OPERATIONS, metavar="OP", help="run these, and keep DIR's others", **_MANY)
+    _add_candidates(report)
     report.add_argument("--op", choices=OPERATIONS, metavar="OP", action="append", default=[], help="what it computes")
     report.add_argument("--level", choices=LEVELS, default="usual", help="for the candidate (default: %(default)s)")
+    report.set_defaults(backend="cpu", shape=[], variant=[])
+    _add_peers(report)
     _add_effort(report, full="the whole sweep, and headline.svg as well")
 
     verify = command("verify", "check the kernels, or your own function, against the exact result")
@@ -78,9 +86,10 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--shape", type=_shape, metavar="NxK|NxDxK", help="your own sizes", **_MANY)
     profile.add_argument("--threads", type=_counts, default=[], metavar="1,2", help="default: all the cores")
     profile.add_argument("--batch", type=_counts, default=[], metavar="1,32", help="for sgd_epoch (default: 32)")
-    variants = sorted({variant or "plain" for operation in OPERATIONS.values() for variant in operation.variants})
-    profile.add_argument("--variant", choices=variants, help="kinds of input", **_MANY)
-    _add_effort(profile, full="the whole sweep: about 8 minutes on two cores")
+    profile.add_argument("--variant", choices=["plain", *VARIANTS], metavar="V", help="any of: %(choices)s", **_MANY)
+    profile.add_argument("--minutes", type=_minutes, help="on a GPU, stop by then (default: 5 for its usual sweep)")
+    _add_peers(profile)
+    _add_effort(profile, full="the whole sweep")
 
     compare = command("compare", "look for a slowdown or a loss of accuracy between two results files")
     compare.add_argument("old", type=Path, metavar="OLD.json")
@@ -91,11 +100,22 @@ def _parser() -> argparse.ArgumentParser:
 def _add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
     parser.add_argument("--op", choices=OPERATIONS, metavar="OP", help="any of: %(choices)s", **_MANY)
-    parser.add_argument(
-        "--dtype", choices=(*DTYPES, "float16", "bfloat16"), metavar="T", help="float32 or float64", **_MANY
-    )
-    parser.add_argument("--candidate", metavar="module:function", help="your own function; needs one --op")
+    parser.add_argument("--dtype", choices=DTYPES + HALVES, metavar="T", help="any of: %(choices)s", **_MANY)
+    _add_candidates(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
+
+
+def _add_candidates(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--candidate", metavar="module:function", help="your own functions; needs one --op", **_MANY)
+    parser.add_argument("--ndim", type=int, choices=[2], help="give the candidates 2-D input only")
+
+
+def _add_peers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--peers", choices=PEERS, metavar="NAME", help="only these other libraries: %(choices)s", **_MANY
+    )
+    group.add_argument("--no-peers", action="store_true", help="time no other library")
 
 
 def _add_effort(parser: argparse.ArgumentParser, full: str = "") -> None:
@@ -111,6 +131,12 @@ def _shape(text: str) -> tuple[int, ...]:
     if len(shape) not in (2, 3):
         raise argparse.ArgumentTypeError(f"expected NxK or NxDxK with positive sizes, such as 1024x1000; got {text!r}")
     return tuple(shape)
+
+
+def _minutes(text: str) -> float:
+    if re.fullmatch(r"\d*\.?\d+", text) and float(text):
+        return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
 
 
 def _counts(text: str) -> list[int]:

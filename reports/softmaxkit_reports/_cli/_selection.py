@@ -1,44 +1,74 @@
-"""Turn the command line's choices into the points to be timed."""
+"""Turn the command line's choices into the points to be timed, and who is timed at them."""
 
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 
+from .._arrays import DTYPES
 from .._errors import UsageError
-from .._operations._table import DTYPES, OPERATIONS
+from .._operations._table import OPERATIONS
+from .._operations._workloads import TORCH_VARIANTS
+from .._profile._contenders import CANDIDATE_VARIANTS, Field
+from .._profile._peers import CPU_PEERS, GPU_PEERS, PEERS, installed
 from .._results._records import Effort, Point
 from .._results._summaries import ROW_OPERATIONS
 
 _DEFAULT_BATCH = 32
 _MAIN_OPERATIONS = (*ROW_OPERATIONS, "linear_cross_entropy_grad", "sgd_epoch")
-# A candidate is timed on positional arguments alone.
-CANDIDATE_VARIANTS = ("", "masked", "spread")
+# A candidate gets dense NumPy arrays, and labels as its target.
+_NOT_FOR_CANDIDATES = (*TORCH_VARIANTS, "soft", "sparse")
+_IN_FLOAT64 = ("", "masked", "spread", "sparse")
 
 
 def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> list[Point]:
-    """The table's points. Unless it is asked for, float64 gets every size only in the full sweep."""
-    efforts = dict.fromkeys(dtypes or DTYPES[:1], effort)
-    if not dtypes and effort > Effort.QUICK:
-        efforts["float64"] = Effort.FULL if effort == Effort.FULL else Effort.QUICK
-    chosen = [OPERATIONS[name] for name in operations or OPERATIONS]
-    return [point for op in chosen for dtype, level in efforts.items() for point in op.points(level, dtype)]
+    """The table's points. Unless they are asked for, float64 and bfloat16 get only some of the sizes."""
+    points = []
+    for operation in (OPERATIONS[name] for name in operations or OPERATIONS):
+        points += [point for dtype in dtypes or DTYPES[:1] for point in operation.points(effort, dtype)]
+        if not dtypes and effort > Effort.QUICK:
+            points += operation.points(Effort(effort - 1), "float64", lambda size: size.variant in _IN_FLOAT64)
+        if not dtypes and find_spec("ml_dtypes"):
+            points += operation.points(effort, "bfloat16", lambda size: size.half)
+    return [point for point in points if point.variant not in TORCH_VARIANTS or find_spec("torch")]
 
 
 def selected_points(options: Namespace) -> list[Point]:
-    variants = [variant.replace("plain", "") for variant in options.variant]
-    if options.candidate and not set(variants) <= set(CANDIDATE_VARIANTS):
-        raise UsageError("with --candidate, --variant may be plain, masked or spread")
+    variants = _variants(options)
+    if options.candidate and (refused := set(variants) & set(_NOT_FOR_CANDIDATES)):
+        raise UsageError(f"--variant {min(refused)} does not go with --candidate, which gets dense arrays and labels")
     if options.shape:
         points = _of_own_shapes(options, variants or [""])
     else:
         wanted = variants or (CANDIDATE_VARIANTS if options.candidate else None)
         points = [p for p in sweep(options.op, options.dtype, options.effort) if not wanted or p.variant in wanted]
+        points = [p for p in points if options.dtype or not options.candidate or p.dtype in DTYPES]
     if not points:
         raise UsageError("no point has that --op and --variant; try --full or --shape")
     if options.batch and not any(point.batch for point in points):
         raise UsageError("--batch applies to sgd_epoch only")
     batched = (replace(p, batch=batch) for p in points for batch in (p.batch and options.batch) or [p.batch])
     return list(dict.fromkeys(batched))
+
+
+def selected_field(options: Namespace) -> Field:
+    possible = GPU_PEERS if options.backend == "cuda" else CPU_PEERS
+    for name in options.peers:
+        if name not in possible:
+            raise UsageError(f"--peers {name} does not run with --backend {options.backend}")
+        if not installed([name]):
+            raise UsageError(f"--peers {name} needs {' and '.join(PEERS[name][1])} installed")
+    return Field(
+        () if options.no_peers else installed([name for name in possible if name in (options.peers or possible)]),
+        tuple(options.candidate),
+        options.op[0] if options.candidate else "",
+        (*CANDIDATE_VARIANTS, *_variants(options)),
+        compiles_everywhere=bool(options.shape or options.peers),
+    )
+
+
+def _variants(options: Namespace) -> list[str]:
+    return [variant.replace("plain", "") for variant in options.variant]
 
 
 def _of_own_shapes(options: Namespace, variants: list[str]) -> list[Point]:

@@ -1,6 +1,6 @@
 """The exact result of each operation, and how far from it each level allows.
 
-A judge is given the case, a way to run the reference on it in higher precision, and the outputs. It needs the
+A judge is given the case in higher precision, a way to run the reference on it, and the outputs. It needs the
 outputs since a candidate may return its loss in either of two forms.
 """
 
@@ -11,8 +11,10 @@ import numpy as np
 
 import softmaxkit_reference as reference
 
+from .._arrays import HALVES, Array
+from .._ulp import float_info
 from ._case import Case
-from ._workloads import Array
+from ._draws import unlikely
 
 Exact = Callable[..., list[Array]]
 
@@ -27,11 +29,19 @@ class Expected(NamedTuple):
     strict_scale: Any = 0
     # The contract's bound is for one row's result. Scaling or summing such results may double an error in ULP.
     strict_factor: float = 1
+    never_negative: tuple[str, ...] = ()  # at which levels
+    problem: str = ""  # what the judge itself found, in a result that has no one exact value
+
+
+Judge = Callable[[Case, Exact, list[Array]], list[Expected]]
+
+_ALWAYS, _AT_STRICT = ("strict", "usual"), ("strict",)
 
 
 def softmax(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    (p,) = exact()
-    return [Expected("result", p, _exp_ulp(case, p))]
+    p, *log_sum = exact()
+    result = Expected("result", p, _exp_ulp(case, p), never_negative=_ALWAYS)
+    return [result, *(_log_sum(case, "logsumexp", value) for value in log_sum)]
 
 
 def log_softmax(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -40,8 +50,23 @@ def log_softmax(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected
 
 
 def logsumexp(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    top = np.abs(case.args[0].max(case.options.get("axis", -1), initial=-np.inf))
-    return [Expected("result", exact()[0], _sum_ulp(case), np.fmax(top, 1), top)]
+    return [_log_sum(case, "result", exact()[0])]
+
+
+def entropy(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    # The common form logsumexp(z) − Σ p z is only as exact as the largest logit.
+    scale = np.fmax(_top(case, _logits(case)), 1)
+    return [Expected("result", exact()[0], _sum_ulp(case), scale, 1_000 * _floor(case), never_negative=_AT_STRICT)]
+
+
+def softmax_backward(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    p, upstream = map(np.abs, case.args)
+    return [_sum_of(case, exact()[0], p * (upstream + _row_sums(case, p * upstream)))]
+
+
+def log_softmax_backward(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    p, upstream = np.exp(case.args[0]), np.abs(case.args[1])
+    return [_sum_of(case, exact()[0], upstream + p * _row_sums(case, upstream))]
 
 
 def cross_entropy(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -53,79 +78,186 @@ def cross_entropy_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
     with_loss = len(outputs) != 1
     reduction = _reduction(case, outputs) if with_loss else "mean"
     loss, grad = exact(reduction=reduction)
-    x, target = case.args
-    p = reference.softmax(x.astype(np.float64))
-    largest_row_weight = _largest_weight(case) / (max(len(x), 1) if reduction == "mean" else 1)
-    t = target if target.ndim == 2 else target[:, None] == np.arange(x.shape[-1])
-    if target.ndim == 2 or "label_smoothing" in case.options:
-        # p − t cancels, so its error is small only beside those terms.
-        smoothing = case.options.get("label_smoothing", 0) / x.shape[-1]
-        terms = largest_row_weight * (p + t + smoothing)
+    z, target = _logits(case).astype(np.float64), case.args[1]
+    p, weight = reference.softmax(z), _gradient_weight(case, reduction)
+    t = target if target.ndim == 2 else target[:, None] == np.arange(z.shape[-1])
+    if target.ndim == 2 or case.options.keys() & {"label_smoothing", "softcap", "z_loss"}:
+        # p − t cancels, and so does the cap's slope. The error is small only beside those terms.
+        z_loss = 2 * case.options.get("z_loss", 0) * np.abs(reference.logsumexp(z, keepdims=True)) * p
+        terms = weight * (p + t + case.options.get("label_smoothing", 0) / z.shape[-1] + z_loss)
         gradient = Expected("gradient", grad, _exp_ulp(case, p), terms, terms, strict_factor=2)
     else:
         # Libraries subtract 1 from the true class's probability, which leaves an error in ULP of 1.
         ulp = np.where(t, _sum_ulp(case), _exp_ulp(case, p))
-        gradient = Expected("gradient", grad, ulp, largest_row_weight * t, strict_factor=_factor(case, reduction))
+        gradient = Expected("gradient", grad, ulp, weight * t, strict_factor=_factor(case, reduction))
     return [_loss(case, loss, reduction), gradient] if with_loss else [gradient]
+
+
+def kl_divergence(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    reduction = _reduction(case, outputs)
+    return [_divergence(case, exact(reduction=reduction)[0], reduction)]
+
+
+def kl_divergence_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    with_loss = len(outputs) != 1
+    reduction = _reduction(case, outputs) if with_loss else "mean"
+    loss, grad = exact(reduction=reduction)
+    p, q = (reference.softmax(_logits(case, i).astype(np.float64)) for i in (0, 1))
+    terms = _gradient_weight(case, reduction) * (p + q) + _floor(case)
+    gradient = Expected("gradient", grad, _exp_ulp(case, np.fmax(p, q)), terms, terms, strict_factor=2)
+    return [_divergence(case, loss, reduction), gradient] if with_loss else [gradient]
+
+
+def sample(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    shape = case.args[0].shape[:-1]
+    if len(outputs) != 1 or outputs[0].shape != shape or outputs[0].dtype.kind not in "iu":
+        return exactly(case, exact, outputs)
+    options = {name: value for name, value in case.options.items() if name != "rng"}
+    problem = unlikely(outputs[0], reference.sampling_distribution(case.args[0], **options))
+    return [Expected("result", outputs[0].astype(np.int64), 0, strict_factor=0, problem=problem)]
 
 
 def sgd_update(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     param, grad = map(np.abs, case.args)
     step = grad + case.options.get("l2", 0) * param + np.abs(case.options.get("velocity", 0))
     scales = {"param": param + case.options["lr"] * step, "velocity": step}
-    return [Expected(name, value, 16, scales[name], scales[name]) for name, value in zip(scales, exact(), strict=False)]
+    return [_of_terms(case, name, value, scales[name]) for name, value in zip(scales, exact(), strict=False)]
 
 
 def exactly(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     return [Expected("result", exact()[0], 0, strict_factor=0)]
 
 
-def linear(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    """A product's error is in ULP of the sum of its terms' sizes, and what follows inherits that error."""
-    X, W = case.args[:2]
-    terms = max(1, (abs(X).astype(W.dtype) @ np.abs(W).T).max())
-    results = exact()
-    scales = [terms * np.abs(value).max() for value in results]
-    return [Expected(f"result {i}", value, 16, scales[i], scales[i]) for i, value in enumerate(results)]
-
-
 def linear_scores(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    X, W, b = case.args
-    terms = abs(X).astype(W.dtype) @ np.abs(W).T + (0 if b is None else np.abs(b))
-    return [Expected("result", exact()[0], 16, terms, terms)]
+    return [_of_terms(case, "result", exact()[0], _score_terms(case))]
+
+
+def predict_proba(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    return [_after_product(case, "result", exact()[0])._replace(never_negative=_ALWAYS)]
+
+
+def linear_loss(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    names = ["loss", "dW", *["db"] * (case.args[2] is not None), "dX"]
+    values = exact(reduction=_reduction(case, outputs))
+    return [_after_product(case, name, value) for name, value in zip(names, values, strict=False)]
+
+
+def sgd_epoch(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    return [_after_product(case, name, value) for name, value in zip(("loss", "W", "b"), exact(), strict=False)]
+
+
+def allowing_for_options(case: Case, expected: Expected) -> Expected:
+    """A temperature or a cap may be applied in the dtype. Rounding z then costs a result up to |z| ULP."""
+    if not case.options.keys() & {"temperature", "softcap"} or expected.exact.dtype.kind != "f":
+        return expected
+    z = np.abs(_logits(case))
+    reach = 1 + z.max(initial=0, where=np.isfinite(z))
+    usual, strict = (reach * np.fmax(np.abs(expected.exact), s) for s in (expected.usual_scale, expected.strict_scale))
+    return expected._replace(usual_scale=usual, strict_scale=strict)
+
+
+def _logits(case: Case, position: int = 0) -> Array:
+    """As the softmax sees them: after the cap, the temperature and the mask."""
+    z, cap = case.args[position], case.options.get("softcap")
+    z = np.where(np.isneginf(z), z, cap * np.tanh(z / cap)) if cap else z
+    return np.where(case.options.get("where", True), z / case.options.get("temperature", 1), -np.inf)
+
+
+def _top(case: Case, z: Array) -> Array:
+    top = np.abs(z.max(case.options.get("axis", -1), initial=-np.inf))
+    return np.where(np.isfinite(top), top, 0)
+
+
+def _log_sum(case: Case, name: str, exact: Array) -> Expected:
+    top = _top(case, _logits(case))
+    return Expected(name, exact, _sum_ulp(case), np.fmax(top, 1), top)
 
 
 def _loss(case: Case, exact: Array, reduction: str) -> Expected:
-    x = case.args[0]
     # The common form logsumexp(z) − z[label] is only as exact as the largest logit.
-    top = np.abs(x.max(-1))
-    scale = _largest_weight(case) * np.where(np.isfinite(top), np.fmax(top, 1), 1).astype(np.longdouble)
-    if reduction == "none":
-        return Expected("loss", exact, _sum_ulp(case), scale, strict_factor=_factor(case, reduction))
-    scale = scale.sum() / (max(len(x), 1) if reduction == "mean" else 1)
-    return Expected("loss", exact, _sum_ulp(case) + len(x) ** 0.5, scale, strict_factor=_factor(case, reduction))
+    scale = _reduced(case, np.fmax(_top(case, _logits(case)), 1), reduction)
+    return Expected("loss", exact, _loss_ulp(case, reduction), scale, strict_factor=_factor(case, reduction))
+
+
+def _divergence(case: Case, exact: Array, reduction: str) -> Expected:
+    """Σ q log q − Σ q log p cancels, so its error is small only beside those two sums."""
+    student, teacher = _logits(case, 0), _logits(case, 1)
+    log_p, log_q = (reference.log_softmax(z.astype(np.float64)) for z in (student, teacher))
+    terms = 1 + np.nansum(np.exp(log_q) * -(log_p + log_q), -1)
+    usual, strict = (_reduced(case, s, reduction) for s in (terms + _top(case, student) + _top(case, teacher), terms))
+    return Expected("loss", exact, _loss_ulp(case, reduction), usual, strict, never_negative=_AT_STRICT)
+
+
+def _sum_of(case: Case, exact: Array, terms: Array) -> Expected:
+    terms = terms / case.options.get("temperature", 1) + _floor(case)
+    return Expected("result", exact, _sum_ulp(case), terms, terms)
+
+
+def _of_terms(case: Case, name: str, exact: Array, terms: Array) -> Expected:
+    return Expected(name, exact, 4 if case.dtype in HALVES else 16, terms, terms)
+
+
+def _after_product(case: Case, name: str, exact: Array) -> Expected:
+    """What follows the scores inherits their error. At `strict`, 16-bit scores are kept in float32."""
+    largest = np.abs(exact).max()
+    expected = _of_terms(case, name, exact, max(1, _score_terms(case).max()) * largest)
+    return expected._replace(usual_ulp=1, strict_scale=largest) if case.dtype in HALVES else expected
+
+
+def _score_terms(case: Case) -> Array:
+    """A product's error is in ULP of the sum of its terms' sizes."""
+    X, W, b = case.args[:3]
+    return abs(X).astype(W.dtype) @ np.abs(W).T + (0 if b is None else np.abs(b))
+
+
+def _row_sums(case: Case, values: Array) -> Array:
+    return values.sum(case.options.get("axis", -1), keepdims=True)
 
 
 def _reduction(case: Case, outputs: list[Array]) -> str:
     return case.options.get("reduction", "none" if outputs and outputs[0].ndim else "mean")
 
 
+def _reduced(case: Case, rows: Array, reduction: str) -> Array:
+    rows = _largest_weight(case) * rows
+    return rows if reduction == "none" else (rows / (max(len(rows), 1) if reduction == "mean" else 1)).sum()
+
+
 def _factor(case: Case, reduction: str) -> int:
     one_row = reduction == "none" or len(case.args[0]) == 1
-    return 1 if one_row and not {"weight", "sample_weight"} & set(case.options) else 2
+    return 1 if one_row and not case.options.keys() & {"weight", "sample_weight", "z_loss"} else 2
 
 
 def _largest_weight(case: Case) -> float:
     return float(np.max(case.options.get("weight", 1)) * np.max(case.options.get("sample_weight", 1)))
 
 
+def _gradient_weight(case: Case, reduction: str) -> float:
+    rows = max(len(case.args[0]), 1) if reduction == "mean" else 1
+    return _largest_weight(case) / rows / case.options.get("temperature", 1)
+
+
+def _floor(case: Case) -> float:
+    """A scale at which one ULP is the smallest normal number, since a term below that may have been dropped."""
+    info = float_info("float32" if case.dtype in HALVES else case.dtype)
+    return float(info.tiny) / float(info.eps)
+
+
 def _sum_ulp(case: Case) -> float:
-    """What a sum over the classes may lose in vector lanes or pairwise, but not in one long running total."""
+    """What a sum over the classes may lose in vector lanes or pairwise, but not in one long running total.
+
+    Libraries sum 16-bit numbers in float32, so there only a few roundings are left.
+    """
     x = case.args[0]
     classes = x.size if "axis" in case.options else x.shape[-1]
-    return 32 + 2 * classes**0.5
+    return 4 if case.dtype in HALVES else 32 + 2 * classes**0.5
+
+
+def _loss_ulp(case: Case, reduction: str) -> float:
+    return _sum_ulp(case) + (0 if reduction == "none" or case.dtype in HALVES else len(case.args[0]) ** 0.5)
 
 
 def _exp_ulp(case: Case, p: Array) -> Array:
     """Rounding z − max costs a probability about |log p| ULP, and libraries do not avoid it."""
-    return _sum_ulp(case) + 3 * np.nan_to_num(-np.log(p.astype(np.float64)), posinf=0)
+    roundings = 1.5 if case.dtype in HALVES else 3
+    return _sum_ulp(case) + roundings * np.nan_to_num(-np.log(p.astype(np.float64)), posinf=0)

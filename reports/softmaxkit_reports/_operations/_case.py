@@ -1,30 +1,39 @@
 """One call to be checked, and the ways of laying its arrays out in memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ._workloads import Array
+from .._arrays import Array, cast
 
 # Values of the option `out`, which stand for an array that is made for each call.
 NEW_ARRAY, THE_INPUT = "a new array", "the input"
+# Options that every call of their operation has.
+REQUIRED_OPTIONS = {"lr", "rng", "dtype", "batch_size", "order"}
 
 
 @dataclass(frozen=True)
 class Case:
-    kind: str  # what a failure here points to
+    kind: str  # what the case tries; "value" for ordinary small input
     title: str
     args: tuple[Any, ...]
     options: dict[str, Any] = field(default_factory=dict)
     layout: str = "C order"
     updated: tuple[int, ...] = ()  # the positions of the arguments that the call changes in place
     library_only: bool = False  # about softmaxkit's interface, which a candidate need not share
+    strict_only: bool = False
     repeat: bool = False  # call again, to find what one call leaves behind for the next
     raises: bool = False  # a ValueError is the right answer
     overflowed: bool = False  # holds +inf, where libraries differ on which entries of the row become NaN
     smoke: bool = False  # one of the few that the GPU simulator has time for
+    dtype: str = ""  # the one under test
+
+    def cast(self, dtype: DTypeLike, *, copy: bool = False) -> "Case":
+        args = tuple(cast(arg, dtype, copy=copy) for arg in self.args)
+        return replace(self, args=args, options={k: cast(v, dtype, copy=copy) for k, v in self.options.items()})
 
 
 class Layout(NamedTuple):
@@ -32,13 +41,13 @@ class Layout(NamedTuple):
     code: str  # the same, for a reproducer
     # torch.from_numpy refuses some arrays. At `usual`, raising on them is sound, and a wrong answer is not.
     may_refuse: bool = False
-    strict_only: bool = False
 
 
 def _read_only(a: Array) -> Array:
     return np.broadcast_to(a.copy(), a.shape)
 
 
+SWAPPED = "swapped bytes"
 LAYOUTS = {
     "C order": Layout(lambda a: a.copy(), "{}"),
     "Fortran order": Layout(lambda a: a.copy("F"), "np.asfortranarray({})"),
@@ -50,7 +59,5 @@ LAYOUTS = {
     ),
     "read-only": Layout(_read_only, "np.broadcast_to(a := {}, a.shape)"),
     "negative strides": Layout(lambda a: np.flip(np.flip(a).copy()), "np.flip(np.flip({}).copy())", may_refuse=True),
-    "swapped bytes": Layout(
-        lambda a: a.astype(a.dtype.newbyteorder()), "(a := {}).astype(a.dtype.newbyteorder())", strict_only=True
-    ),
+    SWAPPED: Layout(lambda a: a.astype(a.dtype.newbyteorder()), "(a := {}).astype(a.dtype.newbyteorder())"),
 }

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, cast
 from .._results._records import Effort
+from .._ulp import float_info
 from ._case import LAYOUTS, Case
-from ._workloads import Array
 
 # Around the widths of vectors, warps and blocks, where kernels change path.
 _QUICK_WIDTHS = (1, 2, 3, 4, 7, 8, 10, 16, 17, 31, 32, 64, 65, 128, 129, 256, 1_024, 1_025, 4_096, 8_193, 70_001)
@@ -28,17 +29,18 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
     rng = np.random.default_rng(0)
 
     def case(kind: str, title: str, x: Array, **flags: Any) -> Case:
-        return Case(kind, title, (x.astype(dtype),), **flags)
+        return Case(kind, title, (cast(x, dtype),), **flags)
 
     def normal(*shape: int) -> Array:
         return 3 * rng.standard_normal(shape)
 
-    yield case("value", "ordinary logits", normal(_ROWS, 5).round(1))
+    for shape in ((_ROWS, 5), (4, 16), (3, 64)):
+        yield case("value", "ordinary logits", normal(*shape).round(1))
     for width in _HARD_WIDTHS[effort]:
-        for kind, title, x in _hard_rows(partial(normal, _ROWS, width), np.finfo(dtype)):
+        for kind, title, x in _hard_rows(partial(normal, _ROWS, width), float_info(dtype)):
             yield case(kind, title, x, overflowed=bool(np.isposinf(x).any()))
     for width in (5, 37):
-        one_of_each = [x[1] for _, _, x in _hard_rows(partial(normal, _ROWS, width), np.finfo(dtype))]
+        one_of_each = [x[1] for _, _, x in _hard_rows(partial(normal, _ROWS, width), float_info(dtype))]
         yield case("special values", "hard rows side by side", np.array(one_of_each), overflowed=True, smoke=True)
     for kind, value in (("shift", _LEAD), ("special values", -np.inf), ("special values", np.nan)):
         yield case(kind, f"{value} at each position in turn", np.where(np.eye(67), value, normal(67, 67)))
@@ -53,7 +55,9 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
     for shape in _QUICK_SHAPES + more * _MORE_SHAPES:
         yield case("size", "{:,} rows of {:,}".format(*shape), normal(*shape))
     yield case("size", "no rows", normal(0, 5))
-    yield case("precision", "a long sum of near-equal terms", 0.03 * normal(1, 1_048_579 if more else 200_003))
+    terms = 0.03 * normal(1, 1_048_579 if more else 200_003)
+    # torch rounds this sum to the dtype, and it is past float16's range.
+    yield case("precision", "a long sum of near-equal terms", terms, strict_only=dtype == "float16")
 
     for shape in ((_ROWS, 5), (64, 16), (_ROWS, 1_500)):
         for layout in list(LAYOUTS)[1:]:
@@ -61,18 +65,19 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
         yield case("side effect", "calls in turn", normal(*shape), repeat=True)
 
 
-def _hard_rows(normal: Callable[[], Array], info: np.finfo) -> Iterator[tuple[str, str, Array]]:
+def _hard_rows(normal: Callable[[], Array], info: Any) -> Iterator[tuple[str, str, Array]]:
     """The kind and title of each kind of row, and some rows of it."""
     shape = normal().shape
     row, column = np.indices(shape)
     last = shape[1] - 1
     # One entry in each row, from the first column to the last.
     one = column == row * last // (shape[0] - 1)
-    largest, underflow = float(info.max), -float(np.log(info.tiny))
+    largest, underflow = float(info.max), -np.log(float(info.tiny))
 
     for offset in (100, -100, 1e4, -1e4, 1e10, -1e10, largest / 4, -largest / 4):
-        yield "shift", f"logits near {offset:.3g}", normal() + offset
-    for scale in (1e4, 1e20):
+        if abs(offset) < largest:
+            yield "shift", f"logits near {offset:.3g}", normal() + offset
+    for scale in np.minimum([1e4, 1e20], largest / 64):
         yield "shift", f"logits of size {scale:.3g}", normal() * scale
     yield "shift", "rows at different offsets", normal() + 1_000 * (row - 3)
     yield "shift", "one entry far above the rest", normal() + _LEAD * one

@@ -12,6 +12,8 @@ class Size(NamedTuple):
     shape: tuple[int, ...]
     variant: str = ""
     batch: int | None = None
+    half: bool = False  # also timed in bfloat16
+    compiled: bool = False  # torch.compile takes part, at the price of some seconds of compiling
 
 
 Sweep = tuple[Size, ...]
@@ -26,22 +28,75 @@ ROWS: Sweep = (
     Size(USUAL, (200_000, 2)),
     Size(FULL, (100_000, 3)),
     Size(FULL, (30_000, 7)),
-    Size(QUICK, (65_536, 10)),
+    Size(QUICK, (65_536, 10), compiled=True),
     Size(FULL, (20_000, 17)),
     Size(FULL, (8_192, 47)),
     Size(USUAL, (8_192, 100)),
     Size(FULL, (2_000, 257)),
-    Size(QUICK, (1_024, 1_000)),
+    Size(QUICK, (1_024, 1_000), half=True),
     Size(FULL, (128, 4_099)),
-    Size(USUAL, (16, 50_257)),
+    Size(USUAL, (16, 50_257), half=True, compiled=True),
     Size(USUAL, (1, 250_000)),
     # Larger than the cache.
     Size(FULL, (1_500_000, 10)),
-    Size(USUAL, (16_384, 1_000)),
+    Size(USUAL, (16_384, 1_000), compiled=True),
     Size(FULL, (64, 250_000)),
 )
 
 OUT: Sweep = (Size(FULL, (1_500_000, 10), "out"), Size(USUAL, (16_384, 1_000), "out"))
+
+# Where ONNX Runtime, with its input and output bound, is at its best.
+WIDE_OUT: Sweep = (
+    Size(USUAL, (2_000, 64), "out"),
+    Size(FULL, (1_024, 512), "out"),
+    Size(QUICK, (128, 1_024), "out"),
+    Size(FULL, (1, 4_099), "out"),
+    Size(USUAL, (4, 32_000), "out"),
+    Size(FULL, (1, 250_000), "out"),
+    Size(FULL, (64, 250_000), "out"),
+)
+
+ATTENTION: Sweep = (Size(USUAL, (3_072, 384), "causal", compiled=True), Size(FULL, (3_072, 384), "padded"))
+
+WITH_LOGSUMEXP: Sweep = (Size(FULL, (1_024, 1_000), "with-logsumexp"),)
+
+ON_TENSORS: Sweep = (
+    Size(USUAL, (24_576, 256), "tensors", half=True),
+    Size(FULL, (1_024, 1_000), "autograd"),
+    Size(USUAL, (24_576, 256), "autograd", half=True, compiled=True),
+)
+
+LOSS_ON_TENSORS: Sweep = (
+    Size(FULL, (65_536, 10), "autograd"),
+    Size(USUAL, (256, 50_257), "autograd", half=True, compiled=True),
+)
+
+CAPPED: Sweep = (Size(USUAL, (96, 50_021), "capped", compiled=True),)
+
+# For the operations that mostly meet a language model's vocabulary.
+VOCABULARY: Sweep = (
+    Size(FULL, (65_536, 10)),
+    Size(QUICK, (256, 1_000)),
+    Size(USUAL, (96, 50_021), half=True, compiled=True),
+)
+
+DISTILLATION: Sweep = (Size(FULL, (96, 50_021), "temperature"),)
+
+BACKWARD: Sweep = (
+    Size(FULL, (65_536, 10)),
+    Size(QUICK, (1_024, 1_000)),
+    Size(USUAL, (24_576, 256), half=True, compiled=True),
+    Size(FULL, (24_576, 256), "out"),
+)
+
+DRAWS: Sweep = (
+    Size(FULL, (65_536, 10)),
+    Size(USUAL, (1, 128_000)),
+    Size(USUAL, (1, 128_000), "top-k", compiled=True),
+    Size(QUICK, (1, 128_000), "top-p", half=True),
+    Size(FULL, (1, 128_000), "min-p"),
+    Size(FULL, (32, 32_000), "top-p"),
+)
 
 HARD_LOGITS: Sweep = (
     Size(FULL, (16_384, 10), "masked"),
@@ -64,6 +119,13 @@ UPDATE: Sweep = (
 
 SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000)))
 
+# A head's training step: the loss, and the gradients of the features and the weights.
+HEAD: Sweep = (
+    Size(USUAL, (1_024, 784, 10), "autograd", compiled=True),
+    Size(FULL, (1_024, 128, 1_000), "autograd", half=True),
+    Size(FULL, (512, 768, 50_257), "autograd"),
+)
+
 ONE_ROW: Sweep = (Size(QUICK, (1, 784, 10)), Size(FULL, (1, 64, 3)))
 
 GRADIENT: Sweep = (
@@ -73,13 +135,15 @@ GRADIENT: Sweep = (
     Size(FULL, (50_000, 54, 7)),
     Size(QUICK, (10_000, 128, 10)),
     Size(FULL, (20_000, 300, 2)),
-    Size(USUAL, (10_000, 300, 26)),
-    Size(USUAL, (60_000, 784, 10)),
+    Size(USUAL, (10_000, 300, 26), compiled=True),
+    Size(FULL, (10_000, 300, 26), "tiny"),
+    Size(USUAL, (60_000, 784, 10), compiled=True),
     Size(FULL, (2_000, 4_096, 5)),
     Size(USUAL, (2_000, 4_096, 32)),
     # Wide enough that the matrix products are nearly all the work.
     Size(USUAL, (8_192, 256, 100)),
     Size(FULL, (2_048, 512, 1_000)),
+    Size(FULL, (1_024, 128, 1_000), "capped"),
     Size(FULL, (256, 128, 50_000)),
     # The size of banking77 as TF-IDF.
     Size(USUAL, (10_003, 2_320, 77), "sparse"),

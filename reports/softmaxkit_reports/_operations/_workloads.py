@@ -1,78 +1,123 @@
-"""Seeded inputs for timing each operation, and the least work that they need."""
+"""Seeded inputs for timing each operation. A point's variant chooses the kind of data and the options."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+import softmaxkit_reference as reference
+
+from .._arrays import Array, Call, Function, cast, numpy_dtype
 from .._results._records import Point
+from .._ulp import float_info
 
-Array = NDArray[Any]
-Call = Callable[[], Any]
-
-LABEL_BYTES = 8
 # As in TF-IDF of short texts: a dozen words to a row, drawn by Zipf's law.
 SPARSE_ROW_ENTRIES = 12
+# These go through `softmaxkit.torch`: the forward pass alone, or with the backward pass.
+TORCH_VARIANTS = ("tensors", "autograd")
+
+VARIANTS = {
+    "out": "the result goes into an existing array",
+    "masked": "half of the logits are -inf",
+    "spread": "the logits are so far apart that many exponentials underflow",
+    "causal": "attention: a temperature, and a triangular mask that the matrices share",
+    "padded": "attention: a temperature, and a mask over the last quarter of each row",
+    "with-logsumexp": "return_logsumexp=True",
+    "temperature": "temperature=2",
+    "soft": "the targets are distributions, not labels",
+    "capped": "softcap=30 and z_loss=1e-4",
+    "top-k": "top_k=50",
+    "top-p": "top_p=0.9",
+    "min-p": "min_p=0.05",
+    "momentum": "momentum=0.9",
+    "sparse": "the features are a CSR matrix, with a dozen entries to a row",
+    "tiny": "two of the features are near 1e-32",
+    "tensors": "through softmaxkit.torch, forward only",
+    "autograd": "through softmaxkit.torch, forward and backward",
+}
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "with-logsumexp": {"return_logsumexp": True},
+    "temperature": {"temperature": 2.0},
+    "capped": {"softcap": 30.0, "z_loss": 1e-4},
+    "top-k": {"top_k": 50},
+    "top-p": {"top_p": 0.9},
+    "min-p": {"min_p": 0.05},
+}
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The arguments of one call. `updated` lists the positions of those that it changes in place."""
+    """The arguments of one call."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
-    updated: tuple[int, ...] = ()
+    updated: tuple[int, ...] = ()  # the positions of those that it changes in place
+    # The positions of those whose gradients follow the result, and the gradient at a result that is no scalar.
+    differentiated: tuple[int, ...] = ()
+    upstream: Any = None
 
     def fresh(self) -> "Inputs":
-        """The same inputs, with their own copy of every array that a call writes to."""
-        args = tuple(np.copy(arg) if i in self.updated else arg for i, arg in enumerate(self.args))
-        written = {name: np.copy(self.kwargs[name]) for name in ("out", "velocity") if name in self.kwargs}
-        return Inputs(args, self.kwargs | written, self.updated)
+        """The same inputs, with their own copy of everything that a call changes."""
+        args = tuple(deepcopy(arg) if i in self.updated else arg for i, arg in enumerate(self.args))
+        changed = {name: deepcopy(self.kwargs[name]) for name in ("out", "velocity", "rng") if name in self.kwargs}
+        return replace(self, args=args, kwargs=self.kwargs | changed)
 
-    def bind(self, function: Callable[..., Any]) -> Call:
+    def map(self, convert: Function) -> "Inputs":
+        kwargs = {name: convert(value) for name, value in self.kwargs.items()}
+        return replace(self, args=tuple(map(convert, self.args)), kwargs=kwargs, upstream=convert(self.upstream))
+
+    def bind(self, function: Function) -> Call:
         """A call of a function with softmaxkit's signature. Its result is followed by the updated arguments."""
         call = partial(function, *self.args, **self.kwargs)
         updated = [self.args[i] for i in self.updated]
         return (lambda: (call(), updated)) if updated else call
 
 
-class Cost(NamedTuple):
-    """The bytes that must be read and written, and the floating-point operations of the matrix products."""
-
-    read: int
-    written: int
-    flops: int = 0
-    in_place: int = 0  # the bytes that are both read and written
-
-    @property
-    def bytes(self) -> int:
-        return self.read + self.written
-
-    @property
-    def working_set(self) -> int:
-        return self.bytes - self.in_place
-
-
 def logits(point: Point) -> Inputs:
-    x = _logits(point)
-    return Inputs((x,), {"out": np.empty_like(x)} if point.variant == "out" else {})
+    inputs = _on_rows(point, _logits(point))
+    if point.variant == "autograd":
+        return replace(inputs, upstream=_normal(point.shape, point.dtype, seed=1))
+    if point.variant not in ("causal", "padded"):
+        return inputs
+    # Attention: matrices of scores, with one mask for all of them, and heads of 64 features.
+    mask = attention_mask(point)
+    return Inputs((inputs.args[0].reshape(-1, *mask.shape),), {"temperature": 8.0, "where": mask})
+
+
+def attention_mask(point: Point) -> Array:
+    rows, classes = point.shape
+    if point.variant == "padded":
+        return np.arange(classes)[None] <= 0.75 * classes
+    queries = math.gcd(rows, classes)
+    return np.tri(queries, classes, classes - queries, dtype=bool)
 
 
 def logits_and_target(point: Point) -> Inputs:
-    inputs = logits(point)
-    if point.variant == "soft":
-        target = np.abs(_normal(point.shape, point.dtype, seed=1))
-        target /= target.sum(-1, keepdims=True)
-    else:
-        target = _labels(point)
-    return Inputs((*inputs.args, target), inputs.kwargs)
+    if point.variant != "soft":
+        return _on_rows(point, _logits(point), _labels(point))
+    target = np.abs(_normal(point.shape, "float64", seed=1))
+    return _on_rows(point, _logits(point), cast(target / target.sum(-1, keepdims=True), point.dtype))
+
+
+def student_and_teacher(point: Point) -> Inputs:
+    return _on_rows(point, _logits(point), _normal(point.shape, point.dtype, seed=1, scale=3))
+
+
+def result_and_upstream(point: Point, *, log: bool = False) -> Inputs:
+    forward = reference.log_softmax if log else reference.softmax
+    return _on_rows(point, forward(_logits(point)), _normal(point.shape, point.dtype, seed=1))
+
+
+def logits_and_generator(point: Point) -> Inputs:
+    return Inputs((_logits(point),), {"rng": np.random.default_rng(0), **_OPTIONS.get(point.variant, {})})
 
 
 def labels(point: Point) -> Inputs:
-    return Inputs((_labels(point), point.shape[-1]), {"dtype": np.dtype(point.dtype)})
+    return Inputs((_labels(point), point.shape[-1]), {"dtype": numpy_dtype(point.dtype)})
 
 
 def param_and_grad(point: Point) -> Inputs:
@@ -84,12 +129,16 @@ def param_and_grad(point: Point) -> Inputs:
 def model(point: Point) -> Inputs:
     rows, features, classes = point.shape
     X = _sparse(point) if point.variant == "sparse" else _normal((rows, features), point.dtype, seed=0)
-    W = _normal((classes, features), point.dtype, seed=1) / features**0.5
+    if point.variant == "tiny":
+        # As in some sentence embeddings. Products of these columns are subnormal.
+        X[:, :2] *= 1e6 * float(float_info(point.dtype).tiny)
+    W = _normal((classes, features), point.dtype, seed=1, scale=features**-0.5)
     return Inputs((X, W, _normal((classes,), point.dtype, seed=2)))
 
 
 def model_and_target(point: Point) -> Inputs:
-    return Inputs((*model(point).args, _labels(point)))
+    differentiated = (0, 1, 2) if point.variant == "autograd" else ()
+    return Inputs((*model(point).args, _labels(point)), _OPTIONS.get(point.variant, {}), (), differentiated)
 
 
 def epoch(point: Point) -> Inputs:
@@ -100,39 +149,15 @@ def epoch(point: Point) -> Inputs:
     return Inputs(model_and_target(point).args, options, updated=(1, 2))
 
 
-def row_cost(point: Point, *, target: bool = False, output: bool = True) -> Cost:
-    rows, classes = point.shape
-    array = rows * classes * _itemsize(point)
-    target_bytes = array if point.variant == "soft" else rows * LABEL_BYTES
-    return Cost(array + target * target_bytes, output * array)
+def _on_rows(point: Point, *args: Array) -> Inputs:
+    options = {"out": np.empty_like(args[0])} if point.variant == "out" else _OPTIONS.get(point.variant, {})
+    return Inputs(args, options, differentiated=(0,) if point.variant == "autograd" else ())
 
 
-def one_hot_cost(point: Point) -> Cost:
-    return Cost(point.shape[0] * LABEL_BYTES, row_cost(point).written)
-
-
-def update_cost(point: Point) -> Cost:
-    array = row_cost(point).written
-    updated = array * (2 if point.variant == "momentum" else 1)
-    return Cost(array + updated, updated, in_place=updated)
-
-
-def linear_cost(point: Point, *, products: int = 1, output: bool = False) -> Cost:
-    """`products` is 1 for the scores alone, and 2 with the gradient."""
-    rows, features, classes = point.shape
-    size, sparse = _itemsize(point), point.variant == "sparse"
-    entries = rows * (SPARSE_ROW_ENTRIES if sparse else features)
-    W = classes * features * size
-    written = output * rows * classes * size + (products - 1) * W
-    return Cost(entries * (size + 4 * sparse) + W, written, 2 * products * entries * classes)
-
-
-def _itemsize(point: Point) -> int:
-    return 2 if point.dtype == "bfloat16" else np.dtype(point.dtype).itemsize
-
-
-def _normal(shape: tuple[int, ...], dtype: str, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype, copy=False)
+def _normal(shape: tuple[int, ...], dtype: str, seed: int, scale: float = 1.0) -> Array:
+    values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    values *= scale
+    return cast(values, dtype)
 
 
 def _labels(point: Point) -> Array:
@@ -140,12 +165,9 @@ def _labels(point: Point) -> Array:
 
 
 def _logits(point: Point) -> Array:
-    x = _normal(point.shape, point.dtype, seed=0)
-    if point.variant == "spread":
-        # Wide enough that many exponentials are subnormal or zero.
-        x *= -np.log(np.finfo(x.dtype).tiny) / 3
-    else:
-        x *= 3
+    # Spread logits are far enough apart that many exponentials are subnormal or zero.
+    scale = -math.log(float_info(point.dtype).tiny) / 3 if point.variant == "spread" else 3
+    x = _normal(point.shape, point.dtype, seed=0, scale=scale)
     if point.variant == "masked":
         masked = np.random.default_rng(5).random(point.shape, np.float32) < 0.5
         masked[np.arange(len(x)), _labels(point)] = False

@@ -16,7 +16,7 @@ from .._results._summaries import ROW_OPERATIONS, thread_scaling
 Axes = Any
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#7b3294")
 _GREY = "#6b7280"
 # Small enough to be read whole on a phone.
 _PANEL_INCHES = (4.3, 3.1)
@@ -52,14 +52,16 @@ def svg(draw: Callable[..., None], *args: Any, inches: tuple[float, float] = _PA
 def speedup(axes: Axes, measurements: list[Measurement]) -> None:
     """One operation's speed-up over the fastest peer, against its number of classes or features."""
     position = 1 if len(measurements[0].point.shape) == 3 else -1
-    for dtype, marker in (("float32", "o"), ("float64", "s")):
+    for dtype, marker, colour in (
+        ("float32", "o", _COLOURS[0]),
+        ("float64", "s", _COLOURS[1]),
+        ("bfloat16", "^", _COLOURS[2]),
+    ):
         pairs = [(m.point.shape[position], m.speedup) for m in measurements if m.point.dtype == dtype]
-        _scatter(axes, pairs, marker=marker, label=dtype)
-    candidates = [(m, m.timing("candidate"), m.fastest_peer) for m in measurements]
+        _scatter(axes, pairs, marker=marker, label=dtype, color=colour)
+    candidates = [(m, t, m.fastest_peer) for m in measurements for t in m.timings if t.role == "candidate"]
     pairs = [
-        (m.point.shape[position], p.seconds / c.seconds)
-        for m, c, p in candidates
-        if c and p and c.seconds and p.seconds
+        (m.point.shape[position], p.seconds / c.seconds) for m, c, p in candidates if p and c.seconds and p.seconds
     ]
     _scatter(axes, pairs, marker="x", label="candidate", color="black")
     axes.axhline(1, color=_GREY, linestyle="--", linewidth=1, label="fastest peer")
@@ -75,9 +77,7 @@ def headline(axes: Axes, by_operation: dict[str, list[Measurement]]) -> None:
         values = np.array([m.speedup for m in measurements])
         jitter = np.random.default_rng(0).uniform(-0.17, 0.17, len(values))
         mean, first = np.exp(np.log(values).mean()), row == 0
-        axes.plot(
-            values, row + jitter, "o", ms=4, mew=0, alpha=0.5, color=_COLOURS[0], label="a shape and dtype" * first
-        )
+        axes.plot(values, row + jitter, "o", ms=4, mew=0, alpha=0.5, color=_COLOURS[0], label="one timed call" * first)
         axes.plot(mean, row, "|", ms=19, mew=2.5, color=_COLOURS[1], label="geometric mean" * first)
         axes.text(1.01, row, f"{mean:.1f}×", transform=axes.get_yaxis_transform(), va="center", weight="bold")
     axes.axvline(1, color=_GREY, linestyle="--", linewidth=1)
@@ -97,7 +97,7 @@ def roofline(axes: Axes, measurements: list[Measurement], limits: Limits) -> Non
         pairs = [(m.flops / m.bytes, m.flops / m.seconds / 1e9) for m in chosen if m.point.op in ops and m.seconds]
         _scatter(axes, pairs, label=name)
     intensity = np.geomspace(0.3, 2 * max([30, *(m.flops / m.bytes for m in chosen)]), 200)
-    peak = limits.flops_per_second["float32"]
+    peak = limits.peak("float32")
     for name, rate, style in _roofs(limits.read_bytes_per_second):
         axes.plot(intensity, np.minimum(intensity * rate, peak) / 1e9, style, color=_GREY, linewidth=1.2, label=name)
     axes.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOP/s")

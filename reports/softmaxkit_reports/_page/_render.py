@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from .._operations._workloads import VARIANTS
 from .._results import _units as units
-from .._results._records import Measurement, Results, Training
-from .._results._summaries import ROW_OPERATIONS, summarise, thread_scaling
+from .._results._records import BEST_SEEN, Measurement, Results, Training
+from .._results._summaries import FUSED_OPERATIONS, ROW_OPERATIONS, summarise, thread_scaling
 from .._results._verdicts import verdicts
 from . import _plots as plots
 
-_HEADLINE_OPERATIONS = (*ROW_OPERATIONS, "linear_cross_entropy_grad", "sgd_epoch")
-_HEADLINE_INCHES = (7.6, 3.5)
+_HEADLINE_OPERATIONS = (*ROW_OPERATIONS, *FUSED_OPERATIONS, "sample", "linear_cross_entropy_grad", "sgd_epoch")
+_HEADLINE_INCHES = (7.6, 5.0)
 # A larger matrix cannot be read, so it is cut to the classes with the most mistakes.
 _MOST_CLASSES_SHOWN = 20
 
@@ -44,6 +45,8 @@ def render_page(results: Results) -> str:
         measurements=measurements,
         losses=[m for m in measurements if m.speedup and m.speedup < 1],
         peers=list(dict.fromkeys(t.name for m in measurements for t in m.timings if t.role == "peer")),
+        variants={name: VARIANTS[name] for name in VARIANTS if any(m.point.variant == name for m in measurements)},
+        best_seen=sum(m.limit == BEST_SEEN for m in measurements),
         limits=results.limits[0],
         plots=_plots(results),
         confusion=_confusion(results.training) if results.training else None,
@@ -59,8 +62,8 @@ def _main_sweep(results: Results) -> list[Measurement]:
 
 
 def _by_operation(results: Results) -> dict[str, list[Measurement]]:
-    """The points with dense, ordinary input."""
-    plain = [m for m in _main_sweep(results) if m.speedup and m.point.variant in ("", "soft")]
+    """Awkward and sparse data are left out, since they slow some peers down far more than the kernels."""
+    plain = [m for m in _main_sweep(results) if m.speedup and not m.ordinary_seconds and m.point.variant != "sparse"]
     return {op: chosen for op in _HEADLINE_OPERATIONS if (chosen := [m for m in plain if m.point.op == op])}
 
 
@@ -69,11 +72,12 @@ def _plots(results: Results) -> dict[str, Any]:
         return "data:image/svg+xml;base64," + base64.b64encode(plots.svg(*args).encode()).decode()
 
     measurements, limits = _main_sweep(results), results.limits[0]
+    has_rows = any(m.point.op in ROW_OPERATIONS for m in measurements)
     dtypes = dict.fromkeys(a.dtype for a in results.accuracy)
     return {
         "speedup": {op: image(plots.speedup, chosen) for op, chosen in _by_operation(results).items()},
-        "roofline": image(plots.roofline, measurements, limits),
-        "bandwidth": image(plots.bandwidth, measurements, limits),
+        "roofline": image(plots.roofline, measurements, limits) if any(m.flops for m in measurements) else None,
+        "bandwidth": image(plots.bandwidth, measurements, limits) if has_rows else None,
         "scaling": image(plots.scaling, results.measurements) if thread_scaling(results.measurements) else None,
         "errors": {dtype: image(plots.errors, _worst_errors(results, dtype)) for dtype in dtypes},
         "loss": image(plots.loss_curves, results.training) if results.training else None,
@@ -82,9 +86,13 @@ def _plots(results: Results) -> dict[str, Any]:
 
 def _worst_errors(results: Results, dtype: str) -> dict[str, dict[str, float]]:
     worst: dict[str, dict[str, float]] = {}
+    # No text of the user's goes into a plot.
+    candidates = list(dict.fromkeys(a.name for a in results.accuracy if a.role == "candidate"))
     for a in results.accuracy:
         if a.dtype == dtype:
-            by_op = worst.setdefault("candidate" if a.role == "candidate" else a.name, {})
+            by_op = worst.setdefault(
+                f"candidate {candidates.index(a.name) + 1}" if a.name in candidates else a.name, {}
+            )
             by_op[a.op] = max(a.worst_ulp, by_op.get(a.op, 0))
     return worst
 

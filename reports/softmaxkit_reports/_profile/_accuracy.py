@@ -2,18 +2,20 @@
 
 import numpy as np
 
+from .._arrays import arrays, cast
 from .._operations._table import OPERATIONS
 from .._operations._workloads import Inputs
-from .._results._records import Accuracy
-from .._ulp import ulp_error, widen
-from ._checking import arrays
-from ._measure import contenders
+from .._results._records import Accuracy, Point
+from .._ulp import float_info, oracle_dtype, ulp_error
+from ._checking import in_one_form
+from ._contenders import Entry, contenders
 
 # The operations measured, and whether each takes labels.
 TAKES_LABELS = {
     "softmax": False,
     "log_softmax": False,
     "logsumexp": False,
+    "entropy": False,
     "cross_entropy": True,
     "cross_entropy_grad": True,
 }
@@ -21,15 +23,16 @@ _SHAPE = (256, 100)
 
 
 @np.errstate(all="ignore")
-def measure_accuracy(op: str, dtype: str, candidate: str | None) -> list[Accuracy]:
+def measure_accuracy(op: str, dtype: str, entry: Entry) -> list[Accuracy]:
     records = []
     for logits in ("ordinary", "confident"):
         args = _arguments(logits, dtype)[: 1 + TAKES_LABELS[op]]
-        exact = arrays(OPERATIONS[op].reference(*(widen(arg, dtype) for arg in args)))[-1]
+        exact = arrays(OPERATIONS[op].reference(*(cast(arg, oracle_dtype(dtype)) for arg in args)))
         errors: dict[tuple[str, str], float] = {}
-        for name, role, _, call in contenders(op, Inputs(args), candidate):
+        for name, role, _, call in contenders(Point(op, _SHAPE, dtype), Inputs(args), entry):
             try:
-                error = float(ulp_error(arrays(call())[-1].reshape(exact.shape), exact, dtype).max())
+                actual, _ = in_one_form(arrays(call()), exact)
+                error = float(ulp_error(actual[-1].reshape(exact[-1].shape), exact[-1], dtype).max())
             except Exception:  # the timings report a contender that fails
                 continue
             errors[name, role] = min(error, errors.get((name, role), np.inf))
@@ -43,8 +46,8 @@ def _arguments(logits: str, dtype: str) -> tuple[np.ndarray, ...]:
     labels = rng.integers(_SHAPE[1], size=_SHAPE[0])
     if logits == "confident":
         # The true class leads by so much that its probability rounds to 1.
-        x[np.arange(len(x)), labels] += 10 - np.log(np.finfo(dtype).eps)
+        x[np.arange(len(x)), labels] += 10 - np.log(float(float_info(dtype).eps))
     else:
         x *= 10
         labels = x.argmin(-1)
-    return x.astype(dtype), labels
+    return cast(x, dtype), labels

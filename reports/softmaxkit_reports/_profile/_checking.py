@@ -1,10 +1,18 @@
 """The quick check that precedes every timing, so that a wrong answer is never given a speed."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._operations._workloads import Array
+import softmaxkit_reference as reference
+
+from .._arrays import Array, arrays, cast, is_float
+from .._operations._draws import unlikely
+from .._operations._workloads import Inputs
+from .._ulp import float_info
+from ._peers import peer_calls
 
 # Loose enough for any order of summation. `verify` is the sharp check.
 _TOLERANCE = {2: 2e-2, 4: 1e-3, 8: 1e-8}
@@ -14,16 +22,35 @@ _BLOCK = 2**15
 _PREDICTIONS_THAT_MAY_DIFFER = 1e-3
 
 
-def arrays(result: Any) -> list[Array]:
-    """The arrays in a result, which may be nested in tuples and lists, and hold None."""
-    if isinstance(result, tuple | list):
-        return [array for part in result for array in arrays(part)]
-    return [] if result is None else [np.asarray(result)]
+def checker(op: str, inputs: Inputs) -> Callable[[Any], str]:
+    """A function that says what is wrong with a result, or returns "". NumPy's result is taken as right."""
+    if op == "sample":
+        options = {name: value for name, value in inputs.kwargs.items() if name != "rng"}
+        return partial(_impossible_draws, reference.sampling_distribution(*inputs.args, **options))
+    _, _, numpy = next(peer_calls(op, inputs, ["NumPy"]))
+    return partial(disagreement, expected=numpy())
+
+
+def in_one_form(actual: list[Array], expected: list[Array]) -> tuple[list[Array], list[Array]]:
+    """A candidate may give each row's loss with the gradient of their sum, or the mean's gradient alone."""
+    if actual and expected and expected[0].ndim == 0:
+        if len(actual) == 1 and len(expected) == 2 and actual[0].ndim == 2:
+            return actual, expected[1:]
+        if actual[0].ndim == 1:
+            return [np.asarray(actual[0].astype(float).mean()), *(a / len(actual[0]) for a in actual[1:])], expected
+    return actual, expected
+
+
+def _impossible_draws(p: Array, result: Any) -> str:
+    drawn = arrays(result)
+    if [(a.shape, a.dtype.kind in "iu") for a in drawn] != [(p.shape[:-1], True)]:
+        return f"wrong result: expected integers of shape {p.shape[:-1]}"
+    return f"wrong result: {problem}" if (problem := unlikely(drawn[0], p)) else ""
 
 
 def disagreement(actual: Any, expected: Any) -> str:
     """How two results in host memory differ, or "" if they agree."""
-    actual, expected = arrays(actual), arrays(expected)
+    actual, expected = in_one_form(arrays(actual), arrays(expected))
     shapes, expected_shapes = [array.shape for array in actual], [array.shape for array in expected]
     if shapes != expected_shapes:
         return f"wrong result: arrays of shapes {shapes}, expected {expected_shapes}"
@@ -35,14 +62,17 @@ def disagreement(actual: Any, expected: Any) -> str:
 
 @np.errstate(all="ignore")
 def _difference(actual: Array, expected: Array) -> str:
-    if expected.dtype.kind != "f":
+    if not is_float(expected.dtype):
         share = np.mean(actual != expected)
         return f"{share:.1%} of the entries differ" if share > _PREDICTIONS_THAT_MAY_DIFFER else ""
-    tolerance = _TOLERANCE[expected.itemsize]
+    tolerance, tiny = _TOLERANCE[expected.itemsize], float(float_info(expected.dtype).tiny)
+    is_half = expected.itemsize == 2
     for start in range(0, len(expected), _BLOCK):
         got, wanted = actual[start : start + _BLOCK], expected[start : start + _BLOCK]
+        got, wanted = (cast(got, "float32"), cast(wanted, "float32")) if is_half else (got, wanted)
         size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-        allowed = tolerance * (size + size.mean()) + np.finfo(wanted.dtype).tiny
+        # A 16-bit gradient cancels after its terms were rounded.
+        allowed = tolerance * (size + (size.max() if is_half else size.mean())) + tiny
         right = (got == wanted) | (np.abs(got - wanted) <= allowed)
         if not right.all():
             i = right.argmin()

@@ -1,16 +1,17 @@
 """Run a sweep of points on the CPU, once for each number of threads."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numba
 import psutil
 
-from .._cli._selection import CANDIDATE_VARIANTS
+from .._arrays import item_bytes
 from .._errors import UsageError
 from .._operations._table import OPERATIONS
-from .._results._records import Effort, Measurement, Point, Results
+from .._results._records import NO_ORACLE, Effort, Measurement, Point, Results
+from .._ulp import has_oracle
 from ._accuracy import TAKES_LABELS, measure_accuracy
+from ._contenders import Field
 from ._limits import measure_limits
 from ._measure import measure
 from ._worker import worker
@@ -38,26 +39,19 @@ def plan(points: list[Point], threads: Sequence[int], *, scaling: bool) -> Plan:
     return {most: points} | {2**i: scaled for i in range(most.bit_length()) if scaled and 2**i < most}
 
 
-def profile(
-    results: Results, work: Plan, effort: Effort, candidates: dict[str, str], show: Callable[[Measurement], None]
-) -> None:
-    """Add limits, measurements and errors to `results`. `candidates` maps an operation to a user's function."""
+def profile(results: Results, work: Plan, effort: Effort, field: Field, show: Callable[[Measurement], None]) -> None:
+    """Add limits, measurements and errors to `results`."""
     for threads, points in work.items():
         with worker(threads) as run:
-            limits = run(measure_limits)
+            results.limits.append(run(measure_limits))
             for point in points:
-                candidate = candidates.get(point.op) if point.variant in CANDIDATE_VARIANTS else None
-                m = run(measure, point, limits, effort, candidate)
-                if m.limit == "multiply-add":
-                    # It is the best rate seen so far.
-                    limits.flops_per_second[point.dtype] = m.flops / m.limit_seconds
-                results.measurements.append(m)
-                show(m)
-            results.limits.append(limits)
-            if threads == max(work):
-                for op, dtype in dict.fromkeys((point.op, point.dtype) for point in points):
-                    if op in TAKES_LABELS:
-                        results.accuracy += run(measure_accuracy, op, dtype, candidates.get(op))
+                results.measurements.append(run(measure, point, effort, field.at(point)))
+                show(results.measurements[-1])
+            for op, dtype in dict.fromkeys((p.op, p.dtype) for p in points if threads == max(work)):
+                if op in TAKES_LABELS and has_oracle(dtype):
+                    results.accuracy += run(measure_accuracy, op, dtype, field.at(Point(op, (), dtype)))
+                elif op in TAKES_LABELS:
+                    results.skip(f"The errors in {dtype} were not measured: {NO_ORACLE}.")
 
 
 def _shows_scaling(point: Point) -> bool:
@@ -66,7 +60,7 @@ def _shows_scaling(point: Point) -> bool:
 
 def _refuse_if_too_large(point: Point) -> None:
     # The peers store all N x K scores, even for operations that need not.
-    scores = OPERATIONS["softmax"].cost(replace(point, shape=(point.shape[0], point.shape[-1]))).read
+    scores = point.shape[0] * point.shape[-1] * max(item_bytes(point.dtype), 4)
     needed = _COPIES_IN_MEMORY * max(OPERATIONS[point.op].cost(point).working_set, scores)
     available = psutil.virtual_memory().available
     if needed > available:

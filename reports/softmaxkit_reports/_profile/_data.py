@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_digits
 
+from .._arrays import Array
 from .._errors import UsageError, describe
-from .._operations._workloads import Array
 
 _DIGITS_ACCURACY = 0.95
 _HELD_OUT_EVERY = 5

@@ -1,48 +1,92 @@
-"""Time the public functions on a GPU with device events, beside torch and a device copy."""
+"""Time the public functions on a GPU with device events, beside torch, Liger and a device copy.
+
+A GPU is often borrowed for a short while, so the most telling points come first, and no failure ends the run.
+"""
 
 import math
-import statistics
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from .._arrays import HALVES, Call, item_bytes
 from .._errors import UsageError, describe, require
 from .._operations._table import OPERATIONS
-from .._operations._workloads import Call
-from .._results._records import LIBRARY, Effort, Measurement, Point, Timing
+from .._operations._workloads import Inputs
+from .._results._records import LIBRARY, Effort, Measurement, Point, Results, Timing
 from ._checking import disagreement
+from ._contenders import Contender, Entry, contenders, fastest_forms
+from ._limits import unpassed
+from ._peers import peer_calls
+from ._timing import Stopwatch, race
 
 DEVICE = "cuda"
 # Twenty times the L2 cache of an H100.
 ARRAY_BYTES = 2**30
-ROUNDS = 5
+_ROUNDS = 5
 # Calls follow each other for about this long, as they do in a training loop.
-ROUND_SECONDS = 0.005
+_BATCH_SECONDS = 0.005
 # About this many entries of each result are checked.
-SAMPLE = 2**18
+_CHECKED = 2**18
+# About this many logits are made on the host, and then repeated on the device.
+_SEEDED = 2**22
+# The check runs in float64, and autograd keeps several arrays of that size.
+_BYTES_PER_ENTRY = 6 * 8
+_FIRST_WITH_HALVES = (8, 0)
+_UNTIMED_VARIANTS = ("sparse", "causal", "padded")
 
-_MAIN = ("softmax", "cross_entropy", "cross_entropy_grad")
+_MODEL, _HEAD = (60_000, 784, 10), (4_096, 1_024, 128_256)
+# An operation, its classes or its whole shape, a dtype and a variant.
+_MOST_TELLING = (
+    ("softmax", 4_096, "float32", ""),
+    ("softmax", 4_096, "bfloat16", ""),
+    ("cross_entropy", 128_256, "bfloat16", "autograd"),
+    ("softmax", 128_256, "bfloat16", ""),
+    ("cross_entropy_grad", 32_768, "float32", ""),
+    ("softmax", 10, "float32", ""),
+    ("linear_cross_entropy", _HEAD, "bfloat16", "autograd"),
+    ("sgd_epoch", _MODEL, "float32", ""),
+    ("linear_cross_entropy_grad", _MODEL, "float32", ""),
+    ("softmax", 4_096, "bfloat16", "autograd"),
+)
+_MAIN = ("softmax", "cross_entropy_grad")
 _CLASSES = {
-    Effort.QUICK: (10, 4096),
-    Effort.USUAL: (2, 33, 100, 512, 1024, 2500, 32_768, 128_256),
-    Effort.FULL: (3, 7, 16, 64, 65, 129, 256, 1000, 1025, 8192, 12_289, 16_384, 20_001, 50_257),
+    Effort.QUICK: (),
+    Effort.USUAL: (1_024, 32_768, 128_256, 100, 2, 512, 10, 2_500, 33),
+    Effort.FULL: (3, 7, 16, 64, 65, 129, 256, 1_000, 1_025, 8_192, 12_289, 16_384, 20_001, 50_257),
 }
-_LINEAR_SHAPES = ((60_000, 784, 10), (16_384, 1024, 8192))
 
 
-def device_name() -> str:
-    from numba import config, cuda
+def profile(
+    results: Results,
+    points: Sequence[Point],
+    peers: tuple[str, ...],
+    seconds: float,
+    show: Callable[[Measurement], None],
+) -> None:
+    """Add measurements to `results`, until the next one might end after `seconds`."""
+    import torch
 
-    if config.ENABLE_CUDASIM:
-        return "Numba's simulator"
-    require("cuda", "numba_cuda")
-    if not cuda.is_available():
-        raise UsageError("--backend cuda needs an NVIDIA GPU and its driver, and none was found")
-    name = cuda.get_current_device().name
-    return name.decode() if isinstance(name, bytes) else name
+    start, longest = time.monotonic(), 0.0
+    runnable = _runnable(points, results)
+    source = torch.zeros(_array_bytes("float32") // 4, device=DEVICE)
+    race([copy := _watch(partial(torch.empty_like(source).copy_, source))], _ROUNDS)
+    copy_bytes_per_second = 2 * source.nbytes / copy.seconds
+    del source, copy
+    for done, point in enumerate(runnable):
+        before = time.monotonic()
+        if done and before - start + longest > seconds:
+            results.skip(f"Time ran out before the last {len(runnable) - done} points; --minutes allows more.")
+            break
+        results.measurements.append(_measure(point, peers, copy_bytes_per_second))
+        show(results.measurements[-1])
+        longest = max(longest, time.monotonic() - before)
 
 
-def _require_torch_on_a_gpu() -> None:
+def require_torch_on_a_gpu() -> None:
     require("peers", "torch")
     import torch
     from numba import config
@@ -51,106 +95,124 @@ def _require_torch_on_a_gpu() -> None:
         raise UsageError("profiling needs a real GPU, and a CUDA build of torch to compare with")
 
 
-def profile(
-    points: list[Point] | None, *, operations: list[str], dtypes: list[str], effort: Effort
-) -> Iterator[Measurement]:
-    _require_torch_on_a_gpu()
+def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> list[Point]:
+    """The most telling points, then each operation once, then the main ones across the classes."""
+    chosen = operations or [op for op in OPERATIONS if OPERATIONS[op].on_gpu]
+    listed: list[tuple[str, Any, str, str]] = [entry for entry in _MOST_TELLING if entry[0] in chosen]
+    for op in chosen if operations or effort > Effort.QUICK else ():
+        listed.append((op, 4_096 if OPERATIONS[op].dimensions == "NxK" else _MODEL, "float32", ""))
+    across = [op for op in chosen if OPERATIONS[op].dimensions == "NxK" and (operations or op in _MAIN)]
+    for classes in (k for level, counts in _CLASSES.items() if level <= effort for k in counts):
+        listed += [(op, classes, dtype, "") for op in across for dtype in ("bfloat16", "float32")]
+    points = (_point(op, size, dtype, variant) for op, size, own, variant in listed for dtype in dtypes or [own])
+    return list(dict.fromkeys(points))
+
+
+def _point(op: str, size: Any, dtype: str, variant: str) -> Point:
+    if isinstance(size, int):
+        size = max(1, _array_bytes(dtype) // item_bytes(dtype) // size), size
+    return Point(op, size, dtype, variant, 256 if op == "sgd_epoch" else None)
+
+
+def _memory() -> int:
     import torch
 
-    points = points or [point for op in operations for point in _sweep(op, dtypes, effort)]
-    for point in points:
-        _check_runnable(point)
-    source = torch.randn(ARRAY_BYTES // 4, device=DEVICE)
-    ((copy_seconds, _),) = _time([partial(torch.empty_like(source).copy_, source)])
-    del source
-    for point in points:
-        yield _measure(point, 2 * ARRAY_BYTES / copy_seconds)
+    return torch.cuda.mem_get_info()[0]
 
 
-def _sweep(op: str, dtypes: list[str], effort: Effort) -> Iterator[Point]:
-    for dtype in dtypes or (["float32", "bfloat16", "float64"] if op == "softmax" else ["float32"]):
-        if op == "sgd_epoch":
-            yield Point(op, _LINEAR_SHAPES[0], dtype, batch=256)
-        elif OPERATIONS[op].dimensions == "NxDxK":
-            usual = op == "linear_cross_entropy_grad"
-            for shape in _LINEAR_SHAPES if effort == Effort.FULL or (usual and effort == Effort.USUAL) else ():
-                yield Point(op, shape, dtype)
-        else:
-            whole_range = effort == Effort.FULL or (op in _MAIN and (dtypes or dtype == "float32"))
-            classes = [k for level, ks in _CLASSES.items() if level <= effort for k in ks] if whole_range else [4096]
-            itemsize = 2 if "16" in dtype else 4 if "32" in dtype else 8
-            yield from (Point(op, (ARRAY_BYTES // itemsize // k, k), dtype) for k in sorted(classes))
+def _array_bytes(dtype: str) -> int:
+    """A small card gets fewer rows, by halves."""
+    fitting = 0.9 * _memory() / _BYTES_PER_ENTRY * item_bytes(dtype)
+    return min(ARRAY_BYTES, 2 ** int(math.log2(fitting)))
 
 
-def _check_runnable(point: Point) -> None:
+def _runnable(points: Sequence[Point], results: Results) -> list[Point]:
+    reasons = {point: _why_not(point) for point in points}
+    if all(reasons.values()):
+        raise UsageError(f"{points[0]} {reasons[points[0]]}")
+    for reason in dict.fromkeys(filter(None, reasons.values())):
+        left_out = ", ".join(str(point) for point in points if reasons[point] == reason)
+        results.skip(f"Left out, since each {reason}: {left_out}.")
+    return [point for point in points if not reasons[point]]
+
+
+def _why_not(point: Point) -> str:
     import torch
 
-    if point.variant:
-        raise UsageError(f"--backend cuda times plain inputs only, not the variant {point.variant}")
-    if len(point.shape) == 3 and "16" in point.dtype:
-        raise UsageError(f"{point.op} computes in float32 or float64, not {point.dtype}")
-    # The check runs in float64, and autograd keeps several arrays of that size.
-    needed = 6 * 8 * max(point.shape[0] * max(point.shape[1:]), math.prod(point.shape[1:]))
-    if needed > torch.cuda.mem_get_info()[1]:
-        raise UsageError(f"{point} needs about {needed / 2**30:.0f} GiB, more than the GPU has")
+    if point.variant in _UNTIMED_VARIANTS or not OPERATIONS[point.op].on_gpu:
+        return "is not timed on a GPU"
+    if point.dtype in HALVES and torch.cuda.get_device_capability() < _FIRST_WITH_HALVES:
+        return "needs compute capability 8.0"
+    entries = max(point.shape[0] * max(point.shape[1:]), math.prod(point.shape[1:]))
+    return "needs more than the GPU has free" if _BYTES_PER_ENTRY * entries > _memory() else ""
 
 
-def _measure(point: Point, copy_bytes_per_second: float) -> Measurement:
-    from ._peers import _torch_cuda as peers
-
-    inputs = peers.inputs(point, DEVICE)
-    expected = _sample(peers.exact(point, inputs), point)
-    contenders = [(LIBRARY, "", OPERATIONS[point.op].kernel), *peers.contenders(point)]
-    calls, timings = {}, {}
-    for name, form, function in contenders:
-        call = peers.bind(function, inputs)
-        try:
-            problem = disagreement(_sample(call(), point), expected)
-        except Exception as error:  # A contender that fails is a result, and the others still run.
-            problem = describe(error)
-        if problem:
-            timings[name] = Timing(name, _role(name), None, form=form, problem=problem)
-        else:
-            calls[name, form] = call
-    for (name, form), (seconds, spread) in zip(calls, _time(list(calls.values())), strict=True):
-        if name not in timings or seconds < (timings[name].seconds or math.inf):
-            timings[name] = Timing(name, _role(name), seconds, spread, form)
-
+def _measure(point: Point, peers: tuple[str, ...], copy_bytes_per_second: float) -> Measurement:
     cost = OPERATIONS[point.op].cost(point)
-    limit = {"limit_seconds": cost.bytes / copy_bytes_per_second, "limit": "copy"} if len(point.shape) == 2 else {}
-    ordered = sorted(timings.values(), key=lambda timing: (timing.role, timing.name))
-    return Measurement(point, 0, cost.bytes, cost.flops, tuple(ordered), **limit)  # type: ignore[arg-type]
+    try:
+        timings = fastest_forms(_timings(point, peers))
+    except Exception as error:  # such as running out of memory
+        timings = (Timing(LIBRARY, "library", None, problem=f"the point raised {describe(error)}"),)
+    found = Measurement(point, 0, cost.bytes, cost.flops, timings)
+    if len(point.shape) == 3:
+        return found
+    seconds, cause = unpassed(cost.bytes / copy_bytes_per_second, "copy", timings)
+    return replace(found, limit_seconds=seconds, limit=cause)
 
 
-def _role(name: str) -> str:
-    return "library" if name == LIBRARY else "peer"
+def _timings(point: Point, peers: tuple[str, ...]) -> Iterator[Timing]:
+    import torch
+
+    inputs = _inputs(point)
+    wide = inputs.map(lambda value: value.double() if torch.is_tensor(value) and value.is_floating_point() else value)
+    expected = _on_host(next(peer_calls(point.op, wide, ["torch"]))[2](), point)
+    del wide
+    entrants = contenders(point, inputs, Entry((), peers))
+    problems = [e.problem(lambda result: disagreement(_on_host(result, point), expected)) for e in entrants]
+    watches = [_watch(entrant.call, is_peer=entrant.role == "peer") for entrant in entrants]
+    race([watch for watch, problem in zip(watches, problems, strict=True) if not problem], _ROUNDS)
+    return map(Contender.timing, entrants, watches, problems)
 
 
-def _sample(result: Any, point: Point) -> Any:
-    """Evenly spread entries of each array in a result, on the host, in the precision that they are held to."""
+def _inputs(point: Point) -> Inputs:
+    """The CPU's inputs. Arrays of gigabytes would take too long to draw, so their rows repeat."""
+    import torch
+
+    rows, *rest = point.shape
+    seeded = rows if len(rest) == 2 else min(rows, _SEEDED // rest[0] | 1)
+
+    def placed(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return point.dtype if isinstance(value, np.dtype) else value
+        tensor = torch.from_numpy(value).to(DEVICE, getattr(torch, point.dtype) if value.dtype.kind == "f" else None)
+        return tensor if seeded == rows else tensor[torch.arange(rows, device=DEVICE) % seeded]
+
+    on_host = replace(point, shape=(seeded, *rest), dtype="float32" if point.dtype in HALVES else point.dtype)
+    return OPERATIONS[point.op].inputs(on_host).map(placed)
+
+
+def _on_host(result: Any, point: Point) -> Any:
+    """Evenly spread entries of each array in a result, in the precision that they are held to."""
     import torch
 
     if isinstance(result, tuple | list):
-        return [_sample(part, point) for part in result]
+        return [_on_host(part, point) for part in result]
     if result is None:
         return None
     flat = torch.as_tensor(result).detach().reshape(-1)
     # A step that divided the row length would look at a few classes only.
-    step = len(flat) // SAMPLE + 1
+    step = len(flat) // _CHECKED + 1
     while math.gcd(step, point.shape[-1]) > 1:
         step += 1
     held_to = getattr(torch, point.dtype.removeprefix("b")) if flat.is_floating_point() else flat.dtype
     return flat[::step].to(held_to).cpu().numpy()
 
 
-def _time(calls: list[Call]) -> list[tuple[float, float]]:
-    """Each call's best time, and how much slower its median was. The calls take turns."""
-    repeats = [max(min(round(ROUND_SECONDS / min(_seconds(call, 1), _seconds(call, 1))), 100), 1) for call in calls]
-    rounds = [[_seconds(call, n) for call, n in zip(calls, repeats, strict=True)] for _ in range(ROUNDS)]
-    return [(min(times), statistics.median(times) / min(times) - 1) for times in zip(*rounds, strict=True)]
+def _watch(call: Call, is_peer: bool = False) -> Stopwatch:
+    return Stopwatch(call, is_peer, _device_seconds, _BATCH_SECONDS)
 
 
-def _seconds(call: Call, repeats: int) -> float:
+def _device_seconds(call: Call, repeats: int) -> float:
     import torch
 
     start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

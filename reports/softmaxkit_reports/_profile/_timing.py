@@ -1,13 +1,13 @@
-"""Time calls in interleaved rounds, so that a slow spell of the machine falls on every contender alike."""
+"""The one timer. Calls run in interleaved rounds, so that a slow spell falls on every contender alike."""
 
 import gc
 import statistics
 import time
 import tracemalloc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from .._operations._workloads import Call
+from .._arrays import Call
 from ._pools import settle, spread_out
 
 _ROUND_SECONDS = 0.008
@@ -19,12 +19,22 @@ _LONG_CALL_SECONDS = 0.06
 _HOPELESS = 2.0
 
 
+def host_seconds(call: Call, repeats: int = 1) -> float:
+    """The time of one call, as the mean of several in a row."""
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return max(time.perf_counter() - start, 1e-9) / repeats
+
+
 @dataclass
 class Stopwatch:
     """A call, and its median time in each round so far."""
 
     call: Call
     is_peer: bool = False
+    clock: Callable[[Call, int], float] = host_seconds
+    batch_seconds: float = _BATCH_SECONDS
     rounds: list[float] = field(default_factory=list)
 
     @property
@@ -39,24 +49,17 @@ class Stopwatch:
         settle()
         once = self.rounds[-1] if self.rounds else 0.0
         if once < _LONG_CALL_SECONDS:
-            once = self._batch(1)
+            once = self.clock(self.call, 1)
             spread_out()
         if once >= _LONG_CALL_SECONDS and not self.rounds:
             self.rounds.append(once)
             return
-        calls = max(1, int(_BATCH_SECONDS / min([once, *self.rounds])))
+        calls = max(1, int(self.batch_seconds / min([once, *self.rounds])))
         deadline = time.perf_counter() + _ROUND_SECONDS
-        samples = [self._batch(calls)]
+        samples = [self.clock(self.call, calls)]
         while time.perf_counter() < deadline:
-            samples.append(self._batch(calls))
+            samples.append(self.clock(self.call, calls))
         self.rounds.append(statistics.median(samples))
-
-    def _batch(self, calls: int) -> float:
-        call = self.call
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        return max(time.perf_counter() - start, 1e-9) / calls
 
 
 def race(watches: Sequence[Stopwatch], rounds: int) -> None:

@@ -1,8 +1,8 @@
 """Train softmax regression by SGD with the kernels, the reference and the peers, taking the same steps."""
 
 import statistics
-import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 import softmaxkit
 import softmaxkit_reference
 
-from .._operations._workloads import Array, Inputs
-from .._results._records import Run, Training
-from ._checking import arrays
+from .._arrays import Array, arrays
+from .._operations._workloads import Inputs
+from .._results._records import Point, Run, Training
+from ._contenders import Contender, Entry, contenders
 from ._data import Dataset
-from ._measure import Contender, contenders
 from ._pools import settle, spread_out
+from ._timing import host_seconds
 
 _BATCH = 32
 # The reference's speed sets how many rows a run can visit.
@@ -24,7 +25,7 @@ _ROW_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 300_000, 3, 30
 _REFERENCE_BATCHES = 64
 
 
-def train(data: Dataset) -> Training:
+def train(data: Dataset, peers: Sequence[str]) -> Training:
     X, y = data.X[~data.held_out], data.y[~data.held_out]
     X_test, y_test = data.X[data.held_out], data.y[data.held_out]
     rows, features = X.shape
@@ -33,10 +34,10 @@ def train(data: Dataset) -> Training:
     inputs = Inputs((X, W, b, y), options | {"order": np.random.default_rng(0).permutation(rows)}, updated=(1, 2))
     epochs = int(np.clip(_ROW_VISITS // rows, _FEWEST_EPOCHS, _MOST_EPOCHS))
 
-    library, *peers = contenders("sgd_epoch", inputs, None)
+    library, *others = contenders(Point("sgd_epoch", (rows, features, len(W))), inputs, Entry((), tuple(peers)))
     reference = Contender("reference", "reference", "", inputs.fresh().bind(_reference_epoch))
     runs: dict[str, Run] = {}
-    for entrant in (library, reference, *peers):
+    for entrant in (library, reference, *others):
         losses, seconds, (W, b) = _run(entrant, epochs)
         if entrant is library:
             predicted = softmaxkit.predict(X_test, W, b)
@@ -63,14 +64,13 @@ def train(data: Dataset) -> Training:
 def _run(entrant: Contender, epochs: int) -> tuple[tuple[float, ...], float, list[Array]]:
     """The losses, the median time of an epoch after the first, which may compile, and the final W and b."""
     settle()
-    losses, seconds = [], []
+    losses: list[float] = []
+    seconds, results = [], []
     for _ in range(epochs):
-        start = time.perf_counter()
-        result = entrant.call()
-        seconds.append(time.perf_counter() - start)
-        losses.append(float(result[0]))
+        seconds.append(host_seconds(lambda: results.append(entrant.call())))
+        losses.append(float(results[-1][0]))
         spread_out()
-    return tuple(losses), statistics.median(seconds[1:]), arrays(result)[1:]
+    return tuple(losses), statistics.median(seconds[1:]), arrays(results[-1])[1:]
 
 
 def _reference_epoch(X: Any, W: Array, b: Array, y: Array, *, order: Array, **options: Any) -> float:

@@ -1,7 +1,7 @@
 """Find what got slower or less accurate between two runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
@@ -51,17 +51,21 @@ def _differences(old: Machine, new: Machine) -> Iterator[str]:
 
 def _timings(results: Results, *, peers: bool) -> dict[tuple[str, str], Timing]:
     """By operation and description."""
+    who = _naming(results)
     return {
-        (m.point.op, f"{_who(timing.role, timing.name)}{m.point}, {units.threads(m.threads)}"): timing
+        (who(timing.name) + m.point.op, f"{who(timing.name)}{m.point}, {units.threads(m.threads)}"): timing
         for m in results.measurements
         for timing in m.timings
         if (timing.role == "peer") == peers
     }
 
 
-def _who(role: str, name: str) -> str:
-    # A candidate is compared with the other run's, whatever it was called there.
-    return {"library": "", "candidate": "candidate "}.get(role, f"{name} ")
+def _naming(results: Results) -> Callable[[str], str]:
+    """A run's only candidate is compared with the other run's, whatever it was called there. Several go by name."""
+    candidates = {t.name for m in results.measurements for t in m.timings if t.role == "candidate"}
+    candidates |= {check.name for check in results.checks} - {LIBRARY}
+    candidates |= {a.name for a in results.accuracy if a.role == "candidate"}
+    return lambda name: "" if name == LIBRARY else "candidate " if candidates == {name} else f"{name} "
 
 
 def _compare_times(old: Results, new: Results, found: Comparison) -> None:
@@ -76,7 +80,7 @@ def _compare_times(old: Results, new: Results, found: Comparison) -> None:
             found.regressions.append(f"{title}: {now.problem}")
         elif then and then.seconds and now.seconds:
             ratio = now.seconds / then.seconds
-            ratios[_who(now.role, now.name) + op].append(ratio)
+            ratios[op].append(ratio)
             noise = _POINT_NOISE + min(then.spread + now.spread, _MOST_SPREAD)
             change = f"{title}: {units.duration(then.seconds)} -> {units.duration(now.seconds)}"
             _note_speed(found, change, ratio, noise)
@@ -102,15 +106,12 @@ def _warn_if_peers_slowed(old: Results, new: Results, found: Comparison) -> None
 
 
 def _errors(results: Results) -> dict[str, float]:
+    who = _naming(results)
     probes = {
-        f"{_who(a.role, a.name)}{a.op} {a.dtype}, {a.logits} logits": a.worst_ulp
-        for a in results.accuracy
-        if a.role != "peer"
+        f"{who(a.name)}{a.op} {a.dtype}, {a.logits} logits": a.worst_ulp for a in results.accuracy if a.role != "peer"
     }
     # The worst error depends on which cases ran, so only runs of the same cases are compared.
-    checks = {
-        f"{'candidate ' * (c.name != LIBRARY)}{c.op} {c.dtype}, {c.cases} cases": c.worst_ulp for c in results.checks
-    }
+    checks = {f"{who(c.name)}{c.op} {c.dtype}, {c.cases} cases": c.worst_ulp for c in results.checks}
     return probes | checks
 
 
@@ -125,9 +126,10 @@ def _compare_errors(old: Results, new: Results, found: Comparison) -> None:
             found.regressions.append(f"{change}, a loss of accuracy")
         elif then > now * _ERROR_GROWTH + _ERROR_SLACK_ULP:
             found.improvements.append(change)
-    failed_before = {(c.op, c.dtype, c.name == LIBRARY) for c in old.checks if c.failures}
+    was, is_now = _naming(old), _naming(new)
+    failed_before = {(c.op, c.dtype, was(c.name)) for c in old.checks if c.failures}
     for c in new.checks:
-        if c.failures and (c.op, c.dtype, c.name == LIBRARY) not in failed_before:
+        if c.failures and (c.op, c.dtype, is_now(c.name)) not in failed_before:
             found.regressions.append(f"{c.name} {c.op} {c.dtype} now fails verification: {c.failures[0]}")
 
 

@@ -12,9 +12,21 @@ from llvmlite import binding
 
 import softmaxkit
 
+from .._errors import UsageError, require
 from ._records import Machine, Results
 
-_PACKAGES = ("numba", "llvmlite", "numpy", "scipy", "scikit-learn", "torch", "jax", "numba-cuda")
+_PACKAGES = (
+    "numba",
+    "llvmlite",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "torch",
+    "jax",
+    "onnxruntime",
+    "numba-cuda",
+    "liger-kernel",
+)
 
 
 def new_results(command: str, gpu: str = "") -> Results:
@@ -31,6 +43,18 @@ def new_results(command: str, gpu: str = "") -> Results:
         versions=versions,
     )
     return Results(command, datetime.now(UTC).isoformat(timespec="seconds"), machine)
+
+
+def gpu_name() -> str:
+    from numba import config, cuda
+
+    if config.ENABLE_CUDASIM:
+        return "Numba's simulator"
+    require("cuda", "numba_cuda")
+    if not cuda.is_available():
+        raise UsageError("--backend cuda needs an NVIDIA GPU and its driver, and none was found")
+    name = cuda.get_current_device().name
+    return name.decode() if isinstance(name, bytes) else name
 
 
 def _processor() -> str:

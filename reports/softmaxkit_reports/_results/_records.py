@@ -1,9 +1,14 @@
 """What a run measures, as plain data. These classes are the format of the results file."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from operator import attrgetter
+from typing import Any
 
 LIBRARY = "softmaxkit"
+NO_ORACLE = "long double is no wider than float64 here, so there is no exact answer to compare with"
+BEST_SEEN = "best seen"
 _BUSY = 0.25
 
 
@@ -60,8 +65,8 @@ class Measurement:
     flops: int  # of the matrix products alone
     timings: tuple[Timing, ...]
     limit_seconds: float | None = None
-    limit: str = ""  # what sets it: "copy", "read" or "multiply-add"
-    ordinary_seconds: float | None = None  # for masked or spread logits, the library's time on ordinary ones
+    limit: str = ""  # what sets it: "copy", "read", "multiply-add", "exp" or "best seen"
+    ordinary_seconds: float | None = None  # for awkward data, the library's time on ordinary data
 
     def timing(self, role: str) -> Timing | None:
         return next((timing for timing in self.timings if timing.role == role), None)
@@ -109,6 +114,11 @@ class Limits:
     flops_per_second: dict[str, float]  # of a large BLAS product, by dtype
     blas: str
     background_load: float = 0.0  # the share of the machine's processor time that other programs were using
+    peak_flops_per_second: dict[str, float] = field(default_factory=dict)  # of the vector units alone
+
+    def peak(self, dtype: str) -> float:
+        """Older files have only BLAS's rate."""
+        return (self.flops_per_second | self.peak_flops_per_second)[dtype]
 
     @property
     def warning(self) -> str:
@@ -137,8 +147,10 @@ class Check:
     name: str
     level: str
     cases: int
-    worst_ulp: float
+    worst_ulp: float  # measured as at `strict`
     failures: tuple[str, ...]
+    judged_ulp: float | None = None  # the error nearest to its bound, by the measure of `level`
+    allowed_ulp: float | None = None  # that bound
 
 
 @dataclass(frozen=True)
@@ -186,6 +198,30 @@ class Results:
     measurements: list[Measurement] = field(default_factory=list)
     accuracy: list[Accuracy] = field(default_factory=list)
     training: Training | None = None
+    skipped: list[str] = field(default_factory=list)  # what was asked for and not done, and why
+
+    def skip(self, note: str) -> None:
+        if note and note not in self.skipped:
+            self.skipped.append(note)
+
+    def added_to(self, earlier: "Results", order: list[str]) -> "Results":
+        """These results, and the earlier ones of every other operation, with the operations in this order."""
+        redone = {check.op for check in self.checks}
+
+        def merged(old: list[Any], new: list[Any], op: Callable[[Any], str] = attrgetter("op")) -> list[Any]:
+            kept = [record for record in old if op(record) in order and op(record) not in redone]
+            return sorted(kept + new, key=lambda record: order.index(op(record)))
+
+        limits = {limits.threads: limits for limits in earlier.limits + self.limits}
+        return replace(
+            self,
+            checks=merged(earlier.checks, self.checks),
+            limits=list(limits.values()),
+            measurements=merged(earlier.measurements, self.measurements, attrgetter("point.op")),
+            accuracy=merged(earlier.accuracy, self.accuracy),
+            training=self.training or earlier.training,
+            skipped=list(dict.fromkeys(earlier.skipped + self.skipped)),
+        )
 
 
 def _ratio(numerator: float | None, denominator: float | None) -> float | None:

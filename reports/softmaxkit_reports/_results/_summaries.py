@@ -1,25 +1,28 @@
-"""Group measurements by the speed target that they fall under, and sum each group up."""
+"""Group measurements by the kind of work, and sum each group up."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
 
+from .._arrays import HALVES
 from ._records import Measurement, Point
 
 ROW_OPERATIONS = ("softmax", "log_softmax", "logsumexp", "cross_entropy", "cross_entropy_grad")
+FUSED_OPERATIONS = ("entropy", "softmax_backward", "log_softmax_backward", "kl_divergence", "kl_divergence_grad")
+_FUSED_VARIANTS = ("causal", "padded", "capped", "with-logsumexp")
+_GRADIENT = "linear_cross_entropy_grad"
 _FEW_CLASSES = 32
 _MEMORY_SIZED_BYTES = 2**26
 
 
 @dataclass(frozen=True)
-class Target:
+class Group:
     title: str
-    applies: Callable[[Measurement], bool]
+    holds: Callable[[Measurement], bool]
     value: Callable[[Measurement], float | None] = lambda m: m.speedup
     unit: str = "× the fastest peer"
-    every_point: float | None = None
-    mean: float | None = None
-    is_ceiling: bool = False  # whether lower is better
+    lower_is_better: bool = False
 
     def format(self, value: float) -> str:
         """The value and the sign that begins the unit."""
@@ -29,113 +32,92 @@ class Target:
     def against(self) -> str:
         return self.unit[2:]
 
-    @property
-    def goal(self) -> str:
-        bound = "≤" if self.is_ceiling else "≥"
-        goals = {"mean": self.mean, "each": self.every_point}
-        return ", ".join(f"{name} {bound} {self.format(goal)}" for name, goal in goals.items() if goal)
-
 
 @dataclass(frozen=True)
 class Summary:
-    target: Target
-    threads: int
+    group: Group
     points: int
     mean: float
     worst: float
     worst_at: Measurement
 
-    @property
-    def met(self) -> bool:
-        bound = self.target.every_point
-        each = bound is None or (self.worst <= bound if self.target.is_ceiling else self.worst >= bound)
-        return each and self.mean >= (self.target.mean or 0)
+
+def _is(m: Measurement, ops: tuple[str, ...], *variants: str) -> bool:
+    """16-bit points are a group of their own."""
+    return m.point.op in ops and m.point.variant in variants and m.point.dtype not in HALVES
 
 
-def _is_row(m: Measurement, *variants: str) -> bool:
-    return m.point.op in ROW_OPERATIONS and m.point.variant in variants
+def _is_fused(m: Measurement) -> bool:
+    return (m.point.op in FUSED_OPERATIONS or m.point.variant in _FUSED_VARIANTS) and m.point.dtype not in HALVES
 
 
-def _is_dense(m: Measurement, op: str, *, wide: bool = False) -> bool:
-    return m.point.op == op and not m.point.variant and (m.point.shape[-1] > _FEW_CLASSES) == wide
+def _has_few_classes(m: Measurement) -> bool:
+    return m.point.shape[-1] <= _FEW_CLASSES
 
 
 def _is_memory_bound(m: Measurement) -> bool:
-    return (_is_row(m, "out") or m.point.op == "sgd_update") and m.bytes >= _MEMORY_SIZED_BYTES
+    return (_is(m, ROW_OPERATIONS, "out") or m.point.op == "sgd_update") and m.bytes >= _MEMORY_SIZED_BYTES
 
 
-def _over_sklearn(m: Measurement) -> float | None:
-    return m.speedup_over(next((timing for timing in m.timings if timing.name == "scikit-learn"), None))
+def _over(name: str, m: Measurement) -> float | None:
+    return m.speedup_over(next((timing for timing in m.timings if timing.name == name), None))
 
 
-_GRADIENT = "linear_cross_entropy_grad"
+def _share(m: Measurement) -> float | None:
+    return m.share_of_limit
 
-TARGETS = (
-    Target("Softmax and cross-entropy", lambda m: _is_row(m, "", "soft"), mean=2.0, every_point=1.1),
-    Target(
-        "Gradient and SGD epoch, K ≤ 32",
-        lambda m: _is_dense(m, _GRADIENT) or _is_dense(m, "sgd_epoch"),
-        mean=2.5,
-        every_point=1.2,
+
+_OVER_SKLEARN = partial(_over, "scikit-learn"), "× scikit-learn"
+
+_GROUPS = (
+    Group("Softmax and cross-entropy", lambda m: _is(m, ROW_OPERATIONS, "", "soft")),
+    Group(
+        "Softmax of 64 or more classes, with out=",
+        lambda m: _is(m, ("softmax", "log_softmax"), "out") and m.point.shape[-1] >= 64,
+        partial(_over, "ONNX Runtime"),
+        "× ONNX Runtime",
     ),
-    Target("Gradient, K > 32", lambda m: _is_dense(m, _GRADIENT, wide=True), every_point=1.0),
-    Target(
-        "Sparse gradient",
-        lambda m: m.point.op == _GRADIENT and m.point.variant == "sparse",
-        _over_sklearn,
-        "× scikit-learn",
-        every_point=4.0,
+    Group("Fused: masks, backward, entropy, KL, cap", _is_fused),
+    Group("Sampling", lambda m: m.point.op == "sample" and m.point.dtype not in HALVES),
+    Group("16-bit numbers", lambda m: m.point.dtype in HALVES),
+    Group("Through softmaxkit.torch", lambda m: _is(m, (m.point.op,), "tensors", "autograd")),
+    Group("Gradient and SGD epoch, K ≤ 32", lambda m: _is(m, (_GRADIENT, "sgd_epoch"), "") and _has_few_classes(m)),
+    Group("Gradient, K > 32", lambda m: _is(m, (_GRADIENT,), "") and not _has_few_classes(m)),
+    Group("Sparse gradient", lambda m: _is(m, (_GRADIENT,), "sparse"), *_OVER_SKLEARN),
+    Group(
+        "Probabilities of one row", lambda m: _is(m, ("predict_proba",), "") and m.point.shape[0] == 1, *_OVER_SKLEARN
     ),
-    Target(
-        "Probabilities of one row",
-        lambda m: m.point.op == "predict_proba" and m.point.shape[0] == 1,
-        _over_sklearn,
-        "× scikit-learn",
-        every_point=10.0,
-    ),
-    Target(
-        "Memory-sized, with out= or in place",
-        _is_memory_bound,
-        lambda m: m.share_of_limit,
-        "% of a copy's bandwidth",
-        every_point=0.8,
-    ),
-    Target(
+    Group("Memory-sized, with out= or in place", _is_memory_bound, _share, "% of the hardware's limit"),
+    Group(
         "Gradient at 60000x784x10",
-        lambda m: _is_dense(m, _GRADIENT) and m.point.shape == (60_000, 784, 10),
-        lambda m: m.share_of_limit,
+        lambda m: _is(m, (_GRADIENT,), "") and m.point.shape == (60_000, 784, 10),
+        _share,
         "% of the hardware's limit",
-        every_point=0.8,
     ),
-    Target(
-        "Masked or widely spread logits",
-        lambda m: _is_row(m, "masked", "spread"),
+    Group(
+        "Masked, widely spread or tiny input",
+        lambda m: m.ordinary_seconds is not None,
         lambda m: m.slowdown_over_ordinary,
-        "× the time of ordinary ones",
-        every_point=1.2,
-        is_ceiling=True,
+        "× the time of ordinary input",
+        lower_is_better=True,
     ),
 )
-
-_OTHER = Target("Everything else", lambda m: not any(target.applies(m) for target in TARGETS))
-# The targets above are the CPU's.
-_GPU_TARGETS = (
-    Target("All points", lambda m: True),
-    Target(
-        "Softmax and cross-entropy", lambda m: _is_row(m, ""), lambda m: m.share_of_limit, "% of a copy's bandwidth"
-    ),
+_OTHER = Group("Everything else", lambda m: not any(group.holds(m) and group.value(m) for group in _GROUPS))
+_GPU_GROUPS = (
+    Group("All points", lambda m: True),
+    Group("Softmax and cross-entropy", lambda m: m.point.op in ROW_OPERATIONS, _share, "% of a copy's bandwidth"),
 )
 
 
 def summarise(measurements: Iterable[Measurement], threads: int) -> list[Summary]:
-    """One summary for each target that has points with this many threads."""
+    """One summary for each group that has points with this many threads."""
     chosen = [m for m in measurements if m.threads == threads]
     summaries = []
-    for target in (*TARGETS, _OTHER) if threads else _GPU_TARGETS:
-        values = [(value, m) for m in chosen if target.applies(m) and (value := target.value(m))]
+    for group in (*_GROUPS, _OTHER) if threads else _GPU_GROUPS:
+        values = [(value, m) for m in chosen if group.holds(m) and (value := group.value(m))]
         if values:
-            worst = (max if target.is_ceiling else min)(values, key=lambda pair: pair[0])
-            summaries.append(Summary(target, threads, len(values), geometric_mean(v for v, _ in values), *worst))
+            worst = (max if group.lower_is_better else min)(values, key=lambda pair: pair[0])
+            summaries.append(Summary(group, len(values), geometric_mean(v for v, _ in values), *worst))
     return summaries
 
 

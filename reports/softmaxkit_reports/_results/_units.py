@@ -37,6 +37,13 @@ def ulp(error: float) -> str:
     )
 
 
+def judged(error: float, allowed: float | None) -> str:
+    """An error beside the bound by which it was judged."""
+    if error >= UNBOUNDED:
+        return ulp(error)
+    return f"{ulp(error)} ULP" + (f" ({allowed:,.0f} allowed)" if allowed else "")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

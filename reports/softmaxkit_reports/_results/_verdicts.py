@@ -1,4 +1,4 @@
-"""What a report concludes. A missed speed target is shown, but only a wrong result fails it."""
+"""What a report concludes. Only a wrong result fails it, never a slow one."""
 
 from typing import NamedTuple
 

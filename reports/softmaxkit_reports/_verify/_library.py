@@ -1,27 +1,26 @@
-"""Verify softmaxkit's own functions, on the CPU or a GPU, and print the outcomes."""
+"""Verify softmaxkit's own functions, on the CPU or a GPU."""
 
-import textwrap
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
+from .._arrays import Function
 from .._operations._table import OPERATIONS
-from .._results import _units as units
-from .._results._records import Check, Effort
-from ._run import STRICT_ULP, Verification, run_cases
+from .._results._records import Effort
+from ._outcome import Verification
+from ._run import STRICT_ULP, run_cases
 
 _GPU_ULP = 16
 
 
 def verify_kernel(op: str, dtype: str, level: str, effort: Effort, backend: str) -> Verification:
     function = OPERATIONS[op].kernel
-    if op.startswith("cross_entropy"):
+    if op.startswith(("cross_entropy", "kl_divergence")):
         # The contract bounds each row's loss, which a mean would hide.
         function = partial(function, reduction="none")
-    cases = OPERATIONS[op].verified.cases(dtype, effort)
+    cases = OPERATIONS[op].cases(dtype, effort)
     if backend == "cpu":
         return run_cases(function, op, dtype, level, cases, STRICT_ULP)
     few = effort == Effort.QUICK and getattr(numba.config, "ENABLE_CUDASIM", False)
@@ -30,18 +29,7 @@ def verify_kernel(op: str, dtype: str, level: str, effort: Effort, backend: str)
     return run_cases(partial(_call_on_gpu, function), op, dtype, level, cases, _GPU_ULP)
 
 
-def record(result: Verification, name: str, dtype: str) -> Check:
-    """Print a verification as one line, followed by its failures, and return its record."""
-    verdict = "ok" if result.ok else "FAILED"
-    worst = f"worst error {units.ulp(result.worst_ulp):>5} ULP"
-    print(f"  {result.op:<26} {dtype} {result.cases:>4} cases  {worst}  {verdict} at {result.level}", flush=True)
-    for failure in result.failures:
-        print(textwrap.indent(str(failure), "      "))
-    failures = tuple(failure.summary for failure in result.failures)
-    return Check(result.op, dtype, name, result.level, result.cases, result.worst_ulp, failures)
-
-
-def _call_on_gpu(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _call_on_gpu(function: Function, *args: Any, **options: Any) -> Any:
     """Call with device copies of the arrays. Then copy all of them back, so that every change is seen."""
     from softmaxkit.api import to_device, to_host
 

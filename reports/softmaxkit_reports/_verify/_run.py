@@ -1,104 +1,44 @@
 """Check a function, the library's or a user's, against the exact result on every case of its operation."""
 
-import textwrap
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._candidates import check_takes_candidates, keywords, taking_lr
-from .._operations._case import LAYOUTS, Case
-from .._operations._table import DTYPES, OPERATIONS
-from .._results import _units as units
-from .._results._records import Effort
+from .._arrays import DTYPES, HALVES, Function, numpy_dtype
+from .._candidates import Candidate, check_takes_candidates
+from .._operations._case import REQUIRED_OPTIONS, SWAPPED, Case
+from .._operations._table import OPERATIONS
+from .._results._records import NO_ORACLE, Effort
 from .._ulp import has_oracle
-from ._shrink import as_code, shrink
-from ._trial import Fault, Trial, lay_out
+from ._causes import MENDS, Diagnosis, mend
+from ._outcome import Failure, Verification
+from ._shrink import LARGEST_PRINTED, as_code, shrink
+from ._trial import Fault, Trial, closest, lay_out, own_options
 
 LEVELS = ("strict", "usual")
 STRICT_ULP = 8
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Failure:
-    """The first case to fail in one way and one dtype, made as small as it will go.
-
-    `function(*inputs, **options)` reproduces it, and `code` is that call as Python. `count` is the number of cases
-    that failed in this way.
-    """
-
-    kind: str
-    dtype: str
-    case: str
-    message: str
-    inputs: tuple[Any, ...]
-    options: dict[str, Any]
-    expected: Any
-    actual: Any
-    code: str
-    count: int
-
-    @property
-    def summary(self) -> str:
-        return f"{self.kind}: {self.message} ({self.dtype}, {self.case})"
-
-    def __str__(self) -> str:
-        lines = [f"{self.kind}: {self.message}", f"  case:     {self.case}, {self.dtype}"]
-        lines[-1] += f" (and {self.count - 1} more of this kind)" if self.count > 1 else ""
-        lines.append(f"  input:    {self.code}")
-        if self.expected is not None:
-            lines += [f"  expected: {_short(self.expected)}", f"  actual:   {_short(self.actual)}"]
-        return "\n".join(lines)
-
-    def __repr__(self) -> str:
-        return f"<Failure {self}>"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Verification:
-    """The result of `verify`. It is true if nothing failed, and prints as a report."""
-
-    op: str
-    level: str
-    cases: int
-    worst_ulp: float
-    failures: list[Failure]
-
-    @property
-    def ok(self) -> bool:
-        return not self.failures
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        failed = sum(failure.count for failure in self.failures)
-        verdict = f"fails {failed} of" if failed else "passes all"
-        headline = (
-            f"{self.op} {verdict} {self.cases} cases at {self.level}; worst error {units.ulp(self.worst_ulp)} ULP"
-        )
-        return "\n".join([headline, *(textwrap.indent(str(failure), "  ") for failure in self.failures)])
-
-    def __repr__(self) -> str:
-        return f"<Verification: {self}>"
+# A 16-bit result is computed in float32, and rounded once.
+_STRICT_HALF_ULP = 1
 
 
 def verify(
-    function: Callable[..., Any],
+    function: Function,
     op: str = "softmax",
     level: str = "strict",
     *,
     dtypes: Sequence[DTypeLike] = DTYPES,
     quick: bool = False,
+    ndim: int | None = None,
 ) -> Verification:
     """Check your own implementation of an operation.
 
-    `op` is "softmax", "log_softmax", "logsumexp", "cross_entropy", "cross_entropy_grad" or "sgd_update". The
-    function gets NumPy arrays as positional arguments, classes last. `level` is "strict", softmaxkit's own
-    contract, or "usual", which SciPy, torch and JAX reach.
+    `op` names any of softmaxkit's array functions but `one_hot` and `sgd_epoch`. The function gets NumPy arrays as
+    positional arguments, classes last, and an array to fill if it requires `out`. `level` is "strict", softmaxkit's
+    own contract, or "usual", which SciPy, torch and JAX reach. `dtypes` may also name float16 and bfloat16. With
+    `ndim=2`, the function is given 2-D input only.
 
     >>> import numpy as np
     >>> result = verify(lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), "softmax", "usual", quick=True)
@@ -110,24 +50,29 @@ def verify(
         raise ValueError(f"level must be 'strict' or 'usual', got {level!r}")
     if not callable(function):
         raise TypeError(f"function must be callable, got {function!r}")
-    names = [np.dtype(dtype).name for dtype in ([dtypes] if isinstance(dtypes, str | type | np.dtype) else dtypes)]
-    if not names or not set(names) <= set(DTYPES):
-        raise ValueError(f"dtypes must be float32, float64 or both, got {dtypes!r}")
+    if ndim not in (None, 2):
+        raise ValueError(f"ndim must be 2 or None, got {ndim!r}")
 
-    known = keywords(function) | {"lr"}
-    call = taking_lr(function) if op == "sgd_update" else function
-    effort = Effort.QUICK if quick else Effort.USUAL
+    candidate = Candidate(function, op)
+    known = candidate.keywords | REQUIRED_OPTIONS
     parts = []
-    for dtype in names:
-        cases = OPERATIONS[op].verified.cases(dtype, effort)
-        suitable = (case for case in cases if not case.library_only and set(case.options) <= known)
-        parts.append(run_cases(call, op, dtype, level, suitable))
-    failures = [failure for part in parts for failure in part.failures]
-    return Verification(op, level, sum(p.cases for p in parts), max(p.worst_ulp for p in parts), failures)
+    for dtype in _dtype_names(dtypes):
+        cases = OPERATIONS[op].cases(dtype, Effort.QUICK if quick else Effort.USUAL)
+        suitable = (c for c in cases if not c.library_only and c.options.keys() <= known)
+        parts.append(run_cases(candidate, op, dtype, level, (c for c in suitable if ndim in (None, c.args[0].ndim))))
+    return Verification(
+        op,
+        "usual" if any(part.skipped for part in parts) else level,
+        sum(part.cases for part in parts),
+        max(part.worst_ulp for part in parts),
+        _in_order(failure for part in parts for failure in part.failures),
+        *closest((part.judged_ulp, part.allowed_ulp) for part in parts),
+        max(part.skipped for part in parts),
+    )
 
 
-def assert_verified(function: Callable[..., Any], op: str = "softmax", level: str = "strict", **options: Any) -> None:
-    """`verify` for a test suite: raise AssertionError, with every failure in its message, unless all cases pass."""
+def assert_verified(function: Function, op: str = "softmax", level: str = "strict", **options: Any) -> None:
+    """`verify` for a test suite: raise AssertionError, with the causes in its message, unless all cases pass."""
     __tracebackhide__ = True
     result = verify(function, op, level, **options)
     if not result.ok:
@@ -135,47 +80,60 @@ def assert_verified(function: Callable[..., Any], op: str = "softmax", level: st
 
 
 def run_cases(
-    function: Callable[..., Any], op: str, dtype: str, level: str, cases: Iterable[Case], strict_ulp: float = STRICT_ULP
+    function: Function, op: str, dtype: str, level: str, cases: Iterable[Case], strict_ulp: float = STRICT_ULP
 ) -> Verification:
-    operation = OPERATIONS[op]
-    level = level if has_oracle(dtype) else "usual"
-    trial = Trial(
-        function, operation.reference, operation.verified.judge, dtype, strict_ulp if level == "strict" else None
-    )
-    total, worst = 0, 0.0
-    counts: Counter[str] = Counter()
-    firsts: dict[str, tuple[Case, Fault]] = {}
-    for case in cases:
-        if level == "usual" and LAYOUTS[case.layout].strict_only:
-            continue
-        error, fault = trial.run(case)
-        total, worst = total + 1, max(worst, error)
-        if fault:
-            counts[fault.kind] += 1
-            firsts.setdefault(fault.kind, (case, fault))
-    failures = [_failure(trial, case, fault, counts[kind]) for kind, (case, fault) in firsts.items()]
-    return Verification(op, level, total, worst, failures)
+    skipped = f"{dtype} was checked at usual, and strict was skipped: {NO_ORACLE}."
+    level, skipped = (level, "") if level == "usual" or has_oracle(dtype) else ("usual", skipped)
+    trial = Trial(function, OPERATIONS[op], dtype, level, _STRICT_HALF_ULP if dtype in HALVES else strict_ulp)
+    outcomes = [(case, trial.run(case)) for case in cases if _applies(case, level)]
+
+    diagnosis = Diagnosis(trial, [(case, outcome.fault) for case, outcome in outcomes])
+    by_cause = defaultdict(list)
+    for case, outcome in outcomes:
+        if outcome.fault:
+            by_cause[diagnosis.cause(case, outcome.fault)].append((case, outcome.fault))
+    failures = _in_order(_failure(trial, diagnosis, kind, found) for kind, found in by_cause.items())
+    worst = max((outcome.worst_ulp for _, outcome in outcomes), default=0.0)
+    judged = closest(outcome.judged for _, outcome in outcomes)
+    return Verification(op, level, len(outcomes), worst, failures, *judged, skipped)
 
 
-def _failure(trial: Trial, case: Case, fault: Fault, count: int) -> Failure:
+def _applies(case: Case, level: str) -> bool:
+    if case.layout == SWAPPED:
+        return level == "strict" and case.dtype != "bfloat16"  # which has no swapped form
+    return level == "strict" or not case.strict_only
+
+
+def _dtype_names(dtypes: Any) -> list[str]:
+    given = [dtypes] if isinstance(dtypes, str | type | np.dtype) else dtypes
+    try:
+        names = [numpy_dtype(dtype).name for dtype in given]
+    except TypeError:
+        names = []
+    if not names or not set(names) <= {*DTYPES, *HALVES}:
+        raise ValueError(f"dtypes must be among {', '.join(DTYPES + HALVES)}; got {dtypes!r}")
+    return names
+
+
+def _in_order(failures: Iterable[Failure]) -> list[Failure]:
+    return sorted(failures, key=lambda failure: list(MENDS).index(failure.kind))
+
+
+def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Case, Fault]]) -> Failure:
+    case, fault = min(found, key=lambda pair: max(pair[0].args[0].size, LARGEST_PRINTED))
     faults = [fault]
 
     def fails_alike(smaller: Case) -> bool:
-        found = trial.run(smaller).fault
-        if found and found.kind == fault.kind:
-            faults.append(found)
-        return faults[-1] is found
+        fault = trial.run(smaller).fault
+        if fault and diagnosis.cause(smaller, fault) == kind:
+            faults.append(fault)
+        return faults[-1] is fault
 
     case = shrink(case, fails_alike)
-    kind, message, expected, actual = faults[-1]
-    inputs = tuple(lay_out(case))
-    return Failure(kind, trial.dtype, case.title, message, inputs, case.options, expected, actual, as_code(case), count)
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_short, value)) or "nothing"
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    text = np.array2string(value, separator=", ", formatter={"all": str}, threshold=24, edgeitems=3)
-    return " ".join(text.split())
+    fault, inputs = faults[-1], lay_out(case)
+    options = own_options(case, inputs)
+    if isinstance(trial.function, Candidate):
+        inputs, options = trial.function.arguments(inputs, options)
+    code = as_code(case, inputs, options)
+    details = tuple(inputs), options, fault.expected, fault.actual, code
+    return Failure(kind, trial.dtype, case.title, fault.message, *details, len(found), mend(kind, case))

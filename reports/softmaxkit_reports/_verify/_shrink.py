@@ -1,18 +1,18 @@
 """Make a failing case as small and plain as it will go, and write it as code."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .._arrays import Array, is_float
 from .._operations._case import LAYOUTS, Case
-from .._operations._workloads import Array
 
 # Each attempt may cost a jitted candidate a compile.
 _ATTEMPTS = 80
-_LARGEST_PRINTED = 200
+LARGEST_PRINTED = 200
 _TOO_LONG = "see Failure.inputs"
 
 
@@ -33,11 +33,20 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     return next(filter(fails, _rounded(case)), case)
 
 
-def as_code(case: Case) -> str:
-    """The call, as Python that runs with NumPy imported as np and the function named f."""
-    layout = LAYOUTS[case.layout].code
-    args = [layout.format(_literal(arg)) if isinstance(arg, np.ndarray) else _literal(arg) for arg in case.args]
-    return f"f({', '.join([*args, *(f'{name}={_literal(value)}' for name, value in case.options.items())])})"
+def as_code(case: Case, args: Sequence[Any], options: dict[str, Any]) -> str:
+    """The call with these arguments, as Python that runs with NumPy imported as np and the function named f."""
+
+    def code(value: Any, layout: str = "C order") -> str:
+        if isinstance(value, np.random.Generator):
+            return f"np.random.default_rng({case.options['rng']})"
+        return LAYOUTS[layout].code.format(_literal(value)) if isinstance(value, np.ndarray) else repr(value)
+
+    positional = [code(arg, "C order" if _is_plain(arg) else case.layout) for arg in args]
+    return f"f({', '.join([*positional, *(f'{name}={code(value)}' for name, value in options.items())])})"
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.base is None and value.flags.c_contiguous and value.dtype.isnative
 
 
 def _without(case: Case, axis: int, count: int) -> Iterator[Case]:
@@ -58,23 +67,27 @@ def _keep(arg: Array, x: Array, kept: Array, axis: int) -> Array:
 
 def _printable(case: Case) -> Iterator[Case]:
     """If the case has too many values to print, ones like it that a short expression gives."""
-    if _TOO_LONG not in as_code(case):
+    if _is_printable(case):
         return
     for simplify in (_pattern, _mostly_constant, _two_values, _falling_steps):
-        plain = replace(case, args=tuple(simplify(arg) if arg.size > _LARGEST_PRINTED else arg for arg in case.args))
-        if _TOO_LONG not in as_code(plain):
-            yield plain
+        plain = replace(case, args=tuple(simplify(arg) if arg.size > LARGEST_PRINTED else arg for arg in case.args))
+        if _is_printable(plain):
+            yield plain.cast(case.dtype)
+
+
+def _is_printable(case: Case) -> bool:
+    return not any(_TOO_LONG in _literal(arg) for arg in case.args)
 
 
 def _rounded(case: Case) -> Iterator[Case]:
     for decimals in (0, 1, 3):
         with np.errstate(all="ignore"):
             rounded = [np.where(np.abs(arg) < 1e6, arg.round(decimals), arg) for arg in case.args]
-        yield replace(case, args=tuple(rounded))
+        yield replace(case, args=tuple(rounded)).cast(case.dtype)
 
 
 def _pattern(like: Array) -> Array:
-    return np.resize(np.arange(7 if like.dtype.kind == "f" else 1, dtype=like.dtype), like.shape)
+    return np.resize(np.arange(7 if is_float(like.dtype) else 1).astype(like.dtype), like.shape)
 
 
 def _mostly_constant(x: Array) -> Array:
@@ -99,22 +112,26 @@ def _median(x: Array) -> Any:
 def _literal(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return repr(value)
-    dtype = f"np.{value.dtype.name}"
+    dtype = repr("bfloat16") if value.dtype.name == "bfloat16" else f"np.{value.dtype.name}"
     if value.size == 0:
         return f"np.empty({value.shape}, {dtype})"
-    if value.size <= _LARGEST_PRINTED:
+    if value.size <= LARGEST_PRINTED:
         return f"np.array({_numbers(value)}, {dtype})"
     if np.array_equal(value, _pattern(value)):
         return f"np.resize(np.arange({int(value.max()) + 1}, dtype={dtype}), {value.shape})"
+    if value.ndim == 2 and len(value) > 1 and (value == value[0]).all():
+        return f"np.tile({_literal(value[0])}, ({len(value)}, 1))"
     # Runs of equal values.
     flat = value.ravel()
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
-    if len(starts) <= _LARGEST_PRINTED:
+    starts = np.flatnonzero(np.append(True, (flat[1:] != flat[:-1]) & ~(np.isnan(flat[1:]) & np.isnan(flat[:-1]))))
+    if len(starts) <= LARGEST_PRINTED:
         lengths = np.diff(starts, append=len(flat)).tolist()
         return f"np.array({_numbers(flat[starts])}, {dtype}).repeat({lengths}).reshape({value.shape})"
     return f"<{value.dtype.name} array of shape {value.shape}; {_TOO_LONG}>"
 
 
 def _numbers(array: Array) -> str:
+    # bfloat16 prints too few digits to be read back.
+    array = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
     text = np.array2string(array, separator=", ", formatter={"all": str}, threshold=array.size)
     return re.sub(r"\b(inf|nan)\b", r"np.\1", " ".join(text.split()))

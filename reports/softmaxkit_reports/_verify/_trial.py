@@ -2,19 +2,22 @@
 
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._arrays import Array, Function, arrays, as_array, cast, is_float, numpy_dtype
 from .._errors import describe
-from .._operations._bounds import Exact, Expected
+from .._operations._bounds import Expected, allowing_for_options
 from .._operations._case import LAYOUTS, THE_INPUT, Case
-from .._operations._workloads import Array
-from .._profile._checking import arrays
-from .._ulp import UNBOUNDED, ulp_error, widen
+from .._operations._table import Operation
+from .._ulp import UNBOUNDED, has_oracle, oracle_dtype, ulp_error
+
+# The kind of a fault whose cause has still to be found.
+WRONG_VALUE = "wrong value"
 
 
 class Fault(NamedTuple):
@@ -22,20 +25,33 @@ class Fault(NamedTuple):
     message: str
     expected: Any = None
     actual: Any = None
+    # For a wrong value, by the measure of `usual`: the largest error, and the furthest that one is past its bound.
+    ulp: float = UNBOUNDED
+    ulp_past_usual: float = UNBOUNDED
 
 
 class Outcome(NamedTuple):
-    worst_ulp: float = 0.0
+    worst_ulp: float = 0.0  # as at `strict`
+    judged: tuple[float, float] = (0.0, 0.0)  # the error nearest to its bound, and that bound
     fault: Fault | None = None
+
+
+def closest(pairs: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    """Of pairs of an error and its bound, the one that uses most of its bound."""
+    return max(pairs, key=lambda pair: (pair[0] / (pair[1] or 1), pair[1]), default=(0.0, 0.0))
 
 
 @dataclass(frozen=True)
 class Trial:
-    function: Callable[..., Any]
-    reference: Callable[..., Any]
-    judge: Callable[[Case, Exact, list[Array]], list[Expected]]
+    function: Function
+    operation: Operation
     dtype: str
-    strict_ulp: float | None  # None at `usual`
+    level: str
+    strict_ulp: float
+
+    @property
+    def logits(self) -> int:
+        return self.operation.verified.logits
 
     def run(self, case: Case) -> Outcome:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -43,11 +59,11 @@ class Trial:
             args = lay_out(case)
             outcome, outputs = self._attempt(case, args)
             if case.repeat and not outcome.fault:
-                return Outcome(outcome.worst_ulp, self._aftermath(case, args, outputs))
+                return outcome._replace(fault=self._aftermath(case, args, outputs))
             return outcome
 
     def _attempt(self, case: Case, args: list[Any]) -> tuple[Outcome, list[Array]]:
-        options = _own_options(case, args)
+        options = own_options(case, args)
         before = _surroundings(case, args, options)
         try:
             with np.errstate(all="warn"):
@@ -57,10 +73,11 @@ class Trial:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            refusal = LAYOUTS[case.layout].may_refuse and self.strict_ulp is None
+            refusal = LAYOUTS[case.layout].may_refuse and self.level == "usual"
             if refusal or (case.raises and isinstance(error, ValueError)):
                 return Outcome(), []
-            return Outcome(fault=Fault("exception", f"raised {describe(error)}", self._exact(case), error)), []
+            expected = [cast(value, self.dtype) for value in self._exact(case)]
+            return Outcome(fault=Fault("exception", f"raised {describe(error)}", expected, error)), []
         if case.raises:
             return Outcome(fault=Fault(case.kind, "did not raise ValueError", ValueError, result)), []
         outcome = self._compare(case, outputs)
@@ -71,52 +88,73 @@ class Trial:
     def _exact(self, case: Case, **overrides: Any) -> list[Array]:
         if case.raises:
             return []
-        wide = partial(widen, dtype=self.dtype)
-        args = list(map(wide, case.args))
-        options = {name: wide(value) for name, value in case.options.items() if name != "out"} | overrides
-        return _outputs(case, self.reference(*args, **options), args, options)
+        wide = case.cast(oracle_dtype(self.dtype), copy=True)
+        args, options = list(wide.args), {name: value for name, value in wide.options.items() if name != "out"}
+        return _outputs(case, self.operation.reference(*args, **options | overrides), args, options)
 
     def _compare(self, case: Case, outputs: list[Array]) -> Outcome:
-        expectations = self.judge(case, partial(self._exact, case), outputs)
+        wide = case.cast(oracle_dtype(self.dtype))
+        expectations = self.operation.verified.judge(wide, partial(self._exact, case), outputs)
         if len(outputs) != len(expectations):
             message = f"returned {len(outputs)} arrays, expected {len(expectations)}"
             return Outcome(fault=Fault("shape", message, [e.exact for e in expectations], outputs))
-        outcomes = [self._compare_one(case, *pair) for pair in zip(outputs, expectations, strict=True)]
-        return Outcome(max(o.worst_ulp for o in outcomes), next((o.fault for o in outcomes if o.fault), None))
+        pairs = zip(outputs, expectations, strict=True)
+        outcomes = [self._compare_one(wide, actual, allowing_for_options(wide, e)) for actual, e in pairs]
+        fault = max((o.fault for o in outcomes if o.fault), key=lambda fault: fault.ulp_past_usual, default=None)
+        return Outcome(max(o.worst_ulp for o in outcomes), closest(o.judged for o in outcomes), fault)
 
     def _compare_one(self, case: Case, actual: Array, expected: Expected) -> Outcome:
         name, exact = expected.name, expected.exact
-        dtype = np.dtype(self.dtype if exact.dtype.kind == "f" else exact.dtype)
+        dtype = numpy_dtype(self.dtype if is_float(exact.dtype) else exact.dtype)
 
-        def fault(kind: str, message: str) -> Fault:
-            return Fault(kind, message, exact.astype(dtype), actual.copy())
+        def fault(kind: str, message: str, *sizes: float) -> Fault:
+            return Fault(kind, message, exact.astype(dtype), actual.copy(), *sizes)
+
+        def entry(at: tuple[Any, ...]) -> str:
+            index = f"[{', '.join(map(str, at))}]" if at else ""
+            return f"{name}{index} is {actual[at]!s}, expected {exact.astype(dtype)[at]!s}"
 
         if actual.shape != exact.shape:
             return Outcome(fault=fault("shape", f"{name} has shape {actual.shape}, expected {exact.shape}"))
-        # A Python float is a float64, so a scalar may be wider even at `strict`.
-        wider_will_do = self.strict_ulp is None or not actual.ndim
-        is_wider = actual.dtype.kind == dtype.kind and actual.itemsize > dtype.itemsize
-        if actual.dtype.type != dtype.type and not (wider_will_do and is_wider):
+        if not self._dtype_will_do(actual, dtype):
             hint = " (JAX needs jax_enable_x64)" if (actual.dtype, dtype) == ("float32", "float64") else ""
             return Outcome(fault=fault("dtype", f"{name} is {actual.dtype}, expected {dtype}{hint}"))
+        if expected.problem:
+            return Outcome(fault=Fault(WRONG_VALUE, expected.problem, actual=actual))
+        if not actual.size:
+            return Outcome()
 
-        error = ulp_error(actual, exact, self.dtype, expected.strict_scale)
-        if self.strict_ulp is not None:
-            judged, allowed = error, self.strict_ulp * expected.strict_factor
+        # Class numbers may be too large for the dtype under test.
+        measure = partial(ulp_error, actual, exact, self.dtype if is_float(dtype) else "float64")
+        strict = measure(expected.strict_scale) if has_oracle(self.dtype) else measure(expected.usual_scale)
+        if self.level == "strict":
+            judged, allowed = strict, np.full(strict.shape, self.strict_ulp * expected.strict_factor)
         else:
-            judged, allowed = ulp_error(actual, exact, self.dtype, expected.usual_scale), expected.usual_ulp
+            judged, allowed = measure(expected.usual_scale), np.broadcast_to(expected.usual_ulp, strict.shape)
             if case.overflowed:
                 excused = _visibly_overflowed(case.args[0], actual)
-                error, judged = np.where(excused, 0, error), np.where(excused, 0, judged)
-        worst = float(error.max(initial=0))
-        if not (judged > allowed).any():
-            return Outcome(worst)
-        at = np.unravel_index(np.argmax(judged - allowed), judged.shape)
-        index = f"[{', '.join(map(str, at))}]" if at else ""
-        message = f"{name}{index} is {actual[at]!s}, expected {exact.astype(dtype)[at]!s}"
-        if judged[at] < UNBOUNDED:
-            message += f" ({judged[at]:.3g} ULP off; {np.broadcast_to(allowed, judged.shape)[at]:.0f} allowed)"
-        return Outcome(worst, fault(case.kind, message))
+                strict, judged = np.where(excused, 0, strict), np.where(excused, 0, judged)
+        at = np.unravel_index(np.argmax(judged / np.where(allowed, allowed, 1)), judged.shape)
+        outcome = Outcome(float(strict.max()), (float(judged[at]), float(allowed[at])))
+        if judged[at] > allowed[at]:
+            off = f" ({judged[at]:.3g} ULP off; {allowed[at]:.0f} allowed)" if allowed[at] else ""
+            usual = measure(expected.usual_scale) if self.level == "strict" else judged
+            sizes = usual.max(), (usual - expected.usual_ulp).max()
+            outcome = outcome._replace(fault=fault(WRONG_VALUE, entry(at) + off * bool(judged[at] < UNBOUNDED), *sizes))
+        is_otherwise_near = not outcome.fault or outcome.fault.ulp_past_usual <= 0
+        if self.level in expected.never_negative and is_otherwise_near and (negative := actual < 0).any():
+            at = np.unravel_index(np.argmax(negative), actual.shape)
+            return outcome._replace(fault=fault("negative", entry(at)))
+        return outcome
+
+    def _dtype_will_do(self, actual: Array, dtype: np.dtype) -> bool:
+        if actual.dtype.type == dtype.type:
+            return True
+        if not is_float(dtype):
+            return self.level == "usual" and actual.dtype.kind in "iu"
+        # A Python float is a float64, so a scalar may be wider even at `strict`.
+        is_wider = is_float(actual.dtype) and actual.itemsize > dtype.itemsize
+        return is_wider and (self.level == "usual" or not actual.ndim)
 
     def _aftermath(self, case: Case, args: list[Any], first: list[Array]) -> Fault | None:
         """Call again with the same values, then with new values in the same arrays."""
@@ -136,9 +174,10 @@ class Trial:
         if not all(map(_same, kept, again)):
             return Fault("side effect", "the same call gave different results", kept, again)
 
-        other = replace(case, args=(np.flip(case.args[0]) * 0.75, *case.args[1:]))
+        other = replace(case, args=(cast(np.flip(case.args[0]) * 0.75, self.dtype), *case.args[1:]))
         args[0][...] = other.args[0]
-        if fault := self._attempt(other, args)[0].fault:
+        # What also goes wrong in new arrays has nothing to do with the earlier calls.
+        if (fault := self._attempt(other, args)[0].fault) and not self._attempt(other, lay_out(other))[0].fault:
             return fault._replace(kind="side effect", message=f"after the input changed in place, {fault.message}")
         if not case.updated and not all(map(_same, kept, first)):
             return Fault("side effect", "a later call overwrote an earlier call's result", kept, first)
@@ -153,17 +192,19 @@ def lay_out(case: Case) -> list[Any]:
     return [LAYOUTS[layout].arrange(arg) if isinstance(arg, np.ndarray) else arg for layout, arg in pairs]
 
 
-def _own_options(case: Case, args: list[Any]) -> dict[str, Any]:
+def own_options(case: Case, args: list[Any]) -> dict[str, Any]:
     options = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in case.options.items()}
     if "out" in options:
         options["out"] = args[0] if case.options["out"] == THE_INPUT else np.full_like(args[0], np.nan)
+    if "rng" in options:
+        options["rng"] = np.random.default_rng(options["rng"])
     return options
 
 
 def _outputs(case: Case, result: Any, args: list[Any], options: dict[str, Any]) -> list[Array]:
     """The arrays returned, then those updated in place."""
     parts = result if isinstance(result, tuple) else (result,)
-    returned = [np.asarray(part) for part in parts if part is not None]
+    returned = [as_array(part) for part in parts if part is not None]
     updated = arrays([*(args[i] for i in case.updated), options.get("velocity")])
     if case.updated == (0,):
         # An update may return its new values instead, as a JAX function must.

@@ -20,7 +20,8 @@ import pytest
         ("report --out a_file/below", "cannot write"),
         ("verify --op sofmax", "sofmax"),
         ("verify --level lax", "lax"),
-        ("verify --dtype float16", "--dtype"),
+        ("verify --dtype int8", "--dtype"),
+        ("verify --ndim 3", "--ndim"),
         ("verify --json .", "folder"),
         ("verify --candidate numpy:exp", "--op"),
         ("verify --candidate numpy:exp --op sgd_epoch", "sgd_epoch"),
@@ -43,7 +44,13 @@ import pytest
         ("profile --op softmax --batch 4", "sgd_epoch only"),
         ("profile --threads 0", "positive"),
         ("profile --threads 100000", "cores"),
-        ("profile --dtype bfloat16", "--dtype"),
+        ("profile --peers Keras", "Keras"),
+        ("profile --peers Liger", "--backend cpu"),
+        ("profile --peers NumPy --no-peers", "not allowed"),
+        ("profile --minutes 1", "cuda only"),
+        ("profile --backend cuda --minutes soon", "positive"),
+        ("profile --op softmax --candidate numpy:exp --variant autograd", "dense arrays"),
+        ("profile --op softmax --candidate numpy:exp numpy:nothing", "nothing"),
         ("compare a_file", "NEW.json"),
         ("compare missing.json a_file", "missing.json"),
     ],
@@ -63,6 +70,7 @@ def test_help(cli, capsys, command):
     assert capsys.readouterr().out.startswith(f"usage: softmaxkit {command}")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_run_quietly():
     command = [sys.executable, "-m", "softmaxkit_reports", "verify", "--quick", "--op", "one_hot"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -28,8 +29,9 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_quick_report_runs_from_end_to_end(cli, tmp_path):
-    status, output, _ = cli("report", "--quick", "--out", "new/folder")
+    status, output, _ = cli("report", "--quick", "--peers", "NumPy", "--out", "new/folder")
     assert status == 0, output
     assert sorted(path.name for path in (tmp_path / "new/folder").iterdir()) == ["index.html", "results.json"]
 
@@ -43,6 +45,25 @@ def test_the_quick_report_runs_from_end_to_end(cli, tmp_path):
     assert results.machine.cpu in page.text
     assert len(page.links) >= 10
     assert all(link.startswith("data:image/svg+xml") for link in page.links)
+
+
+@pytest.mark.slow
+def test_a_report_is_built_one_operation_at_a_time(cli, refused, tmp_path):
+    for op in ("sgd_update", "one_hot"):
+        status, *output = cli("report", "--quick", "--no-peers", "--only", op, "--out", ".")
+        assert status == 0, output
+    results = load_results(tmp_path / "results.json")
+    assert [m.point.op for m in results.measurements] == ["one_hot", "sgd_update"]
+    assert [check.op for check in results.checks] == ["one_hot"] * 2 + ["sgd_update"] * 2
+    assert "another machine, software or sweep" in refused("report", "--full", "--only", "one_hot", "--out", ".")
+
+
+def test_the_page_explains_its_words_first_and_sets_no_target(results):
+    results.skip("float64 was not checked.")
+    text = Page(render_page(results)).text.split("every check passed")[1]
+    assert text.index("point") == text.index("point is") and text.index("peer") == text.index("peer is")
+    assert "float64 was not checked." in text
+    assert not re.search("target|missed", text, re.IGNORECASE)
 
 
 def test_users_names_stay_text(results):

@@ -62,9 +62,8 @@ def test_every_class_is_held_out_alike_even_if_the_file_is_sorted(load):
     [{"X": np.column_stack([X, np.ones(60)])}, csr_members(np.eye(4)[Y]), {"X": X, "held_out": np.arange(60) >= 48}],
     ids=["a constant column", "sparse", "own split"],
 )
-def test_training_learns_and_follows_the_reference(load, monkeypatch, arrays):
-    monkeypatch.setattr("softmaxkit_reports._profile._peers._MODULES", {"NumPy": "numpy"})
-    training = train(load(y=Y, **arrays))
+def test_training_learns_and_follows_the_reference(load, arrays):
+    training = train(load(y=Y, **arrays), ["NumPy"])
     kernels, reference, numpy = training.runs
     assert kernels.accuracy == 1
     assert kernels.losses[-1] < kernels.losses[0] / 2

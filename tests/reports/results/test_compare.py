@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from softmaxkit_reports._results._records import Timing
 from softmaxkit_reports._results._storage import load_results, to_json
 
 
@@ -120,3 +122,13 @@ def test_results_survive_the_file(results, tmp_path, encoding):
 
 def test_a_version_1_file_still_opens(results):
     assert load_results(Path(__file__).with_name("results_v1.json")) == results
+
+
+def test_several_candidates_are_compared_by_name(cli, results, tmp_path):
+    first = results.measurements[0]
+    for file, times in (("old.json", {"a:f": 1.0, "a:g": 5.0}), ("new.json", {"a:g": 5.0, "a:f": 2.0})):
+        candidates = (Timing(name, "candidate", seconds) for name, seconds in times.items())
+        results.measurements[0] = replace(first, timings=(*first.timings, *candidates))
+        (tmp_path / file).write_text(to_json(results))
+    status, output, _ = cli("compare", "old.json", "new.json")
+    assert (status, output.count("REGRESSION: a:f softmax"), "a:g" in output) == (1, 1, False)

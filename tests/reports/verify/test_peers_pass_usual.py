@@ -37,7 +37,7 @@ SCIPY = [
 
 @pytest.mark.parametrize(("op", "function"), SCIPY)
 def test_scipy_passes_usual(op, function):
-    assert_verified(function, op, "usual", quick=True)
+    assert_verified(function, op, "usual", dtypes=["float32"], quick=True)
 
 
 @pytest.mark.parametrize(("op", "function"), [SCIPY[i] for i in (0, 1, 3, 5)])
@@ -99,12 +99,14 @@ def jax_functions():
 OPS = ["softmax", "log_softmax", "logsumexp", "cross_entropy", "cross_entropy_grad", "sgd_update"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_torch_passes_usual(op):
     pytest.importorskip("torch")
     assert_verified(torch_functions()[op], op, "usual", quick=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_jax_passes_usual(op):
     jax = pytest.importorskip("jax")

@@ -40,7 +40,10 @@ def sound_residual(z, y):
 
 
 def variants(kind, op="softmax", **functions):
-    FAULTS.extend(pytest.param(function, op, kind, id=name) for name, function in functions.items())
+    """The first of each group is among the quick tests."""
+    for i, (name, function) in enumerate(functions.items()):
+        is_quick = i == 0 and op in ("softmax", "sgd_update")
+        FAULTS.append(pytest.param(function, op, kind, id=name, marks=[] if is_quick else [pytest.mark.slow]))
 
 
 variants(
@@ -69,7 +72,7 @@ variants(
     "precision",
     half_precision_exp=lambda x: normalised(np.exp(shifted(x)).astype(np.float16).astype(x.dtype)),
     always_float32=lambda x: normalised(np.exp(shifted(x).astype(np.float32))).astype(x.dtype),
-    rough_exp=lambda x: normalised(np.exp(shifted(x)) * (1 + 1e-5 * np.sin(5 * np.nan_to_num(x)))),
+    rough_exp=lambda x: normalised(np.exp(shifted(x)) * (1 + 1e-5 * np.sin(5 * np.nan_to_num(x).clip(-9, 9)))),
     epsilon_in_denominator=lambda x: (e := np.exp(shifted(x))) / (e.sum(-1, keepdims=True) + 1e-12),
     clamped_exponent=lambda x: normalised(np.exp(np.maximum(shifted(x), -80))),
     flushes_small=lambda x: np.where(sound(x) < 1e-30, 0, sound(x)),
@@ -207,7 +210,7 @@ def forgets_velocity(param, grad, lr, momentum=0.0, velocity=0.0):
 
 
 def test_the_sound_softmax_passes():
-    assert verify(sound, "softmax", "usual", dtypes=["float32"]).ok
+    assert verify(sound, "softmax", "usual", dtypes=["float32"], quick=True).ok
 
 
 # float32 cannot show these.
@@ -218,6 +221,44 @@ FLOAT64_ONLY = ("always_float32", "epsilon_in_denominator", "narrowed")
 def test_fault_is_found_and_named(function, op, kind, request):
     dtype = "float64" if request.node.callspec.id in FLOAT64_ONLY else "float32"
     result = verify(function, op, "usual", dtypes=[dtype], quick=True)
-    assert kind in {failure.kind for failure in result.failures}, result
+    assert kind in [failure.kind for failure in result.failures[:2]], result
     named = next(failure for failure in result.failures if failure.kind == kind)
     assert "see Failure.inputs" not in named.code, "the reproducer is too long to print"
+
+
+@pytest.mark.parametrize(
+    ("function", "level"),
+    [
+        (sound, "strict"),
+        (lambda x: (sound(x.astype(float)) * (1 + 3e-6)).astype(x.dtype), "strict"),
+        (lambda x: sound(x) * np.float32(1.0002), "usual"),
+        (lambda x: (e := np.exp(shifted(x))) / e.cumsum(-1)[..., -1:], "usual"),
+        (lambda x: normalised(np.exp(shifted(x)) * (1 + 1e-3 * np.sin(5 * np.nan_to_num(x).clip(-9, 9)))), "usual"),
+    ],
+)
+def test_rounding_is_called_precision_wherever_it_is_met(function, level):
+    result = verify(function, "softmax", level, dtypes=["float32"], quick=True)
+    assert [failure.kind for failure in result.failures] == ["precision"], result
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (lambda x: normalised(np.exp(x)), "shift"),
+        (lambda x: normalised(2 ** shifted(x)), "value"),
+        (lambda x: sound(x.ravel("K").reshape(x.shape)), "layout"),
+        (lambda x: np.where(sound(x) == 0, -np.float32(1e-45), sound(x)), "negative"),
+    ],
+)
+def test_one_fault_has_one_cause(function, kind):
+    result = verify(function, "softmax", "usual", dtypes=["float32"], quick=True)
+    assert [failure.kind for failure in result.failures] == [kind], result
+
+
+def test_two_causes_lead_and_the_rest_get_a_line():
+    def thrice_wrong(x):
+        return np.nan_to_num(normalised(np.exp(x.ravel("K").reshape(x.shape))))
+
+    report = str(verify(thrice_wrong, "softmax", "usual", quick=True))
+    assert report.count("mend:") == report.count("input:") == 2
+    assert report.index("shift: ") < report.index("layout: ") < report.index("also special values: ")

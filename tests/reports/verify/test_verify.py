@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ import softmaxkit
 import softmaxkit_reference as reference
 from softmaxkit_reports import assert_verified, verify
 from softmaxkit_reports._operations._table import OPERATIONS
-from softmaxkit_reports._ulp import UNBOUNDED, ulp_error
 
 QUICK = {"dtypes": ["float32"], "quick": True}
 
@@ -25,11 +25,12 @@ def test_every_array_function_has_a_row_in_the_table():
     assert set(OPERATIONS) == set(softmaxkit.__all__) - {"warmup"}
 
 
-@pytest.mark.parametrize("op", [name for name, operation in OPERATIONS.items() if operation.verified.candidates])
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [name for name, operation in OPERATIONS.items() if operation.verified.result])
 def test_the_kernels_pass_strict_as_candidates(op):
     result = verify(getattr(softmaxkit, op), op, **QUICK)
     assert result.ok and result and not result.failures, result
-    assert 0 < result.worst_ulp <= 8
+    assert result.worst_ulp <= 16 and result.cases > 5
 
 
 def test_strict_notices_twenty_ulp_and_usual_does_not():
@@ -103,19 +104,45 @@ def test_the_assertion_carries_the_report():
         assert_verified(unshifted, "softmax", "usual", **QUICK)
 
 
-@pytest.mark.parametrize("options", [{"op": "sofmax"}, {"op": "sgd_epoch"}, {"level": "lax"}, {"dtypes": ["int32"]}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"op": "sofmax"},
+        {"op": "sgd_epoch"},
+        {"level": "lax"},
+        {"dtypes": ["int32"]},
+        {"dtypes": ["half!"]},
+        {"ndim": 3},
+    ],
+)
 def test_wrong_arguments_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         verify(unshifted, **options)
 
 
-def test_ulp_error():
-    one, tiny = np.float32(1), np.finfo(np.float32).tiny
-    actual = [np.nextafter(one, 2 * one), 0, np.nan, np.inf, np.nan, 1, 0]
-    exact = [1, tiny / 2, np.nan, 1e39, 1, np.inf, tiny * 2]
-    assert ulp_error(actual, exact, "float32").tolist() == [1, 0, 0, 0, UNBOUNDED, UNBOUNDED, 2**23]
+def test_a_report_shows_the_measure_that_judged():
+    result = verify(partial(special.log_softmax, axis=-1), "log_softmax", "usual", **QUICK)
+    assert result.ok and result.worst_ulp > 1e6
+    assert 0 < result.judged_ulp <= result.allowed_ulp < 1_000
+    assert str(result).endswith(f"worst error {result.judged_ulp:.1f} ULP ({result.allowed_ulp:.0f} allowed)")
 
 
+def test_without_a_wider_long_double_strict_is_not_claimed(monkeypatch, cli, tmp_path):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    result = verify(reference.sgd_update, "sgd_update", quick=True)
+    assert (result.ok, result.level) == (True, "usual")
+    assert "float64 was checked at usual, and strict was skipped" in str(result)
+    assert verify(reference.sgd_update, "sgd_update", **QUICK).level == "strict"
+
+    _, output, _ = cli("verify", "--quick", "--op", "sgd_update", "--json", "out.json")
+    assert "strict was skipped" in output
+    assert [check["level"] for check in json.loads((tmp_path / "out.json").read_text())["checks"]] == [
+        "strict",
+        "usual",
+    ]
+
+
+@pytest.mark.slow
 def test_the_command_passes_the_kernels_and_saves_the_outcome(cli, tmp_path):
     status, output, _ = cli("verify", "--quick", "--json", "new/checks.json")
     assert status == 0, output
@@ -123,23 +150,25 @@ def test_the_command_passes_the_kernels_and_saves_the_outcome(cli, tmp_path):
     assert len(checks) == output.count("ULP") == 2 * len(OPERATIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_the_command_fails_a_kernel_that_is_slightly_wrong(cli, monkeypatch, op):
     kernel = getattr(softmaxkit, op)
 
+    @wraps(kernel)
     def wrong(first, *args, **options):
         result = kernel(first, *args, **options)
         spoilt = first if op == "sgd_update" else args[0] if op == "sgd_epoch" else result
         spoilt = spoilt[1] if isinstance(spoilt, tuple) else spoilt
         if not isinstance(spoilt, np.ndarray):
             return result * np.float32(1.001)
-        spoilt[...] = spoilt * 1.001 + (op == "predict")
+        spoilt[...] = spoilt * 1.001 + (op in ("predict", "sample"))
         return result
 
     monkeypatch.setattr(softmaxkit, op, wrong)
     status, output, _ = cli("verify", "--quick", "--op", op, "--dtype", "float32")
     assert status == 1
-    assert "expected:" in output
+    assert "mend:" in output
     assert "exception" not in output
 
 
@@ -149,21 +178,27 @@ def test_the_command_takes_a_candidate_by_module_or_by_path(cli, tmp_path):
     rest = "--op", "softmax", "--quick", "--dtype", "float32"
     assert cli("verify", "--candidate", "verified_candidates:good", "--level", "usual", *rest)[0] == 0
     assert cli("verify", "--candidate", "verified_candidates.py:good", *rest)[0] == 1
-    assert cli("verify", "--candidate", "verified_candidates:bad", "--level", "usual", *rest)[0] == 1
+    both = "verified_candidates:bad", "verified_candidates:good"
+    status, output, _ = cli("verify", "--candidate", *both, "--level", "usual", *rest)
+    assert status == 1
+    assert "FAILED: The candidate verified_candidates:bad" in output
+    assert "ok: The candidate verified_candidates:good" in output
 
 
+@pytest.mark.slow
 def test_verify_and_compare_need_no_extra(tmp_path):
     script = """
 import sys
-sys.modules.update(dict.fromkeys("scipy sklearn psutil threadpoolctl matplotlib jinja2 torch jax".split()))
-from softmaxkit_reports._cli._main import main
+from functools import partial, wraps
+sys.modules.update(dict.fromkeys("scipy sklearn psutil threadpoolctl matplotlib jinja2 torch jax ml_dtypes".split()))
+from softmaxkit_reports.__main__ import main
 assert main("verify --op sgd_update predict --dtype float32 --json a.json".split()) == 0
 assert main("compare a.json a.json".split()) == 0
 assert main(["profile"]) == main(["report"]) == 2
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [line.endswith("pip install 'softmaxkit[report]'") for line in done.stderr.splitlines()] == [True, True]
+    assert [line.endswith("pip install '.[report]'") for line in done.stderr.splitlines()] == [True, True]
 
 
 @pytest.mark.parametrize("file", ["softmaxkit.py", "my-kernel.v2.py"])

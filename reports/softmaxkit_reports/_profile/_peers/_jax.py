@@ -1,6 +1,6 @@
 """JAX under `jit`, with the data already placed. Buffers that softmaxkit would overwrite are donated."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._operations._workloads import Array, Call
+from ..._arrays import Array, Call, Function
+from ..._operations._workloads import Inputs
+from ._forms import Forms, Table, is_sparse, suited
 
 # Peers run only in the profiler's own process, so these settings reach no user's code.
 jax.config.update("jax_platforms", "cpu")
@@ -17,7 +19,27 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 Tensor = Any
-Function = Callable[..., Any]
+
+
+def forms(op: str, inputs: Inputs) -> Forms:
+    if is_sparse(inputs):
+        return
+    # These place their own data, and return the call.
+    for label, prepare, own in suited(_PREPARED, op, inputs):
+        yield label, prepare(*own.args, **own.kwargs)
+    options = {name: value for name, value in inputs.kwargs.items() if name != "out"}
+    for label, function, own in suited(_FUNCTIONS, op, replace(inputs, kwargs=options)):
+        function, args = partial(function, **options), own.args
+        if own.differentiated:
+            function = partial(_with_backward, function, own.differentiated)
+            args = (np.ones((), own.args[0].dtype) if own.upstream is None else own.upstream, *args)
+        yield label, _jitted(function, *args, out=inputs.kwargs.get("out"))
+
+
+def _with_backward(function: Function, positions: tuple[int, ...], upstream: Tensor, *args: Tensor) -> Any:
+    """The arguments to differentiate come first."""
+    result, backward = jax.vjp(lambda *leading: function(*leading, *args[len(positions) :]), *args[: len(positions)])
+    return result, *backward(upstream)
 
 
 def _last(result: Any) -> Tensor:
@@ -34,9 +56,7 @@ def _finished(result: Any) -> Any:
     return result
 
 
-def _jitted(function: Function, *args: Any, out: Array | None = None) -> Call | None:
-    if any(hasattr(arg, "tocsr") for arg in args):
-        return None
+def _jitted(function: Function, *args: Any, out: Array | None = None) -> Call:
     placed = _place(*args)
     if out is None:
         compiled = jax.jit(function)
@@ -66,7 +86,7 @@ def _stepping(step: Function, state: list[Tensor], *fixed: Tensor) -> Call:
     return call
 
 
-def _one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Call | None:
+def _one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Call:
     return _jitted(partial(jax.nn.one_hot, num_classes=n_classes, dtype=dtype), labels)
 
 
@@ -80,8 +100,42 @@ def _picked(x: Tensor, target: Tensor) -> Tensor:
     return jnp.take_along_axis(x, target[:, None], -1, mode="promise_in_bounds")[:, 0]
 
 
-def _loss(x: Tensor, target: Tensor) -> Tensor:
-    return (_logsumexp(x) - _picked(x, target)).mean()
+def _scaled(x: Tensor, temperature: float, where: Array | None = None) -> Tensor:
+    z = x if temperature == 1 else x * (1 / temperature)
+    return z if where is None else jnp.where(where, z, -jnp.inf)
+
+
+def _softmax(x: Tensor, temperature: float = 1.0, where: Array | None = None, return_logsumexp: bool = False) -> Any:
+    z = _scaled(x, temperature, where)
+    return (jax.nn.softmax(z), _logsumexp(z)) if return_logsumexp else jax.nn.softmax(z)
+
+
+def _entropy(x: Tensor) -> Tensor:
+    shifted = x - x.max(-1, keepdims=True)
+    e = jnp.exp(shifted)
+    return jnp.log(e.sum(-1)) - (e * shifted).sum(-1) / e.sum(-1)
+
+
+def _divergence(x: Tensor, teacher: Tensor, temperature: float = 1.0) -> Tensor:
+    log_p, log_q = (jax.nn.log_softmax(_scaled(z, temperature)) for z in (x, teacher))
+    return (jnp.exp(log_q) * (log_q - log_p)).sum(-1).mean()
+
+
+def _sample(x: Array, rng: Any, top_k: int | None = None) -> Call:
+    def draw(x: Tensor) -> Tensor:
+        key = jax.random.key(0)
+        if top_k is None:
+            return jax.random.categorical(key, x.astype(jnp.float32))
+        top, classes = jax.lax.top_k(x.astype(jnp.float32), min(top_k, x.shape[1]))
+        return _picked(classes, jax.random.categorical(key, top))
+
+    return _jitted(draw, x)
+
+
+def _loss(x: Tensor, target: Tensor, softcap: float | None = None, z_loss: float = 0.0) -> Tensor:
+    z = softcap * jnp.tanh(x / softcap) if softcap else x
+    log_sum = _logsumexp(z)
+    return (log_sum - _picked(z, target) + (z_loss and z_loss * log_sum**2)).mean()
 
 
 def _loss_by_hand(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,12 +159,10 @@ def _scores(X: Tensor, W: Tensor, b: Tensor) -> Tensor:
     return X @ W.T + b
 
 
-def _linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
-    return _loss(_scores(X, W, b), target)
-
-
-def _linear_by_autodiff(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> tuple[Tensor, ...]:
-    loss, gradients = jax.value_and_grad(_linear_loss, (1, 2))(X, W, b, target)
+def _linear_by_autodiff(
+    X: Tensor, W: Tensor, b: Tensor, target: Tensor, softcap: float | None = None, z_loss: float = 0.0
+) -> tuple[Tensor, ...]:
+    loss, gradients = jax.value_and_grad(lambda W, b: _loss(_scores(X, W, b), target, softcap, z_loss), (0, 1))(W, b)
     return loss, *gradients
 
 
@@ -121,9 +173,7 @@ def _linear_by_hand(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> tuple[Te
 
 def _epoch(
     gradient: Function, X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: int, order: Array
-) -> Call | None:
-    if hasattr(X, "tocsr"):
-        return None
+) -> Call:
     whole = len(order) - len(order) % batch_size
 
     def epoch(model: list[Tensor], X: Tensor, target: Tensor, order: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -141,22 +191,27 @@ def _epoch(
 
 _GRADIENTS: dict[str, Function] = {"autodiff": _linear_by_autodiff, "by hand": _linear_by_hand}
 
-_FUNCTIONS: dict[str, dict[str, Function]] = {
-    "softmax": {"": jax.nn.softmax},
-    "log_softmax": {"": jax.nn.log_softmax},
-    "logsumexp": {"": _logsumexp},
-    "cross_entropy": {"": _loss},
+_FUNCTIONS: Table = {
+    "softmax": _softmax,
+    "log_softmax": lambda x, temperature=1.0, where=None: jax.nn.log_softmax(_scaled(x, temperature, where)),
+    "logsumexp": _logsumexp,
+    "entropy": _entropy,
+    "softmax_backward": lambda p, upstream: p * (upstream - (p * upstream).sum(-1, keepdims=True)),
+    "log_softmax_backward": lambda log_p, upstream: upstream - jnp.exp(log_p) * upstream.sum(-1, keepdims=True),
+    "cross_entropy": _loss,
     "cross_entropy_grad": {"autodiff": jax.value_and_grad(_loss), "by hand": _loss_by_hand},
-    "linear_scores": {"": _scores},
-    "predict": {"": lambda X, W, b: _scores(X, W, b).argmax(-1)},
-    "predict_proba": {"": lambda X, W, b: jax.nn.softmax(_scores(X, W, b))},
-    "linear_cross_entropy": {"": _linear_loss},
+    "kl_divergence": _divergence,
+    "kl_divergence_grad": {"autodiff": jax.value_and_grad(_divergence)},
+    "linear_scores": _scores,
+    "predict": lambda X, W, b: _scores(X, W, b).argmax(-1),
+    "predict_proba": lambda X, W, b: jax.nn.softmax(_scores(X, W, b)),
+    "linear_cross_entropy": lambda X, W, b, target: _loss(_scores(X, W, b), target),
     "linear_cross_entropy_grad": _GRADIENTS,
 }
 
-FORMS = {
-    **{op: {label: partial(_jitted, f) for label, f in forms.items()} for op, forms in _FUNCTIONS.items()},
-    "one_hot": {"": _one_hot},
-    "sgd_update": {"": _update},
+_PREPARED: Table = {
+    "one_hot": _one_hot,
+    "sample": _sample,
+    "sgd_update": _update,
     "sgd_epoch": {f"lax.scan, {label}": partial(_epoch, gradient) for label, gradient in _GRADIENTS.items()},
 }

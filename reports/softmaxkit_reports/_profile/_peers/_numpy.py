@@ -1,31 +1,77 @@
-"""NumPy as a careful user writes it: in place, with as few passes as it allows."""
+"""NumPy as a careful user writes it: in place, with as few passes as it allows. Every result is checked against it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._operations._workloads import Array, Call
+from ..._arrays import Array, Function, arrays, cast
+from ..._operations._workloads import Inputs
+from ._forms import Forms, Table, is_half, suited
 
 
-def softmax(x: Array, out: Array | None = None) -> Array:
-    p = np.subtract(x, x.max(-1, keepdims=True), out=out)
-    np.exp(p, out=p)
-    p /= p.sum(-1, keepdims=True)
-    return p
+def forms(op: str, inputs: Inputs) -> Forms:
+    for label, function, own in suited(_WITH_BACKWARD if inputs.differentiated else _FUNCTIONS, op, inputs):
+        if inputs.upstream is not None:
+            function = partial(function, upstream=cast(inputs.upstream, "float32") if is_half(own) else own.upstream)
+        yield label, own.bind(partial(_in_float32, function) if is_half(own) and not own.updated else function)
 
 
-def log_softmax(x: Array, out: Array | None = None) -> Array:
-    shifted = np.subtract(x, x.max(-1, keepdims=True), out=out)
+def _in_float32(function: Function, *args: Any, out: Array | None = None, **options: Any) -> list[Array]:
+    """NumPy's own 16-bit arithmetic is slower than this, and rounds too often."""
+    results = arrays(function(*(cast(arg, "float32") for arg in args), **options))
+    return [cast(result, args[0].dtype) for result in results]
+
+
+def _shifted(x: Array, out: Array | None = None, temperature: float = 1.0, where: Any = None) -> tuple[Array, Array]:
+    """z − max z, and max z."""
+    if where is not None:
+        x = out = np.add(x, np.where(where, 0, -np.inf).astype(x.dtype), out=out)
+    top = x.max(-1, keepdims=True)
+    shifted = np.subtract(x, top, out=out)
+    if temperature != 1:
+        shifted *= 1 / temperature
+    return shifted, top[..., 0] / temperature
+
+
+def softmax(
+    x: Array, out: Array | None = None, temperature: float = 1.0, where: Any = None, return_logsumexp: bool = False
+) -> Any:
+    p, top = _shifted(x, out, temperature, where)
+    total = np.exp(p, out=p).sum(-1, keepdims=True)
+    p /= total
+    return (p, top + np.log(total[..., 0])) if return_logsumexp else p
+
+
+def log_softmax(x: Array, out: Array | None = None, temperature: float = 1.0, where: Any = None) -> Array:
+    shifted, _ = _shifted(x, out, temperature, where)
     shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
     return shifted
 
 
 def logsumexp(x: Array) -> Array:
-    top = x.max(-1)
-    shifted = x - top[:, None]
+    shifted, top = _shifted(x)
     return top + np.log(np.exp(shifted, out=shifted).sum(-1))
+
+
+def entropy(x: Array) -> Array:
+    shifted, _ = _shifted(x)
+    e = np.exp(shifted)
+    total = e.sum(-1)
+    return np.log(total) - np.vecdot(e, shifted) / total
+
+
+def softmax_backward(p: Array, upstream: Array, out: Array | None = None) -> Array:
+    grad = np.subtract(upstream, np.vecdot(p, upstream)[:, None], out=out)
+    grad *= p
+    return grad
+
+
+def log_softmax_backward(log_p: Array, upstream: Array, out: Array | None = None) -> Array:
+    grad = np.exp(log_p, out=out)
+    grad *= -upstream.sum(-1, keepdims=True)
+    grad += upstream
+    return grad
 
 
 def one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Array:
@@ -34,32 +80,79 @@ def one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Array:
     return t
 
 
-def cross_entropy(x: Array, target: Array) -> Any:
+def cross_entropy(x: Array, target: Array, softcap: float | None = None, z_loss: float = 0.0) -> Any:
     if target.ndim == 2:
         return -(target * log_softmax(x)).sum(-1).mean()
-    return (logsumexp(x) - x[np.arange(len(x)), target]).mean()
+    z = softcap * np.tanh(x / softcap) if softcap else x
+    log_sum = logsumexp(z)
+    return (log_sum - z[np.arange(len(z)), target]).mean() + (z_loss and z_loss * np.square(log_sum).mean())
 
 
-def cross_entropy_grad(x: Array, target: Array, out: Array | None = None) -> tuple[Any, Array]:
+def cross_entropy_grad(
+    x: Array, target: Array, out: Array | None = None, softcap: float | None = None, z_loss: float = 0.0
+) -> tuple[Any, Array]:
     rows = np.arange(len(x))
-    shifted = np.subtract(x, x.max(-1, keepdims=True), out=out)
+    if softcap:
+        tanh = np.tanh(x / softcap)
+        x = out = np.multiply(tanh, softcap, out=out)
+    shifted, top = _shifted(x, out)
     picked = (target * shifted).sum(-1) if target.ndim == 2 else shifted[rows, target]
     grad = np.exp(shifted, out=shifted)
     total = grad.sum(-1)
+    loss = np.log(total) - picked
+    if z_loss:
+        log_sum = top + np.log(total)
+        loss, total = loss + z_loss * log_sum**2, total / (1 + 2 * z_loss * log_sum)
     grad /= total[:, None] * len(x)
     if target.ndim == 2:
         grad -= target / len(x)
     else:
         grad[rows, target] -= 1 / len(x)
-    return (np.log(total) - picked).mean(), grad
+    if softcap:
+        grad *= np.subtract(1, np.square(tanh, out=tanh), out=tanh)
+    return loss.mean(), grad
 
 
-def sgd_update(param: Array, grad: Array, lr: float, momentum: float = 0.0, velocity: Array | None = None) -> Array:
+def _divergence(x: Array, teacher: Array, temperature: float) -> tuple[Any, Array, Array, Array, Array]:
+    """The loss, and for the student and the teacher the exponentials and their sums."""
+    z, t = (_shifted(logits, temperature=temperature)[0] for logits in (x, teacher))
+    gap = t - z
+    z_sum, t_sum = (np.exp(shifted, out=shifted).sum(-1) for shifted in (z, t))
+    return (np.vecdot(t, gap) / t_sum + np.log(z_sum / t_sum)).mean(), z, z_sum, t, t_sum
+
+
+def kl_divergence(x: Array, teacher: Array, temperature: float = 1.0) -> Any:
+    return _divergence(x, teacher, temperature)[0]
+
+
+def kl_divergence_grad(x: Array, teacher: Array, temperature: float = 1.0) -> tuple[Any, Array]:
+    loss, p, p_sum, q, q_sum = _divergence(x, teacher, temperature)
+    p /= p_sum[:, None] * (temperature * len(x))
+    q /= q_sum[:, None] * (temperature * len(x))
+    return loss, np.subtract(p, q, out=p)
+
+
+def sample(x: Array, rng: Any, top_k: int | None = None, top_p: float = 1.0, min_p: float = 0.0) -> Array:
+    if top_k and top_k < x.shape[1]:
+        kept = np.argpartition(x, -top_k)[:, -top_k:]
+        return kept[np.arange(len(x)), sample(np.take_along_axis(x, kept, 1), rng, None, top_p, min_p)]
+    e, _ = _shifted(x)
+    np.exp(e, out=e)
+    if top_p < 1:
+        ranked = np.sort(e)[:, ::-1]
+        running = ranked.cumsum(-1)
+        e *= e >= np.take_along_axis(ranked, (running >= top_p * running[:, -1:]).argmax(-1, keepdims=True), 1)
+    if min_p:
+        e *= e >= min_p
+    running = e.cumsum(-1, out=e)
+    return (running > rng.random((len(x), 1), x.dtype) * running[:, -1:]).argmax(-1)
+
+
+def sgd_update(param: Array, grad: Array, lr: float, momentum: float = 0.0, velocity: Array | None = None) -> None:
     if velocity is not None:
         velocity *= momentum
         grad = np.add(velocity, grad, out=velocity)
     param -= lr * grad
-    return param
 
 
 def linear_scores(X: Any, W: Array, b: Array) -> Array:
@@ -81,13 +174,21 @@ def linear_cross_entropy(X: Any, W: Array, b: Array, target: Array) -> Any:
     return cross_entropy(linear_scores(X, W, b), target)
 
 
-def linear_cross_entropy_grad(X: Any, W: Array, b: Array, target: Array) -> tuple[Any, Array, Array]:
+def linear_cross_entropy_grad(
+    X: Any, W: Array, b: Array, target: Array, softcap: float | None = None, z_loss: float = 0.0
+) -> tuple[Any, Array, Array]:
     z = linear_scores(X, W, b)
-    loss, dz = cross_entropy_grad(z, target, out=z)
+    loss, dz = cross_entropy_grad(z, target, z, softcap, z_loss)
     return loss, dz.T @ X, dz.sum(0)
 
 
-def sgd_epoch(X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: int, order: Array) -> tuple[Any, ...]:
+def _head_step(X: Array, W: Array, b: Array, target: Array) -> tuple[Any, ...]:
+    z = linear_scores(X, W, b)
+    loss, dz = cross_entropy_grad(z, target, out=z)
+    return loss, dz @ W, dz.T @ X, dz.sum(0)
+
+
+def sgd_epoch(X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: int, order: Array) -> Any:
     total = 0.0
     for start in range(0, len(order), batch_size):
         rows = order[start : start + batch_size]
@@ -95,28 +196,21 @@ def sgd_epoch(X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: 
         W -= lr * dW
         b -= lr * db
         total += float(loss) * len(rows)
-    return W.dtype.type(total / len(order)), W, b
+    return W.dtype.type(total / len(order))
 
 
-def _plain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
-    return partial(function, *args, **kwargs)
-
-
-FORMS = {
-    function.__name__: {"": partial(_plain, function)}
+_FUNCTIONS: Table = {
+    function.__name__: function
     for function in (
-        softmax,
-        log_softmax,
-        logsumexp,
-        one_hot,
-        cross_entropy,
-        cross_entropy_grad,
-        sgd_update,
-        linear_scores,
-        predict,
-        predict_proba,
-        linear_cross_entropy,
-        linear_cross_entropy_grad,
-        sgd_epoch,
+        *(softmax, log_softmax, logsumexp, entropy, softmax_backward, log_softmax_backward, sample),
+        *(one_hot, cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad, sgd_update, sgd_epoch),
+        *(linear_scores, predict, predict_proba, linear_cross_entropy, linear_cross_entropy_grad),
     )
+}
+
+_WITH_BACKWARD: Table = {
+    "softmax": lambda x, upstream: (p := softmax(x), softmax_backward(p, upstream)),
+    "log_softmax": lambda x, upstream: (log_p := log_softmax(x), log_softmax_backward(log_p, upstream)),
+    "cross_entropy": cross_entropy_grad,
+    "linear_cross_entropy": _head_step,
 }

@@ -1,25 +1,29 @@
 """SciPy's special functions. They have no `out`, so they allocate."""
 
-from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ..._operations._workloads import Array, Call
+from ..._arrays import Array
+from ..._operations._workloads import Inputs
+from ._forms import Forms, Table, is_half, suited
 
 
-def _along_rows(name: str, x: Array, out: Array | None = None) -> Call:
-    return partial(getattr(special, name), x, axis=-1)
+def forms(op: str, inputs: Inputs) -> Forms:
+    if not (inputs.differentiated or is_half(inputs)):
+        yield from ((label, own.bind(function)) for label, function, own in suited(_FUNCTIONS, op, inputs))
 
 
-def _cross_entropy(x: Array, target: Array) -> Call:
-    if target.ndim == 2:
-        return lambda: -(target * special.log_softmax(x, axis=-1)).sum(-1).mean()
-    rows = np.arange(len(x))
-    return lambda: -special.log_softmax(x, axis=-1)[rows, target].mean()
+def _cross_entropy(x: Array, target: Array) -> Any:
+    log_p = special.log_softmax(x, axis=-1)
+    return -((target * log_p).sum(-1) if target.ndim == 2 else log_p[np.arange(len(x)), target]).mean()
 
 
-FORMS = {
-    **{name: {"": partial(_along_rows, name)} for name in ("softmax", "log_softmax", "logsumexp")},
-    "cross_entropy": {"": _cross_entropy},
+_FUNCTIONS: Table = {
+    "softmax": lambda x: special.softmax(x, axis=-1),
+    "log_softmax": lambda x: special.log_softmax(x, axis=-1),
+    "logsumexp": lambda x: special.logsumexp(x, axis=-1),
+    "entropy": lambda x: special.entr(special.softmax(x, axis=-1)).sum(-1),
+    "cross_entropy": _cross_entropy,
 }

@@ -9,7 +9,19 @@ from sklearn._loss import HalfMultinomialLoss
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model._linear_loss import LinearModelLoss
 
-from ..._operations._workloads import Array, Call
+from ..._arrays import Array, Call
+from ..._operations._workloads import Inputs
+from ._forms import Forms, is_half
+
+
+def forms(op: str, inputs: Inputs) -> Forms:
+    if inputs.kwargs or is_half(inputs):
+        return
+    if op == "linear_cross_entropy_grad":
+        yield "", _gradient(*inputs.args)
+    # With two classes it keeps one row of weights, which is other work.
+    elif op in ("predict", "predict_proba") and len(inputs.args[1]) > 2:
+        yield "", _fitted(op, *inputs.args)
 
 
 def _gradient(X: Any, W: Array, b: Array, target: Array) -> Call:
@@ -24,17 +36,7 @@ def _gradient(X: Any, W: Array, b: Array, target: Array) -> Call:
     return call
 
 
-def _fitted(method: str, X: Any, W: Array, b: Array) -> Call | None:
-    # With two classes it keeps one row of weights, which is other work.
-    if len(W) < 3:
-        return None
+def _fitted(method: str, X: Any, W: Array, b: Array) -> Call:
     model = LogisticRegression()
     model.coef_, model.intercept_, model.classes_, model.n_features_in_ = W, b, np.arange(len(W)), W.shape[1]
     return partial(getattr(model, method), X)
-
-
-FORMS = {
-    "linear_cross_entropy_grad": {"": _gradient},
-    "predict": {"": partial(_fitted, "predict")},
-    "predict_proba": {"": partial(_fitted, "predict_proba")},
-}

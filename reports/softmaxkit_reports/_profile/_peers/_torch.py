@@ -1,41 +1,126 @@
-"""Eager PyTorch on tensors that share the inputs' memory. Gradients are taken by autograd and by hand."""
+"""Eager PyTorch, on any device. Gradients are taken by autograd and by hand."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..._operations._workloads import Array, Call
+from ..._arrays import Call, Function
+from ..._operations._workloads import Inputs
+from ._forms import Forms, Table, is_sparse, suited
 
 Tensor = Any
 
 
-def _on_tensors(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Call | None:
-    if any(hasattr(arg, "tocsr") for arg in args):
-        return None
-    return partial(function, *map(_tensor, args), **{name: _tensor(value) for name, value in kwargs.items()})
+def forms(op: str, inputs: Inputs) -> Forms:
+    if is_sparse(inputs):
+        return
+    for label, function, own in suited(FUNCTIONS, op, inputs):
+        yield label, bind(function, own)
+    for label, function, own in suited(_LOSSES, op.removesuffix("_grad"), inputs) if op.endswith("_grad") else ():
+        yield (
+            f"autograd {label}".strip(),
+            bind(function, replace(own, differentiated=(1, 2) if "linear" in op else (0,))),
+        )
 
 
-def _tensor(value: Any) -> Any:
-    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+def bind(function: Function, inputs: Inputs) -> Call:
+    """A call on tensors that share the inputs' memory, with its backward pass if the inputs ask for gradients."""
+    inputs = inputs.map(tensor)
+    if not inputs.differentiated:
+        return inputs.bind(function)
+    args = [arg.detach().requires_grad_() if i in inputs.differentiated else arg for i, arg in enumerate(inputs.args)]
+    leaves = [args[i] for i in inputs.differentiated]
+
+    def call() -> tuple[Tensor, ...]:
+        result = function(*args, **inputs.kwargs)
+        return result.detach(), *torch.autograd.grad(result, leaves, inputs.upstream)
+
+    return call
 
 
-def _along_rows(function: Callable[..., Any], x: Array, **kwargs: Array) -> Call | None:
-    return _on_tensors(function, x, -1, **kwargs)
+def tensor(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return None  # torch draws from its own
+    if not isinstance(value, np.ndarray):
+        return value
+    is_bfloat16 = value.dtype.name == "bfloat16"
+    return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(value)
 
 
-def _one_hot(labels: Array, n_classes: int, dtype: np.dtype) -> Call:
-    index, tensor_dtype = torch.from_numpy(labels)[:, None], getattr(torch, dtype.name)
-    return lambda: torch.zeros(len(labels), n_classes, dtype=tensor_dtype).scatter_(1, index, 1.0)
+def _along_rows(name: str) -> dict[str, Function]:
+    function = getattr(torch, name)
+
+    def plain(x: Tensor, out: Tensor = None) -> Tensor:
+        return function(x, -1) if out is None else function(x, -1, out=out)
+
+    def scaled_and_masked(x: Tensor, temperature: float, where: Tensor) -> Tensor:
+        bias = torch.where(where, 0.0, -torch.inf).to(x.dtype)
+        return function(torch.add(bias, x, alpha=1 / temperature), -1)
+
+    return {"": plain, "mask as a bias": scaled_and_masked}
 
 
-def _loss_by_autograd(x: Tensor, target: Tensor, out: Tensor = None) -> tuple[Tensor, Tensor]:
-    x.requires_grad = True
-    loss = F.cross_entropy(x, target)
-    return loss.detach(), torch.autograd.grad(loss, x)[0]
+def _softmax_and_log_sum(x: Tensor, return_logsumexp: bool) -> tuple[Tensor, Tensor]:
+    p = x.softmax(-1)
+    return p, x.amax(-1) - p.amax(-1).log()
+
+
+def _entropy(x: Tensor) -> Tensor:
+    log_p = x.log_softmax(-1)
+    return -log_p.exp().mul_(log_p).sum(-1)
+
+
+def _softmax_backward(p: Tensor, upstream: Tensor, out: Tensor = None) -> Tensor:
+    """The kernel that autograd calls, like the next."""
+    return torch._softmax_backward_data(upstream, p, -1, p.dtype, **{} if out is None else {"grad_input": out})
+
+
+def _log_softmax_backward(log_p: Tensor, upstream: Tensor, out: Tensor = None) -> Tensor:
+    return torch._log_softmax_backward_data(upstream, log_p, -1, log_p.dtype, out=out)
+
+
+def _one_hot(labels: Tensor, n_classes: int, dtype: Any) -> Tensor:
+    zeros = labels.new_zeros((len(labels), n_classes), dtype=getattr(torch, str(dtype)))
+    return zeros.scatter_(1, labels[:, None], 1.0)
+
+
+def cross_entropy(x: Tensor, target: Tensor, softcap: float | None = None, z_loss: float = 0.0) -> Tensor:
+    z = softcap * torch.tanh(x / softcap) if softcap else x
+    if z_loss:
+        log_sum = z.logsumexp(-1)
+        return (log_sum - z.gather(1, target[:, None])[:, 0] + z_loss * log_sum**2).mean()
+    # On a GPU torch's own mean runs in one block, which is slow and inexact for many rows.
+    return F.cross_entropy(z, target, reduction="none").mean() if z.is_cuda else F.cross_entropy(z, target)
+
+
+def kl_divergence(x: Tensor, teacher: Tensor, temperature: float = 1.0) -> Tensor:
+    log_p, log_q = ((z if temperature == 1 else z / temperature).log_softmax(-1) for z in (x, teacher))
+    return F.kl_div(log_p, log_q, reduction="batchmean", log_target=True)
+
+
+def _divergence_by_hand(x: Tensor, teacher: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+    log_p, log_q = ((z if temperature == 1 else z / temperature).log_softmax(-1) for z in (x, teacher))
+    q = log_q.exp()
+    loss = log_q.sub_(log_p).mul_(q).sum() / len(x)
+    return loss, log_p.exp_().sub_(q).div_(temperature * len(x))
+
+
+def _sample(x: Tensor, rng: None, top_k: int | None = None, top_p: float = 1.0, min_p: float = 0.0) -> Tensor:
+    classes = None
+    if top_k or top_p < 1:
+        x, classes = x.topk(min(top_k, x.shape[1])) if top_k else x.sort(descending=True)
+    p = x.softmax(-1, dtype=torch.promote_types(x.dtype, torch.float32))
+    if top_p < 1:
+        p = p * (p.cumsum(-1) - p < top_p)
+    if min_p:
+        p = p * (p >= min_p * p.amax(-1, keepdim=True))
+    # Quicker than torch.multinomial, which makes a random number for every class.
+    running = p.cumsum(-1)
+    drawn = torch.searchsorted(running, (1 - torch.rand_like(p[:, :1])) * running[:, -1:])
+    return (drawn if classes is None else classes.gather(1, drawn))[:, 0]
 
 
 def _loss_by_hand(x: Tensor, target: Tensor, out: Tensor = None) -> tuple[Tensor, Tensor]:
@@ -48,13 +133,13 @@ def _loss_by_hand(x: Tensor, target: Tensor, out: Tensor = None) -> tuple[Tensor
     return loss, grad.div_(len(x))
 
 
-def _update(param: Tensor, grad: Tensor, lr: float, momentum: float = 0.0, velocity: Tensor = None) -> Tensor:
+def _update(param: Tensor, grad: Tensor, lr: float, momentum: float = 0.0, velocity: Tensor = None) -> None:
     if velocity is not None:
         grad = torch.add(grad, velocity, alpha=momentum, out=velocity)
-    return param.add_(grad, alpha=-lr)
+    param.add_(grad, alpha=-lr)
 
 
-def _fused_update(param: Tensor, grad: Tensor, lr: float, momentum: float = 0.0, velocity: Tensor = None) -> Tensor:
+def _fused_update(param: Tensor, grad: Tensor, lr: float, momentum: float = 0.0, velocity: Tensor = None) -> None:
     """The kernel of torch.optim.SGD(fused=True), without the optimiser's Python."""
     torch._fused_sgd_(
         [param],
@@ -68,11 +153,12 @@ def _fused_update(param: Tensor, grad: Tensor, lr: float, momentum: float = 0.0,
         maximize=False,
         is_first_step=False,
     )
-    return param
 
 
-def _linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
-    return F.cross_entropy(F.linear(X, W, b), target)
+def linear_cross_entropy(
+    X: Tensor, W: Tensor, b: Tensor, target: Tensor, softcap: float | None = None, z_loss: float = 0.0
+) -> Tensor:
+    return cross_entropy(F.linear(X, W, b), target, softcap, z_loss)
 
 
 def _chunked_linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
@@ -81,51 +167,63 @@ def _chunked_linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Ten
     return F.linear_cross_entropy(X, W, target, linear_bias=b, options=options)
 
 
-def _linear_by_autograd(
-    loss_of: Callable[..., Tensor], X: Tensor, W: Tensor, b: Tensor, target: Tensor
-) -> tuple[Tensor, ...]:
-    W.requires_grad = b.requires_grad = True
-    loss = loss_of(X, W, b, target)
-    return loss.detach(), *torch.autograd.grad(loss, (W, b))
-
-
 def _linear_by_hand(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> tuple[Tensor, ...]:
     loss, dz = _loss_by_hand(F.linear(X, W, b), target)
     return loss, dz.T @ X, dz.sum(0)
 
 
+def sgd_step(X: Tensor, W: Tensor, b: Tensor, rows: Tensor, labels: Tensor, lr: float) -> Tensor:
+    x = X.index_select(0, rows)
+    loss, dz = _loss_by_hand(F.linear(x, W, b), labels)
+    W.addmm_(dz.T, x, alpha=-lr)
+    b.add_(dz.sum(0), alpha=-lr)
+    return loss
+
+
+@torch.inference_mode()
 def _epoch(
-    X: Tensor, W: Tensor, b: Tensor, target: Tensor, lr: float, batch_size: int, order: Tensor
-) -> tuple[Any, ...]:
-    total = 0.0
-    with torch.inference_mode():
-        for rows, labels in zip(order.split(batch_size), target[order].split(batch_size), strict=True):
-            x = X.index_select(0, rows)
-            loss, dz = _loss_by_hand(F.linear(x, W, b), labels)
-            W.addmm_(dz.T, x, alpha=-lr)
-            b.add_(dz.sum(0), alpha=-lr)
-            total += loss.item() * len(rows)
-    return total / len(order), W, b
+    X: Tensor,
+    W: Tensor,
+    b: Tensor,
+    target: Tensor,
+    lr: float,
+    batch_size: int,
+    order: Tensor,
+    step: Function = sgd_step,
+) -> Tensor:
+    """Nothing waits for a GPU: the losses stay there until the end."""
+    batches = order.split(batch_size)
+    pairs = zip(batches, target[order].split(batch_size), strict=True)
+    losses = torch.stack([step(X, W, b, rows, labels, lr) for rows, labels in pairs])
+    return (losses[:-1].sum() * batch_size + losses[-1] * len(batches[-1])) / len(order)
 
 
-_GRADIENTS = {"autograd": partial(_linear_by_autograd, _linear_loss), "by hand": _linear_by_hand}
+_LINEAR_LOSSES: dict[str, Function] = {"": linear_cross_entropy}
 if hasattr(F, "linear_cross_entropy"):  # since torch 2.13
-    _GRADIENTS["linear_cross_entropy"] = partial(_linear_by_autograd, _chunked_linear_loss)
+    _LINEAR_LOSSES["in chunks"] = _chunked_linear_loss
 
-_FUNCTIONS: dict[str, dict[str, Any]] = {
-    "cross_entropy": {"": F.cross_entropy},
-    "cross_entropy_grad": {"autograd": _loss_by_autograd, "by hand": _loss_by_hand},
-    "sgd_update": {"in place": _update, "fused": _fused_update},
-    "linear_scores": {"": F.linear},
-    "predict": {"": lambda X, W, b: F.linear(X, W, b).argmax(-1)},
-    "predict_proba": {"": lambda X, W, b: F.linear(X, W, b).softmax(-1)},
-    "linear_cross_entropy": {"": _linear_loss},
-    "linear_cross_entropy_grad": _GRADIENTS,
-    "sgd_epoch": {"by hand": _epoch},
+_LOSSES: Table = {
+    "cross_entropy": cross_entropy,
+    "kl_divergence": kl_divergence,
+    "linear_cross_entropy": _LINEAR_LOSSES,
 }
 
-FORMS = {
-    **{name: {"": partial(_along_rows, getattr(torch, name))} for name in ("softmax", "log_softmax", "logsumexp")},
-    "one_hot": {"": _one_hot},
-    **{op: {label: partial(_on_tensors, f) for label, f in forms.items()} for op, forms in _FUNCTIONS.items()},
+FUNCTIONS: Table = {
+    **_LOSSES,
+    "softmax": _along_rows("softmax") | {"with logsumexp": _softmax_and_log_sum},
+    "log_softmax": _along_rows("log_softmax"),
+    "logsumexp": lambda x: x.logsumexp(-1),
+    "entropy": _entropy,
+    "softmax_backward": _softmax_backward,
+    "log_softmax_backward": _log_softmax_backward,
+    "cross_entropy_grad": {"by hand": _loss_by_hand},
+    "kl_divergence_grad": {"by hand": _divergence_by_hand},
+    "sample": _sample,
+    "one_hot": _one_hot,
+    "sgd_update": {"in place": _update, "fused": _fused_update},
+    "linear_scores": lambda X, W, b: F.linear(X, W, b),
+    "predict": lambda X, W, b: F.linear(X, W, b).argmax(-1),
+    "predict_proba": lambda X, W, b: F.linear(X, W, b).softmax(-1),
+    "linear_cross_entropy_grad": {"by hand": _linear_by_hand},
+    "sgd_epoch": {"by hand": _epoch},
 }

@@ -1,0 +1,119 @@
+"""Name the cause of a wrong value by experiment: make the input plainer, a step at a time, until the value is right."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from .._arrays import Array, cast
+from .._operations._case import REQUIRED_OPTIONS, Case
+from .._ulp import float_info
+from ._trial import WRONG_VALUE, Fault, Trial
+
+# Each cause and its usual mend, the most fundamental first.
+MENDS = {
+    "shape": "return one array of the documented shape, or a tuple of them, or name a required parameter `out`",
+    "dtype": "allocate the result in the input's dtype, as np.empty_like does",
+    "value": "it is wrong on ordinary input too: check the formula, the axis and the reduction",
+    "shift": "subtract each row's own maximum, over the whole row and starting from -inf, before exp; take logs as "
+    "z - max - log(sum)",
+    "size": "check the loops' bounds: the last, partial vector or block, padding, and the split between threads",
+    "side effect": "write only to the result, make a new one for each call, and keep no state between calls",
+    "exception": "handle this input, or convert it before the kernel",
+    "layout": "follow the array's strides, or call np.ascontiguousarray first",
+    "negative": "clamp the argument of an approximate exp, or the result, so that it cannot fall below 0",
+    "options": "compare the option's meaning with softmaxkit_reference",
+    "special values": "let -inf give 0 and NaN reach its whole row; fastmath=True assumes that neither occurs, so name "
+    "its flags without nnan and ninf",
+    "precision": "sum pairwise or in a wider dtype, use an accurate exp, and add no epsilon or clamp; `strict` also "
+    "needs z - max left unrounded, and log1p",
+}
+_ONLY_2D = "if it is meant for 2-D input alone, pass ndim=2 (--ndim 2)"
+# The largest relative error that may be rounding, in a function that is inexact everywhere.
+_ROUGH = 0.01
+# Logits this close to their maximum give no tiny probability.
+_TAME_SPREAD = 8
+
+
+class Diagnosis:
+    """The causes of one function's faults in one dtype, given the fault of each case, or None."""
+
+    def __init__(self, trial: Trial, outcomes: list[tuple[Case, Fault | None]]) -> None:
+        self._trial = trial
+        self._failing_kinds = {case.kind for case, fault in outcomes if fault}
+        ordinary = [fault for case, fault in outcomes if case.kind == "value"]
+        smallest = min((fault.ulp if fault and fault.kind == WRONG_VALUE else 0.0 for fault in ordinary), default=0.0)
+        eps = float(float_info(trial.dtype).eps)
+        self._rough_ulp = _ROUGH / eps if smallest else 0
+        self._always_wrong = smallest > max(_ROUGH / eps, 16)
+
+    def cause(self, case: Case, fault: Fault) -> str:
+        if fault.kind != WRONG_VALUE:
+            return fault.kind
+        if self._always_wrong:
+            return "value"
+        if self._is_rounding(case, fault):
+            return "precision"
+        for kind, plainer in _plainer_cases(case, self._trial.logits):
+            found = self._trial.run(plainer).fault
+            if not found or self._is_rounding(plainer, found):
+                if kind == "spread":
+                    # Far-apart logits either overflow, or lose their small probabilities.
+                    kind = "shift" if fault.kind != WRONG_VALUE or _overflowed(fault) else "precision"
+                # Such logits may go wrong at this size alone.
+                return "size" if case.kind == "size" and kind not in self._failing_kinds else kind
+            fault = found
+        is_plain = case.layout == "C order" and case.options.keys() <= REQUIRED_OPTIONS
+        return case.kind if is_plain and (case.kind == "options" or not self._trial.logits) else "size"
+
+    def _is_rounding(self, case: Case, fault: Fault) -> bool:
+        """At worst, a running sum loses one ULP for each term."""
+        terms = max(case.args[0].shape, default=1) if self._trial.logits else 0
+        return fault.kind == WRONG_VALUE and (fault.ulp_past_usual <= terms or fault.ulp <= self._rough_ulp)
+
+
+def mend(kind: str, case: Case) -> str:
+    """The usual mend. An exception's depends on the input that it met."""
+    if kind in ("exception", "layout", "shape") and case.kind == "layout":
+        return MENDS["layout"] if case.args[0].ndim == 2 else _ONLY_2D
+    return MENDS[kind]
+
+
+def _plainer_cases(case: Case, logits: int) -> Iterator[tuple[str, Case]]:
+    """Each step takes one more hard thing out of the case, and names it. The first `logits` arguments are logits."""
+    if case.options.keys() - REQUIRED_OPTIONS:
+        options = {name: value for name, value in case.options.items() if name in REQUIRED_OPTIONS}
+        # A negative label belongs to `ignore_index`, and NaN to the mask above it.
+        args = tuple(_without_marks(arg) if isinstance(arg, np.ndarray) else arg for arg in case.args)
+        yield "options", (case := replace(case, args=args, options=options))
+    if case.layout != "C order" or (case.kind == "layout" and case.args[0].ndim != 2):
+        args = tuple(arg.reshape(-1, arg.shape[-1]) if case.args[0].ndim != 2 else arg for arg in case.args)
+        yield "layout", (case := replace(case, args=args, layout="C order"))
+    for kind, tame in (("special values", _finite), ("shift", _centred), ("spread", _close_together)):
+        before = [x.astype(np.float64) for x in case.args[:logits]]
+        with np.errstate(all="ignore"):
+            after = [np.maximum(tame(x), -float(float_info(case.dtype).max)) for x in before]
+        if not all(map(np.array_equal, before, after)):
+            args = (*(cast(x, case.dtype) for x in after), *case.args[logits:])
+            yield kind, (case := replace(case, args=args, overflowed=False))
+
+
+def _overflowed(fault: Fault) -> bool:
+    return fault.expected is None or bool((np.isfinite(fault.expected) & ~np.isfinite(fault.actual)).any())
+
+
+def _without_marks(array: Array) -> Array:
+    return np.where(array < 0 if array.dtype.kind == "i" else np.isnan(array), np.zeros_like(array), array)
+
+
+def _finite(x: Array) -> Array:
+    top = x.max(-1, keepdims=True, initial=-np.inf, where=np.isfinite(x))
+    return np.where(np.isfinite(x), x, np.where(np.isfinite(top), top, 0))
+
+
+def _centred(x: Array) -> Array:
+    return x - x.max(-1, keepdims=True, initial=-np.inf)
+
+
+def _close_together(x: Array) -> Array:
+    return np.maximum(x, -_TAME_SPREAD)

@@ -1,0 +1,149 @@
+"""Kernels as people write them: for 2-D input only, filling `out`, in 16 bits, and of the other operations."""
+
+from functools import partial
+
+import numba
+import numpy as np
+import pytest
+
+import softmaxkit_reference as reference
+from softmaxkit_reports import assert_verified, verify
+from softmaxkit_reports._operations._table import OPERATIONS
+
+QUICK = {"dtypes": ["float32"], "quick": True}
+HALVES = ["float16", "bfloat16"]
+
+
+def kinds(result):
+    return [failure.kind for failure in result.failures]
+
+
+def rows_into(x, out):
+    for i in range(x.shape[0]):
+        top, total = x[i].max(), 0.0
+        for k in range(x.shape[1]):
+            out[i, k] = np.exp(x[i, k] - top)
+            total += out[i, k]
+        out[i] /= total
+
+
+def only_2d(x):
+    _, _ = x.shape
+    return reference.softmax(x)
+
+
+@pytest.mark.slow
+def test_a_plain_numba_kernel_passes():
+    assert_verified(numba.njit(rows_into, error_model="numpy"), "softmax", "usual", ndim=2, **QUICK)
+
+
+@pytest.mark.slow
+def test_a_gufunc_passes():
+    @numba.guvectorize(["float32[:], float32[:]"], "(k)->(k)")
+    def softmax(x, out):
+        e = np.exp(x.astype(np.float64) - x.max())
+        out[:] = e / e.sum()
+
+    assert_verified(softmax, "softmax", "usual", **QUICK)
+
+
+def test_a_2d_kernel_is_told_about_ndim():
+    assert verify(only_2d, level="usual", ndim=2, **QUICK).ok
+    (failure,) = verify(only_2d, level="usual", **QUICK).failures
+    assert "ndim=2" in failure.mend
+
+
+def fill(out, values):
+    out[...] = values
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("softmax", lambda x, out: fill(out, reference.softmax(x))),
+        ("softmax", lambda out, x, /: fill(out, reference.softmax(x))),
+        ("softmax", lambda x, *, out: reference.softmax(x, out=out)),
+        ("logsumexp", lambda x, out: fill(out, reference.logsumexp(x))),
+        ("cross_entropy", lambda z, y, out: fill(out, reference.cross_entropy(z, y, reduction="none"))),
+        ("cross_entropy_grad", lambda z, y, out: reference.cross_entropy_grad(z, y, out=out)[0]),
+        ("cross_entropy_grad", lambda z, y, out: fill(out, reference.cross_entropy_grad(z, y)[1])),
+        ("sgd_update", lambda param, grad, lr, out: fill(out, param - lr * grad)),
+        ("predict", lambda X, W, b, out: fill(out, reference.predict(X, W, b))),
+    ],
+)
+def test_a_required_out_is_given(op, function):
+    assert_verified(function, op, "usual", **QUICK)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, out: reference.softmax(x), lambda x, out: fill(out[..., :-1], reference.softmax(x)[..., :-1])],
+)
+def test_an_out_left_unfilled_fails_and_is_in_the_reproducer(function):
+    failure = verify(function, level="usual", **QUICK).failures[0]
+    assert np.isnan(failure.actual).any()
+    eval(failure.code, {"np": np, "f": function})
+    function(*failure.inputs, **failure.options)
+
+
+def in_wide(function, *args, **options):
+    return function(*(arg.astype(float) for arg in args), **options).astype(args[0].dtype)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_16_bits_are_held_to_their_own_ulp(dtype):
+    def running_sum(x):
+        e = np.exp(x - x.max(-1, keepdims=True))
+        return e / np.add.accumulate(e, -1)[..., -1:]
+
+    choices = {"dtypes": [dtype], "quick": True}
+    assert verify(partial(in_wide, reference.softmax), **choices).judged_ulp <= 0.5
+    assert kinds(verify(lambda x: in_wide(lambda z: reference.softmax(z) * 1.02, x), **choices))
+    result = verify(running_sum, level="usual", **choices)
+    assert kinds(result) == ["precision"], result
+    np.testing.assert_array_equal(
+        eval(result.failures[0].code, {"np": np, "f": running_sum}), result.failures[0].actual
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp"])
+def test_torch_passes_usual_in_16_bits(op, dtype):
+    torch = pytest.importorskip("torch")
+
+    def function(x):
+        return getattr(torch, op)(torch.from_numpy(x.astype(np.float32)).to(getattr(torch, dtype)), -1)
+
+    assert_verified(function, op, "usual", dtypes=[dtype], quick=True)
+
+
+OPEN_TO_CANDIDATES = [name for name, operation in OPERATIONS.items() if operation.verified.result]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("op", OPEN_TO_CANDIDATES)
+def test_the_reference_passes_usual_in_the_dtype_itself(op, dtype):
+    if dtype == "bfloat16" and OPERATIONS[op].dimensions == "NxDxK":
+        dtype = "float64"  # the reference's linear functions return float32 for it
+    assert_verified(OPERATIONS[op].reference, op, "usual", dtypes=[dtype], quick=True)
+
+
+def unshifted_head(X, W, b):
+    e = np.exp(X @ W.T + b)
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "kind", "function"),
+    [
+        ("predict_proba", "shift", unshifted_head),
+        ("linear_scores", "value", lambda X, W, b: X @ W.T),
+        ("linear_cross_entropy", "options", lambda X, W, b, y, l2=0: reference.linear_cross_entropy(X, W, b, y)),
+        ("softmax", "options", lambda x, temperature=1: reference.softmax(x * temperature)),
+        ("softmax", "options", lambda x, where=True: reference.softmax(x) * where),
+    ],
+)
+def test_a_fault_in_another_operation_or_an_option_is_named(op, kind, function):
+    assert kinds(verify(function, op, "usual", **QUICK))[:1] == [kind]
