@@ -10,6 +10,8 @@ from support.gpu.backends import CupyArrays, Interpreter, NumbaArrays, TorchArra
 
 if config.ENABLE_CUDASIM:
     BACKENDS = [pytest.param(NumbaArrays, id="simulator")]
+    # It needs the compiler, which the simulator replaces.
+    collect_ignore = ["linear/test_products.py"]
 else:
     BACKENDS = [
         pytest.param(kind, id=name, marks=pytest.mark.gpu)

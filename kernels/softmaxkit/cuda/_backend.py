@@ -53,26 +53,25 @@ def along_rows(call: RowCall) -> Run:
     # An upstream gradient of another dtype may not fit in 16 bits.
     inner = dtype if call.upstream is None or name_of(call.upstream.dtype) == dtype else computed_in(dtype)
 
+    def as_matrix(queue: Queue, array: DeviceArray, room: Argument = None) -> DeviceArray:
+        return contiguous(queue, array.transpose(order), inner, room).reshape(*matrix)
+
     def run(x: DeviceArray, upstream: Argument, out: Argument, where: Argument) -> Any:
         with open_queue(x=x, upstream=upstream, out=out, where=where) as queue:
             mark_written(out)
             result = (out or queue.empty(shape, dtype)) if call.per_class else absent(dtype)
             values = queue.empty(call.reduced_shape, dtype) if call.per_row else absent(dtype)
             if x.size:
-                target = result.transpose(order) if call.per_class else result
-                direct = target.strides is None and inner == dtype
-                y = target if direct else queue.scratch(target.shape, inner)
-                rows = contiguous(queue, x.transpose(order), inner, room=y if out is None and y.present else None)
-                if upstream is not None:
-                    second = contiguous(queue, upstream.transpose(order), inner)
-                    arrays = (array.reshape(*matrix) for array in (rows, second, y))
-                    _backward.backward(queue, call.operation, *arrays, call.temperature)
+                moved = result.transpose(order) if call.per_class else result
+                written = moved if moved.strides is None and inner == dtype else queue.scratch(moved.shape, inner)
+                # If x has to be copied, it can go where the result will replace it, unless that is the caller's.
+                rows, y = as_matrix(queue, x, written if call.per_class and not out else None), written.reshape(*matrix)
+                if upstream:
+                    _backward.backward(queue, call.operation, rows, as_matrix(queue, upstream), y, call.temperature)
                 else:
-                    mask = where and _softmax.mask_of(where.broadcast_to(shape).transpose(order), len(others))
-                    arrays = rows.reshape(*matrix), y.reshape(*matrix), values
-                    _softmax.forward(queue, call.operation, *arrays, call.temperature, mask)
-                if not direct:
-                    copy(queue, target, y)
+                    mask = _softmax.mask_of(where.broadcast_to(shape).transpose(order), len(others)) if where else None
+                    _softmax.forward(queue, call.operation, rows, y, values, call.temperature, mask)
+                _write_back(queue, moved, written)
             elif values.size:
                 _set(queue, values, 0.0 if call.operation == "entropy" else -math.inf)
         if call.per_class and call.per_row:
@@ -207,7 +206,7 @@ def epoch(call: EpochCall) -> Run:
             confirm()
             if order is not None:
                 model = model._replace(order=_indices(queue, "order", order, rows))
-            speeds = [_velocity(queue, given, like, step) for given, like in ((vW, model.W), (vb, model.b))]
+            speeds = _velocity(queue, vW, model.W, step), _velocity(queue, vb, model.b, step)
             mark_written(W, b, vW, vb)
             count = rows if order is None else order.size
             mean, diverged_at = _sgd.epoch(queue, model, targets, count, call.batch_size, *speeds, _sgd.rule_of(step))

@@ -68,10 +68,10 @@ class Tuning(NamedTuple):
     fused_tile_bytes: int = 2**16
     # A gradient takes this many tiles or products before it is carried into a total, which bounds its rounding error.
     carry_period: int = 8
-    # The rows and scores handed to cuBLAS at once.
-    block_values: int = 2**25
+    # A slab is the rows and scores that are handed to cuBLAS at once.
+    slab_values: int = 2**25
     # With fewer rows, adding to dW would take longer than the product that is added.
-    least_block_rows: int = 2048
+    least_slab_rows: int = 2048
 
     @property
     def max_blocks(self) -> int:
@@ -93,8 +93,8 @@ SIMULATOR = Tuning(
     fused_blocks=1,
     fused_weights=2**13,
     carry_period=2,
-    block_values=2**13,
-    least_block_rows=16,
+    slab_values=2**13,
+    least_slab_rows=16,
 )
 
 

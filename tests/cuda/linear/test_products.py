@@ -7,7 +7,7 @@ import pytest
 from softmaxkit import api
 from softmaxkit.cuda._tuning import Tuning
 from softmaxkit.cuda.linear._model import Model
-from softmaxkit.cuda.linear._wide import block_rows
+from softmaxkit.cuda.linear._wide import slab_rows
 from support.gpu.offline import HostArray, RecordingQueue, launching_on
 
 # NumPy holds bfloat16 as its bits.
@@ -42,7 +42,7 @@ def test_a_frozen_head_saves_a_product():
     assert products(np.float32, np.float32, weight_grad=False) == [WIDE] * 2
 
 
-def test_a_language_model_is_multiplied_in_tall_blocks():
+def test_a_language_model_is_multiplied_in_tall_slabs():
     queue = RecordingQueue()
     queue.tuning = Tuning(132)
-    assert block_rows(queue, Model(None, None, None, None, features=4096, classes=128_256), 8192) == 2048
+    assert slab_rows(queue, Model(None, None, None, None, features=4096, classes=128_256), 8192) == 2048

@@ -21,7 +21,8 @@ def main():
 
     x, gpu = cuda.to_device(np.log(np.float32([[1, 3]]))), cuda.get_current_device()
     print(
-        f"{gpu.name}, compute capability {gpu.compute_capability}, driver {driver.cuDriverGetVersion()[1]}", flush=True
+        f"{gpu.name}, compute capability {tuple(gpu.compute_capability)}, driver {driver.cuDriverGetVersion()[1]}",
+        flush=True,
     )
     start = time.perf_counter()
     np.testing.assert_allclose(softmaxkit.softmax(x).copy_to_host(), [[0.25, 0.75]], rtol=1e-6)

@@ -91,28 +91,28 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
         if not per_class and label >= 0:
             mass = class_weight(targets, label)
             p_less_one = p_less_one if picked == top else exp(targets.scaling, picked, top) * per_unit * p_top - one
-        scale = zero if label < 0 else row_weight(targets, row) * real(targets.scale[0])
+        multiplier = zero if label < 0 else row_weight(targets, row) * real(targets.multiplier[0])
         pull = real(targets.z_loss) * (finish(targets.scaling, top) + log1p(rest)) if has_z_loss else zero
-        return context, scale, mass, p_top * per_unit, p_less_one, top, pull + pull
+        return context, multiplier, mass, p_top * per_unit, p_less_one, top, pull + pull
 
     @device
     def emit(targets: Targets, state: Any, k: int, kept: Real, u: Real) -> Real:
-        context, scale, mass, normaliser, p_less_one, top, pull = state
+        context, multiplier, mass, normaliser, p_less_one, top, pull = state
         # The cap's slope needs the logit, and there are no registers for both.
         e = exp(targets.scaling, kept, top) if capped else kept
         p = e * normaliser
         if per_class:
             t = target(targets, context, k)
-            gradient = scale * (p * (mass - t) + t * (p_less_one if e == unit else p - one))
+            gradient = multiplier * (p * (mass - t) + t * (p_less_one if e == unit else p - one))
         else:
-            gradient = (scale * mass) * (p_less_one if k == context[1] else p)
+            gradient = (multiplier * mass) * (p_less_one if k == context[1] else p)
         if has_z_loss:
-            gradient += (scale * pull) * p
-        return zero if scale == zero else chain(targets.scaling, gradient, kept)
+            gradient += (multiplier * pull) * p
+        return zero if multiplier == zero else chain(targets.scaling, gradient, kept)
 
     @device
     def may_write(targets: Targets) -> bool:
-        return real(targets.scale[0]) >= zero
+        return real(targets.multiplier[0]) >= zero
 
     summing = exponential_sums(dtype, scaled, keeps_logit=capped, target=target if per_class else None)
     needs = "targets" if per_class else "options" if any(variant) else "plain"
@@ -138,13 +138,13 @@ def _reduce_loss(
     result: DevicePointer,
     losses: DevicePointer,
     loss_count: int,
-    scale: DevicePointer,
+    multiplier: DevicePointer,
     penalties: DevicePointer,
     penalty_count: int,
 ) -> None:
     total, penalty = total_of(losses, loss_count, SUM_SLOT), total_of(penalties, penalty_count, SECOND_SUM_SLOT)
     if thread_index() == 0:
-        result[0] = total * scale[0] + penalty if scale[0] > 0 else float64(math.nan)
+        result[0] = total * multiplier[0] + penalty if multiplier[0] > 0 else float64(math.nan)
 
 
 def reduce_loss(
@@ -152,4 +152,4 @@ def reduce_loss(
 ) -> None:
     """Total the partial sums of the losses and of the penalty. A mean over no counted rows is NaN."""
     grid = totalling_grid(queue, max(losses.size, penalties.size))
-    queue.launch(Kernel(_reduce_loss), grid, result, losses, losses.size, targets.scale, penalties, penalties.size)
+    queue.launch(Kernel(_reduce_loss), grid, result, losses, losses.size, targets.multiplier, penalties, penalties.size)

@@ -58,14 +58,14 @@ class LossVariant(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What a loss needs to know about each row. All but `codes` and `scale` may be absent."""
+    """What a loss needs to know about each row. All but `codes` and `multiplier` may be absent."""
 
     codes: DevicePointer
     distributions: DevicePointer
     weight: DevicePointer
     sample_weight: DevicePointer
     # What the reduction multiplies by: 1 or 1 / denominator, 0 if no row counts, and negative if an entry is bad.
-    scale: DevicePointer
+    multiplier: DevicePointer
     classes: int
     # The smoothed target is sharpness · t + floor.
     sharpness: float = 1.0
@@ -108,19 +108,19 @@ def _holds_only_weights(values: DevicePointer, count: int, limit: float) -> bool
 
 
 @device
-def row_share(targets: Targets, row: int, code: int) -> Real:
-    """A row's share of the denominator. As in PyTorch, a label counts as much as its class weighs."""
-    share = float64(code >= 0)
+def row_count(targets: Targets, row: int, code: int) -> Real:
+    """What a row adds to the denominator. As in PyTorch, a label counts as much as its class weighs."""
+    count = float64(code >= 0)
     if code >= 0 and present(targets.sample_weight):
-        share *= targets.sample_weight[row]
+        count *= targets.sample_weight[row]
     if code >= 0 and present(targets.weight) and not present(targets.distributions):
-        share *= targets.weight[code]
-    return share
+        count *= targets.weight[code]
+    return count
 
 
 @device
 def _encode(targets: Targets, row: int, label: Real, ignore_index: int, can_ignore: bool) -> Real:
-    """Write a row's code, and return its share."""
+    """Write a row's code, and return what it counts."""
     code, penalty = IGNORED, float64(0)
     if can_ignore and label == ignore_index:
         pass
@@ -131,7 +131,7 @@ def _encode(targets: Targets, row: int, label: Real, ignore_index: int, can_igno
     if present(targets.sample_weight):
         code = IGNORED if targets.sample_weight[row] == 0 else code
     targets.codes[row] = code
-    return row_share(targets, row, code) + penalty
+    return row_count(targets, row, code) + penalty
 
 
 def _survey(
@@ -169,28 +169,33 @@ def _survey(
 def _count_again(targets: Targets, rows: int, partials: DevicePointer) -> None:
     total = float64(0)
     for row in grid_range(rows):
-        total += row_share(targets, row, targets.codes[row])
+        total += row_count(targets, row, targets.codes[row])
     store_partial(partials, total)
 
 
 def _judge(
-    checks: DevicePointer, shares: DevicePointer, count: int, mean: int, scale: DevicePointer, mailbox: DevicePointer
+    checks: DevicePointer,
+    counts: DevicePointer,
+    blocks: int,
+    mean: int,
+    multiplier: DevicePointer,
+    mailbox: DevicePointer,
 ) -> None:
-    verdict, denominator = total_of(checks, count, SUM_SLOT), total_of(shares, count, SECOND_SUM_SLOT)
+    verdict, denominator = total_of(checks, blocks, SUM_SLOT), total_of(counts, blocks, SECOND_SUM_SLOT)
     if thread_index() == 0:
         mailbox[0] = verdict
         if not verdict >= 0:
-            scale[0] = -1.0
+            multiplier[0] = -1.0
         elif mean:
-            scale[0] = 1.0 / denominator if denominator > 0 else 0.0
+            multiplier[0] = 1.0 / denominator if denominator > 0 else 0.0
         else:
-            scale[0] = 1.0
+            multiplier[0] = 1.0
 
 
 def _start_checks(
     queue: Queue, targets: Targets, labels: DeviceArray, ignore_index: int | None, limits: _Limits
 ) -> tuple[Grid, DeviceArray]:
-    """Write the codes. Return the grid, and its partial sums of the shares, which show a bad entry."""
+    """Write the codes. Return the grid, and its partial sums of the counts, which show a bad entry."""
     rows = targets.codes.size
     grid = reducing_grid(queue, max(ceil_div(rows, 4), targets.distributions.size, targets.weight.size))
     checks, ignoring = queue.scratch((grid.blocks,), "float64"), (ignore_index or 0, int(ignore_index is not None))
@@ -199,9 +204,9 @@ def _start_checks(
 
 
 def _post_verdict(
-    queue: Queue, checks: DeviceArray, shares: DeviceArray, mean: bool, scale: DeviceArray
+    queue: Queue, checks: DeviceArray, counts: DeviceArray, mean: bool, multiplier: DeviceArray
 ) -> Callable[[], bool]:
-    arguments = checks, shares, checks.size, int(mean), scale, queue.mailbox()
+    arguments = checks, counts, checks.size, int(mean), multiplier, queue.mailbox()
     queue.launch(Kernel(_judge), totalling_grid(queue, checks.size), *arguments)
     verdict = queue.post()
     return lambda: verdict() >= 0
@@ -238,11 +243,11 @@ def survey(
         scaling=scaling_for(dtype, options.temperature, options.softcap),
         z_loss=options.z_loss,
     )
-    shares = checks
+    counts = checks
     if rescaled and not in_batches:
-        shares = queue.scratch(checks.shape, "float64")
-        queue.launch(Kernel(_count_again), grid, targets, rows, shares)
-    return targets, _post_verdict(queue, checks, shares, mean and not in_batches, targets.scale)
+        counts = queue.scratch(checks.shape, "float64")
+        queue.launch(Kernel(_count_again), grid, targets, rows, counts)
+    return targets, _post_verdict(queue, checks, counts, mean and not in_batches, targets.multiplier)
 
 
 def survey_indices(queue: Queue, indices: DeviceArray, limit: int) -> tuple[DeviceArray, Callable[[], bool]]:
@@ -250,7 +255,7 @@ def survey_indices(queue: Queue, indices: DeviceArray, limit: int) -> tuple[Devi
     none, codes = absent("float32"), queue.scratch((indices.size,), "int64")
     targets = Targets(codes, none, none, none, queue.scratch((), "float64"), limit)
     _, checks = _start_checks(queue, targets, indices, None, _Limits(0.0, 0.0, 0.0))
-    return codes, _post_verdict(queue, checks, checks, False, targets.scale)
+    return codes, _post_verdict(queue, checks, checks, False, targets.multiplier)
 
 
 def _set_ones(out: DevicePointer, codes: DevicePointer, rows: int, classes: int) -> None:

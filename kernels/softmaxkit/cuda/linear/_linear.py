@@ -65,14 +65,14 @@ def _argmax(out: DevicePointer, scores: DevicePointer, rows: int, classes: int, 
 
 def predict(queue: Queue, model: Model, out: DeviceArray) -> None:
     rows, classes = out.size, model.classes
-    block = min(max(queue.tuning.block_values // classes, 1), rows)
-    all_scores = queue.scratch((block, classes), model.dtype)
+    slab = min(max(queue.tuning.slab_values // classes, 1), rows)
+    all_scores = queue.scratch((slab, classes), model.dtype)
     lanes = min(power_of_two_above(ceil_div(classes, 4)), WARP)
     if not _fused.is_suited(queue, model):
         model = _wide.ready_to_multiply(queue, model)
-    for first in range(0, rows, max(block, 1)):
+    for first in range(0, rows, max(slab, 1)):
         z = all_scores.rows(0, rows - first)
-        scores(queue, model._replace(X=model.X.rows(first, first + block)), z)
+        scores(queue, model._replace(X=model.X.rows(first, first + slab)), z)
         grid = elementwise_grid(queue, z.shape[0] * lanes)
         queue.launch(Kernel(_argmax), grid, out.rows(first, rows), z, *z.shape, lanes.bit_length() - 1)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._calls import StepOptions
 from .._tuning import WARP, ceil_div, power_of_two_above
-from ..formulas._survey import Targets, row_share
+from ..formulas._survey import Targets, row_count
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
@@ -98,7 +98,7 @@ def _count_batches(
         total = float64(0)
         for i in stepping(step * batch + lane, min((step + 1) * batch, rows), lanes):
             row = order[i] if present(order) else i
-            total += row_share(targets, row, targets.codes[row])
+            total += row_count(targets, row, targets.codes[row])
         total = warp_sums(total, total, lanes)[0]
         if lane == 0 and step < steps:
             counts[step] = total
@@ -150,7 +150,7 @@ def epoch(
 ) -> tuple[float, int | None]:
     """Train on the first `rows` rows in the model's order. Return the mean loss, and the step that diverged if any.
 
-    The targets must have passed their checks, with a scale of 1.
+    The targets must have passed their checks, with a multiplier of 1.
     """
     if not rows or not model.classes:
         return math.nan, None

@@ -1,4 +1,4 @@
-"""The linear model with many classes: cuBLAS multiplies blocks of rows, and the row kernels do the rest.
+"""The linear model with many classes: cuBLAS multiplies slabs of rows, and the row kernels do the rest.
 
 A model and features in bfloat16 are multiplied as they are, which tensor cores do many times faster. The products are
 summed in float32, and the scores stay in float32. Only p − t is rounded to bfloat16, for the products that it enters.
@@ -17,10 +17,10 @@ from ._carry import carry
 from ._model import Model
 
 
-def block_rows(queue: Queue, model: Model, rows: int) -> int:
+def slab_rows(queue: Queue, model: Model, rows: int) -> int:
     # The scores of `least` rows are at most half as large as dW.
-    least = max(min(model.features // 2, queue.tuning.least_block_rows), 16)
-    return min(max(queue.tuning.block_values // (model.features + model.classes), least), rows)
+    least = max(min(model.features // 2, queue.tuning.least_slab_rows), 16)
+    return min(max(queue.tuning.slab_values // (model.features + model.classes), least), rows)
 
 
 def ready_to_multiply(queue: Queue, model: Model) -> Model:
@@ -46,15 +46,15 @@ def scores(queue: Queue, model: Model, out: DeviceArray) -> None:
     if model.X.dtype == dtype:
         _multiply(queue, model, model.X, out)
         return
-    block = block_rows(queue, model, rows)
-    converted = queue.scratch((block, model.features), dtype)
-    for first in range(0, rows, block):
+    slab = slab_rows(queue, model, rows)
+    converted = queue.scratch((slab, model.features), dtype)
+    for first in range(0, rows, slab):
         x = converted.rows(0, rows - first)
         take_rows(queue, x, model.X.rows(first, rows), absent("int64"), absent("int32"))
-        _multiply(queue, model, x, out.rows(first, first + block))
+        _multiply(queue, model, x, out.rows(first, first + slab))
 
 
-def _take_block(queue: Queue, model: Model, targets: Targets, first: int, x: DeviceArray) -> Targets:
+def _take_slab(queue: Queue, model: Model, targets: Targets, first: int, x: DeviceArray) -> Targets:
     """Fill `x` with rows from `first` on, and return their targets. Ignored rows become 0, since they may hold NaN."""
     stop = first + x.shape[0]
     if not model.order.present:
@@ -76,15 +76,15 @@ def prepare_pass(
 ) -> tuple[Launch, DeviceArray, DeviceArray]:
     """As `_fused.prepare_pass`."""
     model, period = ready_to_multiply(queue, model), queue.tuning.carry_period
-    dtype, block, weights = model.dtype, block_rows(queue, model, rows), model.W.size
+    dtype, slab, weights = model.dtype, slab_rows(queue, model, rows), model.W.size
     features, all_scores = (
-        queue.scratch((block, model.features), model.W.dtype),
-        queue.scratch((block, model.classes), dtype),
+        queue.scratch((slab, model.features), model.W.dtype),
+        queue.scratch((slab, model.classes), dtype),
     )
-    needs_dz, carries = gradient or dX.present, rows > block * period
+    needs_dz, carries = gradient or dX.present, rows > slab * period
     narrows = needs_dz and model.W.dtype != dtype
     all_factors = queue.scratch(all_scores.shape, model.W.dtype) if narrows else all_scores
-    partials = queue.scratch((ceil_div(rows, block),), "float64")
+    partials = queue.scratch((ceil_div(rows, slab),), "float64")
     gradients = queue.scratch((1 + carries, weights + model.classes), dtype) if gradient else absent(dtype)
 
     def add_to_gradient(x: DeviceArray, dz: DeviceArray, factors: DeviceArray, index: int) -> None:
@@ -105,16 +105,16 @@ def prepare_pass(
             add_to_gradient(x, dz, factors, index)
         if dX.present:
             with queue.algebra() as algebra:
-                own_rows = dX.rows(index * block, (index + 1) * block)
+                own_rows = dX.rows(index * slab, (index + 1) * slab)
                 algebra.matmul(algebra.view(factors), algebra.view(model.W), algebra.view(own_rows))
 
     def launch(first_argument: int | None = None) -> None:
-        for index, first in enumerate(range(0, rows, block)):
+        for index, first in enumerate(range(0, rows, slab)):
             x, z = features.rows(0, rows - first), all_scores.rows(0, rows - first)
-            block_targets = _take_block(queue, model, targets, (first_argument or 0) + first, x)
+            slab_targets = _take_slab(queue, model, targets, (first_argument or 0) + first, x)
             _multiply(queue, model, x, z)
             sums = row_losses(
-                queue, z, block_targets, z if needs_dz else absent(dtype), losses.rows(first, first + block)
+                queue, z, slab_targets, z if needs_dz else absent(dtype), losses.rows(first, first + slab)
             )
             sum_into(queue, partials.rows(index, index + 1), sums)
             if needs_dz:

@@ -1,7 +1,7 @@
 """Device memory that is kept between calls. torch and CuPy have pools of their own.
 
 Numba asks the driver each time, which is slow, and freeing waits for the whole device. Each stream has its own pool, so
-whatever reuses a block is queued after the work that used it before.
+whatever reuses a buffer is queued after the work that used it before.
 """
 
 import functools
@@ -16,8 +16,8 @@ from .._tuning import power_of_two_above
 from ._arrays import ITEMSIZE, DeviceArray
 from ._toolkit import cuda
 
-# A larger block goes back to the driver: its kernels take far longer than that does, and the memory would be missed.
-SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**27
+# A larger buffer goes back to the driver: its kernels take far longer than that does, and the memory would be missed.
+SMALLEST_BUFFER, LARGEST_BUFFER = 2**12, 2**27
 # This handle names another stream in each thread.
 PER_THREAD_STREAM = 2
 SCALAR_BYTES = 8
@@ -29,13 +29,13 @@ def _allocate(size: int) -> DeviceArray:
 
 
 class _Loan:
-    """Puts a block back on its shelf when the last array in it has gone."""
+    """Puts a buffer back on its shelf when the last array in it has gone."""
 
-    def __init__(self, block: DeviceArray, shelf: list[DeviceArray]) -> None:
-        self.block, self.shelf = block, shelf
+    def __init__(self, buffer: DeviceArray, shelf: list[DeviceArray]) -> None:
+        self.buffer, self.shelf = buffer, shelf
 
     def __del__(self) -> None:
-        self.shelf.append(self.block)
+        self.shelf.append(self.buffer)
 
 
 class Pool:
@@ -47,23 +47,23 @@ class Pool:
         size = math.prod(shape) * ITEMSIZE[dtype]
         if not size:
             return DeviceArray(0, shape, dtype)
-        if size > LARGEST_BLOCK:
-            block = _allocate(size)
-            return DeviceArray(block.address, shape, dtype, block)
-        size = max(power_of_two_above(size), SMALLEST_BLOCK)
+        if size > LARGEST_BUFFER:
+            buffer = _allocate(size)
+            return DeviceArray(buffer.address, shape, dtype, buffer)
+        size = max(power_of_two_above(size), SMALLEST_BUFFER)
         try:
-            block = self._shelves[size].pop()
+            buffer = self._shelves[size].pop()
         except IndexError:
-            block = _allocate(size)
-        return DeviceArray(block.address, shape, dtype, _Loan(block, self._shelves[size]))
+            buffer = _allocate(size)
+        return DeviceArray(buffer.address, shape, dtype, _Loan(buffer, self._shelves[size]))
 
     def scalar(self, dtype: str) -> DeviceArray:
         """Room for a result of one number. The caller may use it on any stream, so it is never handed out again."""
         try:
             place = self._scalars.pop()
         except IndexError:
-            block = _allocate(SMALLEST_BLOCK)
-            place, *self._scalars = (block.rows(i, i + SCALAR_BYTES) for i in range(0, block.size, SCALAR_BYTES))
+            buffer = _allocate(SMALLEST_BUFFER)
+            place, *self._scalars = (buffer.rows(i, i + SCALAR_BYTES) for i in range(0, buffer.size, SCALAR_BYTES))
         return DeviceArray(place.address, (), dtype, place.owner)
 
 
