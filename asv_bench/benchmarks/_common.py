@@ -1,9 +1,13 @@
 """Seeded data, and the base of every benchmark that measures one call."""
 
+import hashlib
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +19,17 @@ DTYPES = ("float32", "float64")
 Call = Callable[[], Any]
 
 
-class OneCall(ABC):
+class Versioned:
+    """asv compares results under one version only. Its own hash leaves out the code that makes the data."""
+
+    other_sources: tuple[Path, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        files = Path(__file__), Path(inspect.getfile(cls)), *cls.other_sources
+        cls.version = hashlib.sha256("".join(file.read_text("utf-8") for file in files).encode()).hexdigest()
+
+
+class OneCall(Versioned, ABC):
     """The time and peak memory of the call that `prepare` returns."""
 
     params: Sequence[Sequence[Any]]
@@ -46,8 +60,14 @@ class OneCall(ABC):
         self.call()
 
 
-def public(name: str) -> Any:
-    return getattr(softmaxkit, name)
+def public(name: str, **options: Any) -> Any:
+    """A public name, with these options bound. On a commit that lacks it or them, the benchmark is skipped."""
+    try:
+        found = getattr(softmaxkit, name)
+        inspect.signature(found).bind_partial(**options)
+    except (AttributeError, ImportError, TypeError) as error:
+        raise NotImplementedError("asv skips a benchmark that raises this") from error
+    return partial(found, **options)
 
 
 def sizes(shape: str) -> tuple[int, ...]:

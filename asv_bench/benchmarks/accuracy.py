@@ -1,18 +1,27 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 
 import softmaxkit
 
-from ._common import DTYPES, labels, normal, public
+from ._common import DTYPES, Versioned, labels, normal, public
+
+# The public `softmaxkit_reports.ulp_error`, from this checkout, so that every commit is measured with one ruler.
+_RULER = Path(__file__).parents[2] / "reports" / "softmaxkit_reports" / "_ulp.py"
+_ulp_error = runpy.run_path(str(_RULER))["ulp_error"]
 
 
-class Accuracy:
+class Accuracy(Versioned):
     """The worst error over ordinary, widely spread and confident rows, against long double."""
 
-    params = (("softmax", "log_softmax", "logsumexp", "cross_entropy", "cross_entropy_grad"), DTYPES)
+    params = (("softmax", "log_softmax", "logsumexp", "entropy", "cross_entropy", "cross_entropy_grad"), DTYPES)
     param_names = ("op", "dtype")
     unit = "ULP"
+    other_sources = (_RULER,)
 
     def setup(self, op: str, dtype: str) -> None:
+        public(op)
         if np.finfo(np.longdouble).eps == np.finfo(dtype).eps:
             raise NotImplementedError("long double is no wider than this dtype here")
 
@@ -32,8 +41,7 @@ def _worst_ulp(op: str, dtype: str, classes: int) -> float:
     else:
         actual = public(op)(x)
     exact = _exact(x.astype(np.longdouble), y)[op]
-    scale = np.maximum(np.abs(exact), np.abs(x.max(-1)) if op == "logsumexp" else np.finfo(dtype).tiny)
-    return float((np.abs(actual - exact) / np.spacing(scale.astype(dtype))).max())
+    return float(_ulp_error(actual, exact, dtype, x.max(-1) if op == "logsumexp" else 0).max())
 
 
 def _exact(x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
@@ -45,6 +53,7 @@ def _exact(x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
         "softmax": np.exp(log_p),
         "log_softmax": log_p,
         "logsumexp": x.max(-1) + log_sum,
+        "entropy": -(np.exp(log_p) * log_p).sum(-1),
         "cross_entropy": -log_p[is_label],
         "cross_entropy_grad": np.where(is_label, np.expm1(log_p), np.exp(log_p)),
     }

@@ -12,10 +12,7 @@ class Fit(OneCall):
     param_names = ("estimator", "shape")
 
     def prepare(self, estimator: str, shape: str) -> Call:
-        try:
-            make = public(estimator)
-        except ImportError as error:
-            raise NotImplementedError("asv skips a benchmark that raises this") from error
+        make = public(estimator)
         X, W, _, _ = model(shape, "float32")
         scores = X @ W.T
         y = (3 * scores / scores.std() + np.random.default_rng(0).gumbel(size=scores.shape)).argmax(-1)

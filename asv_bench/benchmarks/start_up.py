@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from ._common import Versioned
+
 _FIRST_CALL = "import numpy, softmaxkit; softmaxkit.softmax(numpy.ones((32, 10), numpy.float32))"
 _EMPTY_CACHE = """
 import os, tempfile
@@ -9,7 +11,7 @@ os.environ["NUMBA_CACHE_DIR"] = folder.name
 """
 
 
-class StartUp:
+class StartUp(Versioned):
     """Import and a first softmax in a new process. The cold case is the one benchmark that times a compile."""
 
     number = 1
