@@ -31,12 +31,12 @@ def load_dataset(path: Path | None) -> Dataset:
         X, y = load_digits(return_X_y=True)
         return _prepare("scikit-learn's digits", X, y, None, _DIGITS_ACCURACY)
     try:
-        return _prepare(path.name, *_read(path))
+        return _prepare(path.name, *read_file(path))
     except (ValueError, MemoryError) as error:
         raise UsageError(f"--data {path}: {error}") from error
 
 
-def _read(path: Path) -> tuple[Any, Array, Array | None]:
+def read_file(path: Path) -> tuple[Any, Array, Array | None]:
     try:
         archive = np.lib.npyio.NpzFile(path)  # type: ignore[arg-type]  # it takes what ZipFile takes
     except OSError as error:
