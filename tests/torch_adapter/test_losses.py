@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import softmaxkit.torch as adapter
+from softmaxkit.torch._routes import _UNPACKS_SINGLY
 from support.losses import OPTION_SETS, target_and_options
 from support.tensors import Traffic, assert_agree, each_reduction
 
@@ -121,6 +122,7 @@ def test_a_loss_may_be_changed_in_place(leaf, labels):
     assert_agree(loss, functional.cross_entropy(logits, target) / 4, logits)
 
 
+@pytest.mark.skipif(not _UNPACKS_SINGLY, reason="an old torch checks all saved tensors at once")
 def test_the_arguments_may_be_changed_before_the_backward_pass(leaf, labels):
     x, target = leaf(7, 3), labels(3, 7)
     (expected,) = torch.autograd.grad(functional.cross_entropy(x * 2, target), x)

@@ -9,6 +9,8 @@ from ._routes import STAND_INS
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float32, torch.float64, *HALVES)
+# Asking for these is much quicker than asking whether something is a tensor.
+_PLAIN = frozenset({type(None), float, int, str})
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -41,8 +43,9 @@ def check_float(name: str, dtype: Any) -> None:
 
 def refuse_gradients(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
     """A learned temperature, for example, would silently stay as it began."""
-    for name, value in zip(names, values, strict=True):
-        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+    for value in values:
+        if type(value) not in _PLAIN and isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+            name = next(name for name, each in zip(names, values, strict=True) if each is value)
             raise ValueError(
                 f"{name} requires a gradient, which softmaxkit.torch does not compute; pass {name}.detach()"
             )

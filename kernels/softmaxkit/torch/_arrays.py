@@ -9,6 +9,9 @@ from torch.utils.dlpack import to_dlpack
 
 from ..api import BFLOAT16
 
+# Asking for these is much quicker than asking whether something is a tensor.
+_NUMPY = (np.ndarray, np.generic)
+
 
 class _Exported:
     """`Tensor.numpy` would mark the caller's storage as not resizable, for good, and `Tensor.__dlpack__` is slow."""
@@ -43,7 +46,7 @@ def as_array(tensor: Tensor | None) -> Any:
 
 
 def as_tensor(result: Any) -> Tensor:
-    if isinstance(result, Tensor):
+    if not isinstance(result, _NUMPY):
         return result.contiguous()
     result = np.asarray(result, order="C")
     if result.dtype.names:

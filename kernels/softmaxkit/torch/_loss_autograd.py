@@ -12,7 +12,7 @@ from torch import Tensor
 
 from . import _composed, _loss_kernels
 from ._objective import N_TENSORS, Objective
-from ._routes import is_last_backward_pass, must_compose_backward
+from ._routes import first_saved_tensors, is_last_backward_pass, must_compose_backward
 
 
 class Loss(NamedTuple):
@@ -27,70 +27,53 @@ LOSSES = {
 }
 
 
-def fused_loss(name: str, inputs: tuple[Any, ...], objective: Objective, *, deferred: bool) -> Tensor:
+def fused_loss(name: str, inputs: tuple[Any, ...], objective: Objective, deferred: bool) -> Tensor:
     """A `deferred` gradient is computed in the backward pass."""
-    wanted = [tensor is not None and tensor.requires_grad and torch.is_grad_enabled() for tensor in inputs]
-    if not any(wanted):
-        return LOSSES[name].kernel(*inputs, wanted, *objective)[0]
-    if deferred:
-        return DeferredGradient.apply(name, wanted, objective.options, *objective.tensors, *inputs)
-    # A compiled graph has no second derivative.
-    kept = None if torch.compiler.is_dynamo_compiling() else (Keep.apply(*objective.tensors, *inputs),)
-    return EarlyGradient.apply(name, wanted, objective, kept, *inputs)
+    recording = torch.is_grad_enabled()
+    wanted = [recording and tensor is not None and tensor.requires_grad for tensor in inputs]
+    if True in wanted:
+        return (DeferredGradient if deferred else EarlyGradient).apply((name, wanted, objective), *inputs)
+    return LOSSES[name].kernel(*inputs, wanted, *objective)[0]
 
 
-def _savable(tensors: Sequence[Any]) -> list[Any]:
-    """torch will not save what was made in inference mode, as a teacher's logits may be."""
-    if torch.compiler.is_dynamo_compiling():
-        return list(tensors)
-    return [tensor.clone() if tensor is not None and tensor.is_inference() else tensor for tensor in tensors]
-
-
-class Keep(torch.autograd.Function):
-    """Save tensors that only a second derivative reads.
-
-    Saved with the gradient, they would be checked in every backward pass, and so could not be changed in place.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *tensors: Any) -> Tensor:
-        ctx.save_for_backward(*_savable(tensors))
-        return torch.empty(0)
+def _save(ctx: Any, call: tuple[str, list[bool], Objective], inputs: tuple[Any, ...], *results: Any) -> None:
+    """Save the results, then the objective's tensors, then the inputs."""
+    ctx.name, ctx.wanted, objective = call
+    ctx.options, tensors = objective[N_TENSORS:], (*objective[:N_TENSORS], *inputs)
+    if not torch.compiler.is_dynamo_compiling():
+        # torch will not save what was made in inference mode, as a teacher's logits may be.
+        tensors = tuple([each if each is None or not each.is_inference() else each.clone() for each in tensors])
+    ctx.save_for_backward(*results, *tensors)
 
 
 class EarlyGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, name: str, wanted: list[bool], objective: Objective, kept: Any, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, call: tuple[str, list[bool], Objective], *inputs: Any) -> Tensor:
+        name, wanted, objective = call
         loss, *gradients = LOSSES[name].kernel(*inputs, wanted, *objective)
-        counted = _composed.counted_rows(objective, loss.ndim) if loss.ndim else None
-        ctx.save_for_backward(counted, *gradients)
-        ctx.name, ctx.wanted, ctx.options, ctx.kept = name, wanted, objective.options, kept
+        counted = _composed.counted_rows(objective, loss.ndim) if objective.reduction == "none" else None
+        _save(ctx, call, inputs, counted, *gradients)
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        counted, *gradients = ctx.saved_tensors
-        factor = _counted_only(counted, upstream).unsqueeze(-1) if upstream.ndim else upstream
-        is_last = is_last_backward_pass()
+        n_results = 1 + sum(ctx.wanted)
         if torch.is_grad_enabled():
-            gradients = _composed_gradients(ctx, ctx.kept[0].grad_fn.saved_tensors, upstream)
-        elif is_last and not must_compose_backward(upstream):
-            gradients = [_loss_kernels.rescale(gradient, factor) for gradient in gradients]
-        else:
-            gradients = [(gradient * factor).to(gradient.dtype) for gradient in gradients]
-        if is_last:
-            ctx.kept = None
-        return None, None, None, None, *_in_place_of_flags(ctx.wanted, gradients)
+            return _with_gaps(ctx.wanted, _composed_gradients(ctx, ctx.saved_tensors[n_results:], upstream))
+        # The arguments are not needed here, so they may have been changed in place.
+        counted, *gradients = first_saved_tensors(ctx, n_results)
+        factor = _counted_only(counted, upstream).unsqueeze(-1) if upstream.ndim else upstream
+        if is_last_backward_pass() and not must_compose_backward(upstream):
+            return _with_gaps(ctx.wanted, [_loss_kernels.rescale(gradient, factor) for gradient in gradients])
+        return _with_gaps(ctx.wanted, [(gradient * factor).to(gradient.dtype) for gradient in gradients])
 
 
 class DeferredGradient(torch.autograd.Function):
-    """`tensors` are the objective's, and then the inputs."""
-
     @staticmethod
-    def forward(ctx: Any, name: str, wanted: list[bool], options: tuple[Any, ...], *tensors: Any) -> Tensor:
-        ctx.save_for_backward(*_savable(tensors))
-        ctx.name, ctx.wanted, ctx.options = name, wanted, options
-        return LOSSES[name].kernel(*tensors[N_TENSORS:], [False] * len(wanted), *tensors[:N_TENSORS], *options)[0]
+    def forward(ctx: Any, call: tuple[str, list[bool], Objective], *inputs: Any) -> Tensor:
+        name, _, objective = call
+        _save(ctx, call, inputs)
+        return LOSSES[name].kernel(*inputs, [False] * len(inputs), *objective)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -105,7 +88,7 @@ class DeferredGradient(torch.autograd.Function):
                 upstream = torch.where(total == 0, 0.0, upstream / total)
             upstream = _counted_only(_composed.counted_rows(objective, upstream.ndim), upstream)
             gradients = LOSSES[ctx.name].backward_kernel(upstream, *inputs, ctx.wanted, *objective)
-        return *[None] * (3 + N_TENSORS), *_in_place_of_flags(ctx.wanted, gradients)
+        return _with_gaps(ctx.wanted, gradients)
 
 
 def _counted_only(counted: Tensor | None, upstream: Tensor) -> Tensor:
@@ -123,6 +106,7 @@ def _composed_gradients(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> S
     return torch.autograd.grad(loss, chosen, upstream, create_graph=create_graph)
 
 
-def _in_place_of_flags(wanted: list[bool], gradients: Sequence[Tensor]) -> list[Tensor | None]:
+def _with_gaps(wanted: list[bool], gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    """None for the call's record, and for each input whose gradient is not wanted."""
     remaining = iter(gradients)
-    return [next(remaining) if flag else None for flag in wanted]
+    return None, *[next(remaining) if flag else None for flag in wanted]

@@ -11,6 +11,8 @@ from ._objective import Objective
 from ._routes import must_compose
 from ._rules import check_loss
 
+_NAMES_WITH_A_TEACHER = ("teacher_logits", *Objective._fields[1:])
+
 
 def cross_entropy(
     logits: Tensor,
@@ -92,7 +94,12 @@ def linear_cross_entropy(
             [ 0.5000,  1.0000]])
     """
     options = ignore_index, label_smoothing, reduction, temperature, softcap, z_loss, l2
-    _check_tensors(("X", "W", "target"), (X, W, target), b=b, weight=weight, sample_weight=sample_weight)
+    check_tensor("X", X)
+    check_tensor("W", W)
+    if b is not None:
+        check_tensor("b", b)
+    check_tensor("target", target)
+    _check_weights(weight, sample_weight)
     check_float("W", W.dtype)
     dtype, rows = result_dtype("W", W, dtype), X.shape[:-1]
     if X.ndim != 2:
@@ -112,8 +119,10 @@ def loss_on_logits(
     name: str, logits: Tensor, objective: Objective, dim: int, dtype: torch.dtype | None, *, composed: bool = False
 ) -> Tensor:
     target, is_kl = objective.target, name == "kl_divergence"
-    names = "logits", "teacher_logits" if is_kl else "target"
-    _check_tensors(names, (logits, target), weight=objective.weight, sample_weight=objective.sample_weight)
+    names = _NAMES_WITH_A_TEACHER if is_kl else Objective._fields
+    check_tensor("logits", logits)
+    check_tensor(names[0], target)
+    _check_weights(objective.weight, objective.sample_weight)
     check_float("logits", logits.dtype)
     if (dtype := result_dtype("logits", logits, dtype)) == torch.float64:
         logits = cast(logits, dtype)
@@ -121,7 +130,7 @@ def loss_on_logits(
         logits = logits.movedim(dim, -1)
         objective = Objective(target.movedim(dim, -1), *objective[1:]) if target.ndim == logits.ndim else objective
     if not (composed := composed or must_compose(logits)):
-        refuse_gradients((names[1], *Objective._fields[1:]), objective)
+        refuse_gradients(names, objective)
     # CUDA has no kernel for the divergence.
     if composed or (is_kl and logits.is_cuda):
         return cast(_composed_loss(name, (logits,), objective), dtype)
@@ -134,12 +143,11 @@ def _composed_loss(name: str, inputs: tuple[Any, ...], objective: Objective) -> 
     return LOSSES[name].composed(*inputs, objective)
 
 
-def _check_tensors(names: tuple[str, ...], required: tuple[Any, ...], **optional: Any) -> None:
-    for name, value in zip(names, required, strict=True):
-        check_tensor(name, value)
-    for name, value in optional.items():
-        if value is not None:
-            check_tensor(name, value)
+def _check_weights(weight: Tensor | None, sample_weight: Tensor | None) -> None:
+    if weight is not None:
+        check_tensor("weight", weight)
+    if sample_weight is not None:
+        check_tensor("sample_weight", sample_weight)
 
 
 def _model_to_multiply(X: Tensor, W: Tensor, b: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor, Any]:

@@ -19,20 +19,19 @@ class Objective(NamedTuple):
     z_loss: float = 0.0
     l2: float = 0.0
 
-    @property
-    def tensors(self) -> tuple[Any, ...]:
-        return self[:N_TENSORS]
-
-    @property
-    def options(self) -> tuple[Any, ...]:
-        return self[N_TENSORS:]
-
-    @property
     def keywords(self) -> dict[str, Any]:
         """The options that every loss on arrays takes."""
-        return dict(zip(self._fields[N_TENSORS:-1], self[N_TENSORS:-1], strict=True))
+        return {
+            "ignore_index": self.ignore_index,
+            "label_smoothing": self.label_smoothing,
+            "reduction": self.reduction,
+            "temperature": self.temperature,
+            "softcap": self.softcap,
+            "z_loss": self.z_loss,
+        }
 
 
+# The first fields are tensors, and the others plain values.
 N_TENSORS = 3
 # The fields as an operator's parameters.
 OBJECTIVE_SCHEMA = (

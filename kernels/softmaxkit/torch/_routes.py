@@ -1,8 +1,11 @@
-"""Which of three routes a call takes. This is the one module that asks torch's private parts about its state.
+"""Which of three routes a call takes, and all else that has to be asked of torch's private parts.
 
 An ordinary call runs a kernel directly. Under torch.compile or a dispatch mode it runs the kernel as an operator, which
 they can see. Where torch has to look inside the call, or there is no kernel, it is composed of torch's own operations.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +15,7 @@ from torch.autograd import forward_ad
 
 # The tensors that tracing puts in the place of real ones.
 STAND_INS = (FakeTensor, FunctionalTensor)
+_UNPACKS_SINGLY = hasattr(torch._C._autograd.SavedTensor, "unpack")
 _PRE_DISPATCH, _PROXY = torch._C.DispatchKey.PreDispatch, torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -25,8 +29,8 @@ def must_compose(tensor: Tensor) -> bool:
         return torch.compiler.is_exporting()
     return (
         torch._C._is_tracing()
-        or torch._C._get_dispatch_mode(_PROXY) is not None
-        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or (torch._C._len_torch_dispatch_stack() > 0 and torch._C._get_dispatch_mode(_PROXY) is not None)
+        or (torch._C._len_torch_function_stack() > 0 and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH))
         or type(tensor) in STAND_INS
     )
 
@@ -45,6 +49,16 @@ def must_dispatch() -> bool:
 def can_read_shapes() -> bool:
     """TorchScript's tracer turns a shape into tensors, and TorchDynamo would have to trace the code that reads it."""
     return not (torch.compiler.is_dynamo_compiling() or torch._C._is_tracing())
+
+
+def first_saved_tensors(ctx: Any, count: int) -> Sequence[Any]:
+    """`ctx.saved_tensors[:count]`, even if the others have been changed in place, where torch allows."""
+    try:
+        return ctx.saved_tensors[:count]
+    except RuntimeError:
+        if not _UNPACKS_SINGLY:
+            raise
+    return [saved and saved.unpack() for saved in ctx._raw_saved_tensors[:count]]
 
 
 def is_last_backward_pass() -> bool:

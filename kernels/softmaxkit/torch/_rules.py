@@ -7,7 +7,7 @@ from torch import Tensor
 from .. import api
 from .._calls import Form
 from .._dtypes import dtype_named
-from ._objective import Objective
+from ._objective import N_TENSORS, Objective
 from ._routes import can_read_shapes
 
 
@@ -19,11 +19,11 @@ def check_rows(x: Tensor, temperature: float, where: Tensor | None) -> None:
 def check_loss(name: str, inputs: tuple[Any, ...], objective: Objective) -> None:
     if not can_read_shapes():
         return
-    forms = map(_form, (*inputs, *objective.tensors))
+    forms = map(_form, (*inputs, *objective[:N_TENSORS]))
     if name == "linear_cross_entropy":
-        api.check_linear_call(*forms, l2=objective.l2, **objective.keywords)
+        api.check_linear_call(*forms, l2=objective.l2, **objective.keywords())
     else:
-        api.check_loss_call(*forms, teacher=name == "kl_divergence", **objective.keywords)
+        api.check_loss_call(*forms, teacher=name == "kl_divergence", **objective.keywords())
 
 
 def _form(tensor: Tensor | None) -> Any:
