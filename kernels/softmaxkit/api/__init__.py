@@ -25,6 +25,7 @@ __all__ = [
     "integer",
     "linear_gradients",
     "linear_objective",
+    "multiply_on_device",
     "penalty",
     "to_device",
     "to_host",
@@ -33,6 +34,11 @@ __all__ = [
 ]
 
 linear_objective = linear_gradients
+
+
+def multiply_on_device(array: Any, factor: Any) -> None:
+    """`array *= factor`, for a 0-d `factor`. A factor of 1 costs no traffic, and the host does not wait."""
+    cuda_backend().multiply_in_place(array, factor)
 
 
 def to_device(array: Any) -> Any:

@@ -141,9 +141,10 @@ def _add_part(totals: list[Tensor], gradients: list[Tensor], sign: float, rows_o
 
 def rescale(gradient: Tensor, factor: Tensor) -> Tensor:
     """`gradient *= factor`, with no pass over memory where the factor is 1, and no wait for a GPU to find that out."""
-    if factor.is_cuda:
-        return gradient.mul_(factor.to(gradient.dtype))
     if factor.ndim:
         # With mixed dtypes torch would make a float32 copy.
-        return gradient if (factor == 1).all() else gradient.mul_(factor.to(gradient.dtype))
+        return gradient if factor.is_cpu and (factor == 1).all() else gradient.mul_(factor.to(gradient.dtype))
+    if factor.is_cuda:
+        api.multiply_on_device(gradient.detach(), as_array(factor))
+        return gradient
     return gradient if (number := factor.item()) == 1 else gradient.mul_(number)
