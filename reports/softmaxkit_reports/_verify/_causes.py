@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Array, cast
-from .._operations._case import REQUIRED_OPTIONS, Case
+from .._operations._case import REQUIRED_OPTIONS, SWAPPED, Case
 from .._ulp import float_info
 from ._trial import WRONG_VALUE, Fault, Trial
 
@@ -20,7 +20,7 @@ MENDS = {
     "size": "check the loops' bounds: the last, partial vector or block, padding, and the split between threads",
     "side effect": "write only to the result, make a new one for each call, and keep no state between calls",
     "exception": "handle this input, or convert it before the kernel",
-    "layout": "follow the array's strides, or call np.ascontiguousarray first",
+    "layout": "follow the array's strides, or make a plain copy first, as np.array(x, order='C') does",
     "negative": "clamp the argument of an approximate exp, or the result, so that it cannot fall below 0",
     "options": "compare the option's meaning with softmaxkit_reference",
     "special values": "let -inf give 0 and NaN reach its whole row; fastmath=True assumes that neither occurs, so name "
@@ -29,6 +29,7 @@ MENDS = {
     "needs z - max left unrounded, and log1p",
 }
 _ONLY_2D = "if it is meant for 2-D input alone, pass ndim=2 (--ndim 2)"
+_NATIVE_BYTES = "convert with x.astype(x.dtype.newbyteorder('=')); only `strict` asks for this"
 # The largest relative error that may be rounding, in a function that is inexact everywhere.
 _ROUGH = 0.01
 # Logits this close to their maximum give no tiny probability.
@@ -75,7 +76,7 @@ class Diagnosis:
 def mend(kind: str, case: Case) -> str:
     """The usual mend. An exception's depends on the input that it met."""
     if kind in ("exception", "layout", "shape") and case.kind == "layout":
-        return MENDS["layout"] if case.args[0].ndim == 2 else _ONLY_2D
+        return _NATIVE_BYTES if case.layout == SWAPPED else MENDS["layout"] if case.args[0].ndim == 2 else _ONLY_2D
     return MENDS[kind]
 
 

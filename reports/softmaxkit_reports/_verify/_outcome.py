@@ -97,6 +97,8 @@ def by_cause(failures: list[Failure], explained: Collection[str] = ()) -> list[s
 def _short(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_short, value)) or "nothing"
+    if isinstance(value, BaseException):
+        return type(value).__name__
     if not isinstance(value, np.ndarray):
         return repr(value)
     text = np.array2string(value, separator=", ", formatter={"all": str}, threshold=24, edgeitems=3)

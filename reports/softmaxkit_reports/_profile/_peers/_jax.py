@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays import Array, Call, Function
 from ..._operations._workloads import Inputs
-from ._forms import Forms, Table, is_sparse, suited
+from ._forms import Forms, Table, is_half, is_sparse, suited
 
 # Peers run only in the profiler's own process, so these settings reach no user's code.
 jax.config.update("jax_platforms", "cpu")
@@ -34,6 +34,14 @@ def forms(op: str, inputs: Inputs) -> Forms:
             function = partial(_with_backward, function, own.differentiated)
             args = (np.ones((), own.args[0].dtype) if own.upstream is None else own.upstream, *args)
         yield label, _jitted(function, *args, out=inputs.kwargs.get("out"))
+        if is_half(inputs):
+            yield f"{label} in float32".strip(), _jitted(partial(_in_float32, function), *args)
+
+
+def _in_float32(function: Function, *args: Tensor) -> Any:
+    """JAX rounds each step to 16 bits, which can cost a gradient all its digits."""
+    result = function(*(arg.astype(jnp.float32) if arg.itemsize == 2 else arg for arg in args))
+    return jax.tree.map(lambda part: part.astype(args[0].dtype), result)
 
 
 def _with_backward(function: Function, positions: tuple[int, ...], upstream: Tensor, *args: Tensor) -> Any:
