@@ -103,6 +103,12 @@ class Objective(NamedTuple):
     sample_weight: Form | None
     options: LossOptions
 
+    def scales_freely(self, name: str) -> bool:
+        """Whether those weights are in the mean's denominator too, so that their scale makes no difference."""
+        return self.options.reduction == MEAN and (
+            name == "sample_weight" or (name, self.against) == ("weight", "labels")
+        )
+
 
 class LossCall(NamedTuple):
     """`run(logits, target, out, weight, sample_weight)` returns the loss, or it and the `gradient`.

@@ -53,3 +53,12 @@ def test_shapes_that_do_not_match(array_front, model, name, n_rows):
     for wrong, arrays in [("X", (X[:, :2], W, b)), ("X", (X[0], W, b)), ("W", (X, W[0], b)), ("b", (X, W, b[:2]))]:
         with pytest.raises(ValueError, match=f"^{wrong} has shape"):
             array_front.call(name, *arrays)
+
+
+@pytest.mark.parametrize("name", ["predict", "predict_proba"])
+def test_one_row_of_weights_is_one_class_with_a_warning(array_front, model, name):
+    X, W, b = model(array_front.rows)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"one row.*np\.vstack") as caught:
+            assert (array_front.call(name, X, W[:1], b[:1]) == (name == "predict_proba")).all()
+        assert "softmaxkit/api" not in caught[0].filename

@@ -72,6 +72,31 @@ class LossRules:
     def test_label_smoothing_out_of_range(self, way, batch, refuse, smoothing):
         refuse(ValueError, "label_smoothing must", *batch(way), label_smoothing=smoothing)
 
+    def test_temperature_softcap_and_z_loss(self, way, batch, check):
+        check(*batch(way), temperature=0.7, softcap=3.0, z_loss=0.1)
+
+    @pytest.mark.parametrize("option", ["temperature", "softcap", "z_loss"])
+    @pytest.mark.parametrize("value", [-1.0, np.inf, np.nan])
+    def test_a_bad_factor(self, way, batch, refuse, option, value):
+        options = {"temperature": 0.7, "softcap": 3.0, "z_loss": 0.1, option: value}
+        refuse(ValueError, f"^{option} must be", *batch(way), **options)
+
+    @pytest.mark.parametrize("scales", [(1e37, 1), (1, 1e200), (1e-46, 1), (1, 1e-300), (1e-25, 1e-25), (1e30, 1e30)])
+    def test_a_mean_does_not_depend_on_the_weights_scale(self, way, name, batch, rng, scales):
+        given, weights = arguments(name, *batch(way)), (rng.uniform(0.5, 2, 5), rng.uniform(0.5, 2, way.rows))
+        ordinary, scaled = (
+            way.call(name, *given, weight=weights[0] * by_class, sample_weight=weights[1] * by_row)
+            for by_class, by_row in ((1, 1), scales)
+        )
+        for got, wanted in (
+            zip(scaled[:2], ordinary[:2], strict=True) if name.endswith("grad") else [(scaled, ordinary)]
+        ):
+            np.testing.assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max())
+
+    def test_a_sum_needs_weights_that_its_dtype_holds(self, way, batch, refuse):
+        weights = {"weight": np.full(5, 1e39), "sample_weight": np.ones(way.rows)}
+        refuse(ValueError, r"^weight\[0\] is 1e\+39.*float32", *batch(way), **weights, reduction="sum")
+
     def test_weights(self, way, batch, check, rng):
         sample_weight = rng.uniform(0.5, 2, way.rows) * (np.arange(way.rows) != 1)
         check(*batch(way), weight=rng.uniform(0.5, 2, 5), sample_weight=sample_weight)

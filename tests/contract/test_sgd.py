@@ -124,3 +124,21 @@ def test_an_epochs_velocity_is_a_separate_pair(array_front, training):
         array_front.sgd_epoch(*training, **STEP, velocity=(np.zeros_like(W), None))
     with pytest.raises(ValueError, match=r"velocity\[0\] shares memory with W"):
         array_front.sgd_epoch(*training, **STEP, velocity=(W, np.zeros_like(b)))
+
+
+def test_an_epoch_never_writes_into_its_rows(array_front, training):
+    X, _, b, labels = training
+    with pytest.raises(ValueError, match="W shares memory with X"):
+        array_front.sgd_epoch(X, X[:3], b, labels, lr=0.1)
+
+
+def test_an_epoch_does_not_depend_on_the_weights_scale(array_front, training, rng):
+    X, W, b, labels = (array.astype(np.float32) for array in training)
+    weights, results = rng.uniform(0.5, 2, len(X)), []
+    for scale in (1, 1e37, 1e-46):
+        trained = W.copy()
+        loss = array_front.sgd_epoch(
+            X, trained, b.copy(), labels, lr=0.1, batch_size=len(X) // 2, sample_weight=weights * scale
+        )
+        results.append([loss, *trained.flat])
+    np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-5)

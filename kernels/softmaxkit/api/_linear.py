@@ -63,7 +63,7 @@ def linear_cross_entropy(
     1.1931
     """
     options = False, False, False, None, reduction, ignore_index, label_smoothing, temperature, softcap, z_loss
-    return _loss((X, W, b, target, weight, sample_weight), options, penalty(l2, reduction)).loss
+    return _loss((X, W, b, target, weight, sample_weight, penalty(l2, reduction)), options).loss
 
 
 def linear_cross_entropy_grad(
@@ -92,7 +92,7 @@ def linear_cross_entropy_grad(
            [ 1.]])
     """
     options = True, True, bool(input_grad), None, reduction, ignore_index, label_smoothing, temperature, softcap, z_loss
-    return _loss((X, W, b, target, weight, sample_weight), options, penalty(l2, reduction))
+    return _loss((X, W, b, target, weight, sample_weight, penalty(l2, reduction)), options)
 
 
 def linear_gradients(
@@ -116,7 +116,7 @@ def linear_gradients(
     """
     options = in_order(**given)
     wanted = weight_grad, bias_grad, input_grad, loss_dtype
-    return _loss((X, W, b, target, weight, sample_weight), (*wanted, *options), penalty(l2, options[0]))
+    return _loss((X, W, b, target, weight, sample_weight, penalty(l2, options[0])), (*wanted, *options))
 
 
 @route("X", "W", "b?")

@@ -5,6 +5,7 @@ the back end for a function of the arrays. It is remembered, since making it tak
 """
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,12 @@ from numpy import ndarray
 
 from .._calls import Backend, Form, Run
 from ..cpu import _backend as cpu
+from ..cpu.runtime._fingerprint import fingerprinter
 from .rules._entries import FINDINGS, error_for
-from .rules._memory import may_overlap, out_of_step
+from .rules._memory import writes_safely
 from .rules._sparse import checked_csr
 
+_PLANS = 1024
 # An option of another type may change after it is remembered, as a tensor does.
 _CONSTANTS = (type(None), int, float, str, type, np.generic, np.dtype)
 # These are small, so they may be on the host when the rest are on a GPU.
@@ -25,29 +28,34 @@ _UPLOADED = ("weight", "order")
 
 
 def route(*marked: str) -> Callable[[Callable[..., Run]], Run]:
-    """Turn `plan(backend, *forms, *options)` into `call(arrays, options, *passed)`, for arrays with these names.
+    """Turn `plan(backend, *forms, *options)` into `call(arguments, options)`, for arrays with these names.
 
-    A name is marked ? if its array may be None, and ! if that is written in place.
-    What is `passed` changes too often to plan for, and goes to the plan's function after the arrays.
+    A name is marked ? if its array may be None, and ! if that is written in place. The plan's function takes the
+    `arguments`: those arrays, and then anything that changes too often to plan for.
     """
     names = [name.rstrip("?!") for name in marked]
     optional, written = ({name.rstrip("?!") for name in marked if mark in name} for mark in "?!")
 
     def decorate(plan: Callable[..., Run]) -> Run:
-        @functools.lru_cache(maxsize=1024, typed=True)
-        def remembered(backend: Backend, *key: Any) -> Run | None:
-            forms, options = key[: len(names)], key[len(names) :]
-            admitted = all(form or (form is None and name in optional) for name, form in zip(names, forms, strict=True))
-            if not (admitted and all(isinstance(each, _CONSTANTS) for each in options)):
-                return None
-            return plan(backend, *(form and Form(*form) for form in forms), *options)
+        remembered = functools.lru_cache(maxsize=_PLANS, typed=True)(plan)
+        # An index of those plans that needs no forms, for arguments that the back end takes as they are.
+        by_fingerprint: dict[int, tuple[Run, Any]] = {}
 
-        def admit_and_run(given: tuple[Any, ...], options: tuple[Any, ...], passed: tuple[Any, ...]) -> Any:
-            backend, arrays, forms = _admit(dict(zip(names, given, strict=True)), optional, written)
+        def fingerprint(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> int:
+            """Until a plan is indexed, nothing need be compiled."""
+            return 0
+
+        def admit_and_run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+            nonlocal fingerprint
+            backend, arrays, forms = _admit(dict(zip(names, given, strict=False)), optional, written)
             constant = all(isinstance(each, _CONSTANTS) for each in options)
-            run = remembered(backend, *forms, *options) if constant else plan(backend, *forms, *options)
-            assert run is not None
-            result = run(*arrays, *passed)
+            run = (remembered if constant else plan)(backend, *forms, *options)
+            if constant and all(map(operator.is_, arrays, given)):
+                fingerprint = fingerprinter(len(names))  # type: ignore[assignment]
+                if len(by_fingerprint) >= _PLANS:
+                    by_fingerprint.clear()
+                by_fingerprint[fingerprint(given, options)] = run, (forms, options)
+            result = run(*arrays, *given[len(names) :])
             if "out" not in names or given[position := names.index("out")] is None:
                 return result
             # The caller gets back the `out` that was passed, whatever its class.
@@ -56,17 +64,10 @@ def route(*marked: str) -> Callable[[Callable[..., Run]], Run]:
                 return tuple(out if each is admitted else each for each in result)
             return out if result is admitted else result
 
-        def call(arrays: tuple[Any, ...], options: tuple[Any, ...], *passed: Any) -> Any:
-            key: list[Any] = [cpu]
-            for a in arrays:
-                key.append(a if a is None else type(a) is ndarray and (a.shape, a.strides, a.dtype, a.flags.writeable))
+        def call(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+            known = by_fingerprint.get(fingerprint(arguments, options))
             try:
-                run = remembered(*key, *options)
-            except TypeError:
-                # An option that cannot be hashed, or an error that comes again below.
-                run = None
-            try:
-                return admit_and_run(arrays, options, passed) if run is None else run(*arrays + passed)
+                return known[0](*arguments) if known else admit_and_run(arguments, options)
             except FINDINGS as finding:
                 raise error_for(finding) from None
 
@@ -76,18 +77,15 @@ def route(*marked: str) -> Callable[[Callable[..., Run]], Run]:
 
 
 def into_out(run: Run, backend: Backend, out: Form | None, result: int | None = None) -> Run:
-    """Let `run(source, other, out, *others)` take any `out`. It gives that alone, or at index `result` of a pair."""
+    """Let `run(source, other, out, ...)` take any `out`. It returns that, or a pair with it at index `result`."""
     if out is None:
         return run
     direct = out.contiguous and out.dtype.isnative
 
-    def run_into(source: Any, other: Any, out: Any, *others: Any) -> Any:
-        safe = direct and (out is source or not out_of_step(out, source))
-        for each in (other, *others):
-            safe = safe and (each is None or not may_overlap(out, each))
-        if safe:
-            return run(source, other, out, *others)
-        results = run(source, other, None, *others)
+    def run_into(source: Any, other: Any, out: Any, *rest: Any) -> Any:
+        if direct and writes_safely(out, source, other, rest[0], rest[-1]):
+            return run(source, other, out, *rest)
+        results = run(source, other, None, *rest)
         if result is None:
             return backend.fill(out, results)
         return tuple(backend.fill(out, each) if i == result else each for i, each in enumerate(results))

@@ -32,7 +32,7 @@ def sample(
     >>> sample([[0.0, 9.0, 1.0], [5.0, 0.0, 1.0]], 0, top_p=0.5)
     array([1, 0])
     """
-    return _sample((logits, where), (temperature, top_k, top_p, min_p), rng)
+    return _sample((logits, where, rng), (temperature, top_k, top_p, min_p))
 
 
 @route("logits", "where?")

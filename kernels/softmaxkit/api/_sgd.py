@@ -32,7 +32,7 @@ def sgd_update(
     """
     step = step_options(lr, l2, momentum, nesterov)
     check_momentum(step, velocity)
-    _update((param, grad, velocity), (), step)
+    _update((param, grad, velocity, step), ())
 
 
 def sgd_epoch(
@@ -70,7 +70,7 @@ def sgd_epoch(
     elif not (isinstance(velocity, tuple | list) and len(velocity) == 2) or velocity[0] is None:
         raise TypeError(_PAIR)
     arrays = X, W, b, target, weight, sample_weight, order, velocity[0], None if b is None else velocity[1]
-    return _epoch(arrays, (batch_size, label_smoothing), step)
+    return _epoch((*arrays, step), (batch_size, label_smoothing))
 
 
 _PAIR = "velocity must be the pair (vW, vb), with vb None only if b is"
@@ -86,7 +86,8 @@ def _update(backend: Backend, param: Form, grad: Form, velocity: Form | None) ->
     run = backend.update(UpdateCall(param, grad, velocity))
 
     def update(param: Any, grad: Any, velocity: Any, step: StepOptions) -> None:
-        check_separate("velocity", velocity, "param", param)
+        if velocity is not None:
+            check_separate("velocity", velocity, "param", param)
         clashes = out_of_step(param, grad) or (velocity is not None and out_of_step(velocity, grad))
         run(param, backend.copy_of(grad) if clashes else grad, velocity, step)
 

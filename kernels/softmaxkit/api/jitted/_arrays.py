@@ -8,10 +8,10 @@ from numba.extending import intrinsic
 
 from ..._calls import Form
 from ..._dtypes import compute_dtype
-from ...cpu.runtime._numba import as_dtype, cgutils
+from ...cpu.runtime._numba import as_dtype, cgutils, impl_ret_borrowed
 from ...cpu.runtime._pointers import PointerType, address_of, data_of
 from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
-from ..rules._memory import may_overlap, out_of_step
+from ..rules._memory import writes_safely
 from ._registration import helper, overloads
 
 
@@ -46,19 +46,29 @@ def constant(constants: dict[str, Any], name: str) -> Any:
     return constants[name]
 
 
-def as_array(values: Any) -> Any:
-    """None stays None."""
+@intrinsic
+def as_array(typing_context: Any, values: Any) -> Any:
+    """None stays None. A number becomes a 0-d array on the caller's stack, which saves an allocation."""
+    if isinstance(values, types.Array | types.NoneType):
+        return values(values), lambda context, builder, _, args: impl_ret_borrowed(context, builder, values, args[0])
+    if not isinstance(values, types.Number | types.Boolean):
+        signature = types.Array(values.dtype, 1, "C")(values)
+        return signature, lambda context, builder, _, args: context.compile_internal(
+            builder, _from_sequence, signature, args
+        )
+    kind = types.Array(values, 0, "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, values, args[0]))
+        array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(data.type.pointee)
+        context.populate_array(array, data=data, shape=[], strides=[], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(values), codegen
 
 
-@overloads(as_array)
-def _as_array(values: Any) -> Any:
-    if isinstance(values, types.Number | types.Boolean):
-        return lambda values: np.array(values)
-    return (
-        (lambda values: values)
-        if isinstance(values, types.Array | types.NoneType)
-        else lambda values: np.asarray(values)
-    )
+def _from_sequence(values: Any) -> Any:
+    return np.asarray(values)
 
 
 def ready(array: Any, dtype: Any) -> Any:
@@ -117,7 +127,7 @@ def _destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> 
         check_shape("out", out, source.shape)
         if not contiguous and out.size:
             check_unbroadcast("out", out)
-        if out_of_step(out, source) or may_overlap(out, first) or may_overlap(out, second) or may_overlap(out, third):
+        if not writes_safely(out, source, first, second, third):
             return np.empty(source.shape, source.dtype)
         return ready(out, source.dtype)
 

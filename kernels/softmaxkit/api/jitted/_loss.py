@@ -21,6 +21,7 @@ from ..rules._forms import check_target_shapes
 from ..rules._options import LOSS_DEFAULTS, limits_of, loss_options, reduction_code
 from ..rules._shared import refuse
 from ._arrays import as_array, check_output, constant, deliver, destination, dtype_of, keep, pointer_to, ready, rows_of
+from ._layouts import by_shape
 from ._registration import helper, implement, overloads
 
 helper(balancing_exponent)
@@ -42,9 +43,11 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
     stand_ins = (constants.get(name, default if name == "ignore_index" else 0.5) for name, default in _OPTIONS.items())
     known = loss_options(limits, reduction, *stand_ins)
     variant = LossVariant.of(against, gradient, known)
-    smoothed, plain = (
-        linked(_reduction, "loss_routine", each, dtype.name, "rows")
-        for each in (variant, variant._replace(smoothed=False))
+    plain, smoothed = (
+        by_shape(
+            functools.partial(linked, _reduction, "loss_routine", each, dtype.name), dtype, ("tiles",) * (ndim == 1)
+        )
+        for each in (variant._replace(smoothed=False), variant)
     )
     census, reduced_loss = linked(_targets, "census", dtype), linked(_reduction, "reduced_loss", dtype)
 
@@ -62,8 +65,9 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
         )
         out = destination(a.out, logits, values, by_class, by_row) if gradient else None
         losses = np.zeros(logits.shape[:-1], real) if per_row else None
-        rows = smoothed() if options.label_smoothing else plain()
-        plan = LossPlan(census(), 0.0, rows, 0, rows_of(logits), logits.shape[-1], options)
+        n_rows, n_classes = rows_of(logits), logits.shape[-1]
+        routine = smoothed(n_rows, n_classes) if options.label_smoothing else plain(n_rows, n_classes)
+        plan = LossPlan(census(), 0.0, routine, 0, n_rows, n_classes, options)
         arguments = (
             alone(),
             plan,
@@ -121,14 +125,14 @@ def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) ->
         given, exponent = ready(values, wide), 0
         if unchecked or is_rounded:
             largest = call(largest_weight(), (pointer_to(given, wide), given.size))
-            if not 0 <= largest <= limit:
+            if largest == INVALID or (largest > limit and not any_scale):
                 refuse("a weight is bad")
             exponent = balancing_exponent(largest) if any_scale else 0
         if not exponent:
             return ready(given, real)
         scaled = np.empty(given.shape, real)
         for i in range(given.size):
-            pointer_to(scaled, real)[i] = math.ldexp(pointer_to(given, wide)[i], np.int32(exponent))
+            pointer_to(scaled, real)[i] = math.ldexp(pointer_to(given, wide)[i], exponent)
         keep(given)
         return scaled
 
@@ -138,4 +142,4 @@ def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) ->
 for _function in (cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad):
     _name = _function.__name__
     _specialiser = functools.partial(_specialise, _name.startswith("kl"), _name.endswith("grad"))
-    implement(_function, _specialiser, _OPTIONS | {"out": None, "weight": None}, teacher_logits="target")
+    implement(_function, _specialiser, _OPTIONS | {"out": None, "weight": None}, 1, teacher_logits="target")

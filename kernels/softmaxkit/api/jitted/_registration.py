@@ -2,23 +2,27 @@
 
 import functools
 import inspect
-import itertools
 import sys
+import uuid
 from collections import namedtuple
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba import types
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 
 from ...cpu.runtime import _numba
 from ...cpu.runtime._compile import jit, named
+from ...cpu.runtime._pointers import narrow_stores
 
 # The types of a call's arguments by name, and the values of those that are omitted or constant.
 Specialiser = Callable[[dict[str, Any], dict[str, Any]], Callable[..., Any]]
 
-_variants = itertools.count()
+
+def new_variant() -> str:
+    """A name that no function in this process or in a caller's cache has. Two with one name would be linked as one."""
+    return uuid.uuid4().hex
 
 
 def overloads(function: Callable[..., Any]) -> Any:
@@ -56,7 +60,9 @@ def record_of(*fields: str) -> Any:
     return namedtuple("Arguments", fields)
 
 
-def implement(function: Callable[..., Any], specialise: Specialiser, absent: dict[str, Any], **renamed: str) -> None:
+def implement(
+    function: Callable[..., Any], specialise: Specialiser, absent: dict[str, Any], out_at: int = 0, /, **renamed: str
+) -> None:
     """`specialise` returns a function of one named tuple, which holds the arguments, `renamed`, and those `absent`."""
     parameters = [
         parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD)
@@ -76,7 +82,7 @@ def implement(function: Callable[..., Any], specialise: Specialiser, absent: dic
             else:
                 del constants[name]
         try:
-            body = jit(specialise(kinds, constants), f"{function.__name__}_{next(_variants)}", forceinline=True)
+            body = _borrowing(jit(specialise(kinds, constants), new_variant(), forceinline=True))
         except (TypeError, ValueError) as error:
             raise _numba.TypingError(str(error)) from None
         fields = {name: kind for name, kind in kinds.items() if kind != types.unicode_type}
@@ -105,19 +111,23 @@ def implement(function: Callable[..., Any], specialise: Specialiser, absent: dic
             }
             own, (record,) = {renamed.get(name, name): value for name, value in passed.items()}, body.signature.args
             fields = [
-                _borrowed(context, builder, kind, own[name], name)
-                if name in own
-                else context.get_constant_generic(builder, kind, constants[name])
+                own[name] if name in own else context.get_constant_generic(builder, kind, constants[name])
                 for name, kind in zip(record.fields, record, strict=True)
             ]
-            replayed = replay.overloads[given_tuple,]
-            context.add_linking_libs([body.library, replayed.library])
-            arguments = [context.make_tuple(builder, record, fields)]
-            status, result = context.call_internal_no_propagate(builder, body.fndesc, body.signature, arguments)
+            status, result = _call_out_of_line(context, builder, body, context.make_tuple(builder, record, fields))
             with builder.if_then(status.is_error, likely=False):
-                arguments = [context.make_tuple(builder, given_tuple, [passed[name] for name in given])]
-                context.call_internal(builder, replayed.fndesc, replayed.signature, arguments)
-            return result
+                arguments = context.make_tuple(builder, given_tuple, [passed[name] for name in given])
+                raised, _ = _call_out_of_line(context, builder, replay.overloads[given_tuple,], arguments)
+                _numba.emit_raise(context, builder, raised)
+            if given.get("out", types.none) == types.none:
+                return result
+            # The function returned the borrowed `out`, alone or at its place in a pair.
+            out = _numba.impl_ret_borrowed(context, builder, given["out"], passed["out"])
+            return (
+                builder.insert_value(result, out, out_at)
+                if isinstance(call_signature.return_type, types.BaseTuple)
+                else out
+            )
 
         kinds = [given.get(each.name, types.Omitted(each.default)) for each in parameters]
         return body.signature.return_type(*kinds), codegen
@@ -125,10 +135,35 @@ def implement(function: Callable[..., Any], specialise: Specialiser, absent: dic
     _numba.make_callable(function, typer, signature)
 
 
-def _borrowed(context: Any, builder: Any, kind: Any, value: Any, name: str) -> Any:
-    """An array with no reference count, whose atomic updates would outlast a short row. Only `out` is returned."""
-    if name == "out" or not isinstance(kind, types.Array):
-        return value
-    array = context.make_array(kind)(context, builder, value)
-    array.meminfo = array.meminfo.type(None)
-    return array._getvalue()
+def _call_out_of_line(context: Any, builder: Any, compiled: Any, argument: Any) -> Any:
+    """Inlined code would keep Numba from cancelling the caller's own reference counts."""
+    context.add_linking_libs([compiled.library])
+    callee, signature = context.declare_function(builder.module, compiled.fndesc), compiled.signature
+    return context.call_conv.call_function(
+        builder, callee, signature.return_type, signature.args, [argument], ("noinline",)
+    )
+
+
+def _borrowing(body: Any) -> Any:
+    def borrowing(arguments: Any) -> Any:
+        narrow_stores()
+        return body(_borrowed(arguments))
+
+    return jit(borrowing, new_variant())
+
+
+@intrinsic
+def _borrowed(typing_context: Any, record: Any) -> Any:
+    """Its arrays have no reference counts, whose atomic updates would outlast a short row's arithmetic."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fields = []
+        for kind, value in zip(record, _numba.cgutils.unpack_tuple(builder, args[0]), strict=True):
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(context, builder, value)
+                array.meminfo = array.meminfo.type(None)
+                value = array._getvalue()
+            fields.append(_numba.impl_ret_borrowed(context, builder, kind, value))
+        return context.make_tuple(builder, record, fields)
+
+    return record(record), codegen

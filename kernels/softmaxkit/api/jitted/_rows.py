@@ -18,6 +18,7 @@ from ..rules._forms import check_booleans, check_shape
 from ..rules._options import factor, limits_of
 from ..rules._shared import refuse
 from ._arrays import check_output, constant, deliver, destination, dtype_of, form_of, keep, pointer_to, ready
+from ._layouts import by_shape
 from ._registration import helper, implement, overloads
 
 helper(steps_table)
@@ -35,12 +36,14 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
         dtype_of("upstream", kinds["upstream"])
     check_output("out", kinds["out"], dtype, ndim)
     check_booleans(form_of("where", kinds["where"]))
-    scaled, masked, whole = "temperature" not in constants, kinds["where"] != types.none, axis == types.none
+    scaled, masked, whole = constants.get("temperature") != 1, kinds["where"] != types.none, axis == types.none
     always_last = ndim == 1 or constants.get("axis", 0) in (None, -1, ndim - 1)
-    rows, columns = (
-        linked(_softmax, "row_routine", operation, dtype.name, layout, scaled, masked)
-        for layout in ("rows", "rows" if always_last else "columns")
-    )
+
+    def link(layout: str) -> Any:
+        return linked(_softmax, "row_routine", operation, dtype.name, layout, scaled, masked)
+
+    rows = by_shape(link, dtype, ("tiles", "singles") if masked else ("tiles",) if ndim == 1 or whole else ())
+    columns = link("rows" if always_last else "columns")
     keepdims = constant(constants, "keepdims")
     scalar, of_no_classes = not keepdims and (whole or ndim == 1), 0.0 if operation == "entropy" else -np.inf
 
@@ -57,7 +60,7 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
                 inner *= x.shape[other] if other > axis else 1
         flags, steps = described_mask(a.where, x.shape, None if whole else axis)
         out = destination(a.out, x, upstream, flags, None) if per_class else None
-        reduced = None
+        reduced: Any = None
         if per_row:
             shape = (1,) if scalar else _with_ones(x.shape, axis, whole) if keepdims else _without(x.shape, axis)
             reduced = np.full(shape, of_no_classes, real)
@@ -66,7 +69,7 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
             inputs = pointer_to(x, np.uint8), pointer_to(upstream, np.uint8)
             outputs = pointer_to(out, np.uint8), pointer_to(reduced, np.uint8)
             task = RowTask(inputs[0], inputs[1], outputs[0], outputs[1], pointer_to(flags, np.uint8), plan)
-            call(rows() if inner == 1 else columns(), (task, whole_rows(0, n_rows)))
+            call(columns() if inner > 1 else rows(n_rows, n_classes), (task, whole_rows(0, n_rows)))
         keep((x, upstream, flags, steps))
         if not per_row:
             return deliver(out, a.out)
@@ -77,7 +80,7 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
 
 
 @helper
-def _checked_axis(axis: Any, ndim: int) -> int:
+def _checked_axis(axis: Any, ndim: int) -> Any:
     if axis is None:
         return ndim
     if not -ndim <= axis < ndim:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._calls import BadIndices, BadTargets, Diverged, NothingToDraw, Objective, is_label, is_weight
-from ..._dtypes import name_of
+from ..._dtypes import FLOAT64, name_of
 
 FINDINGS = (BadTargets, BadIndices, NothingToDraw, Diverged)
 
@@ -33,9 +33,12 @@ def _index(position: tuple[int, ...]) -> str:
 
 def _bad_target(objective: Objective, target: Any, weight: Any, sample_weight: Any) -> ValueError | None:
     distributions = target if objective.against == "distributions" else None
-    rule, largest = f"it must be non-negative and finite in {objective.dtype}", np.finfo(objective.dtype).max
     for name, values in (("weight", weight), ("sample_weight", sample_weight), ("target", distributions)):
-        if values is not None and (error := _first(name, values, ~is_weight(_numbers(values), largest), rule)):
+        dtype = FLOAT64 if objective.scales_freely(name) else objective.dtype
+        rule = f"it must be non-negative and finite in {dtype}"
+        if values is not None and (
+            error := _first(name, values, ~is_weight(_numbers(values), np.finfo(dtype).max), rule)
+        ):
             return error
     return _bad_index("target", target, objective.shape[-1], objective.options.ignore_index)
 

@@ -38,6 +38,17 @@ def out_of_step(written: Any, read: Any) -> bool:
 
 
 @rule
+def writes_safely(out: Any, source: Any, first: Any, second: Any, third: Any) -> bool:
+    """Whether a kernel may write `out` while it reads `source` element by element, and the others in any order."""
+    return not (
+        (may_overlap(out, source) and not in_step(out, source))
+        or (first is not None and may_overlap(out, first))
+        or (second is not None and may_overlap(out, second))
+        or (third is not None and may_overlap(out, third))
+    )
+
+
+@rule
 def check_separate(name: str, array: Any, other_name: str, other: Any) -> None:
     if array is not None and may_overlap(array, other) and share_elements(array, other):
         refuse("{} shares memory with {}", name, other_name)

@@ -14,6 +14,9 @@ from ..simd._values import Value, constant, fma, select
 class Logits:
     """z = softcap · tanh(x / softcap) / temperature, for x read from each cell. An option of None emits no code."""
 
+    top: Value
+    shift: Shift
+
     def __init__(
         self,
         block: Block,
@@ -23,6 +26,7 @@ class Logits:
     ) -> None:
         self.block, self.read, self._temperature, self._softcap = block, read, temperature, softcap
         self.capped = softcap is not None
+        self._empty: Value | None = None
 
     def alike(self, read: Callable[[Cell], Value]) -> "Logits":
         """Other logits of the block, under the same options."""
@@ -30,18 +34,23 @@ class Logits:
 
     def find_top(self, *others: "Logits") -> None:
         """One sweep for each row's largest logit, NaN aside, of these and the `others`."""
-        largest = {logits: Maximum() for logits in (self, *others)}
-        allowed = [Maximum()] if self.block.where else []
-        for cell in self.block.sweep(*largest.values(), *allowed):
-            for logits, fold in largest.items():
+        everyone = self, *others
+        tops = self._sweep_for_tops(everyone) if others or self.block.where else [self.block.top()]
+        for logits, top in zip(everyone, tops, strict=True):
+            # The options keep the order, so they apply once to the maximum and not to every logit.
+            logits.top = self.unless_empty(logits.transformed(top), 0)
+            logits.shift = shift_for(logits.top)
+
+    def _sweep_for_tops(self, everyone: tuple["Logits", ...]) -> list[Value]:
+        largest, allowed = [Maximum() for _ in everyone], [Maximum()] if self.block.where else []
+        for cell in self.block.sweep(*largest, *allowed):
+            for logits, fold in zip(everyone, largest, strict=True):
                 fold.add(logits.read(cell))
             if cell.allowed is not None:
                 allowed[0].add(select(cell.allowed, constant(1, self.block.dtype), 0))
-        self._empty = allowed[0].result <= 0 if allowed else None
-        for logits, fold in largest.items():
-            # The options keep the order, so they apply once to the maximum and not to every logit.
-            logits.top = self.unless_empty(logits.transformed(fold.result), 0)
-            logits.shift = shift_for(logits.top)
+        if allowed:
+            self._empty = allowed[0].result <= 0
+        return [fold.result for fold in largest]
 
     def unless_empty(self, per_row: Value, otherwise: float) -> Value:
         """`otherwise` for a row whose mask allows nothing."""
@@ -106,7 +115,7 @@ class ExponentialSum:
 
 
 def exponentials(
-    logits: Logits, *folds: Fold, visit: Callable[[Cell, Value, Value], object] | None = None
+    logits: Logits, *folds: Fold, visit: Callable[[Cell, Value, Value], None] | None = None
 ) -> Exponentials:
     """`visit` sees each cell with its logits and exponentials, and may add to `folds`."""
     sums = ExponentialSum(logits)

@@ -57,9 +57,11 @@ def against_labels(logits: Logits, targets: Targets, rows: RowTerms, scale: Scal
     logits.find_top()
     at_label = block.pick(rows.labels)
     gap = logits.top - logits.transformed(at_label)
-    sums = exponentials(
-        logits, visit=lambda cell, z, e: block.arrays.out and cell.keep(logits.through_cap(e, cell.logits))
-    )
+
+    def keep_for_gradient(cell: Cell, z: Value, e: Value) -> None:
+        cell.keep(logits.through_cap(e, cell.logits))
+
+    sums = exponentials(logits, visit=keep_for_gradient if block.arrays.out else None)
     loss = gap + log1p(sums.ratio)
     # 0 · log 0 = 0.
     loss = select((weight.value == 0) & (loss == np.inf), 0, weight.value * loss)
@@ -162,12 +164,14 @@ def against_teacher(logits: Logits, targets: Targets, rows: RowTerms, scale: Sca
     if block.arrays.out:
         s = select(rows.counted, scale.of(rows.sample_weight), 0)
         factors = [select(s == 0, 0, s / (sums.total * unit)) for sums in (own, theirs)]
-        floors = [negligible(sums.total) / minimum(s, 1) for sums in (own, theirs)]
+        # The terms are raised while they are subtracted, so that neither is flushed where it still counts.
+        raised, tiny = 2.0**32, np.finfo(block.dtype).tiny
+        floors = [negligible(sums.total / raised) / minimum(s, 1) for sums in (own, theirs)]
         for cell in block.sweep():
             both = cell.kept(lambda: logits.exp(cell)), teacher.exp(cell)
             p, q = (
-                select(e > cell.own(floor), e, 0) * unit * cell.own(factor)
+                select(e > cell.own(floor), e, 0) * (unit * raised) * cell.own(factor)
                 for e, floor, factor in zip(both, floors, factors, strict=True)
             )
-            cell.write(p - q)
+            cell.write(select(abs(p - q) < 0.999 * tiny * raised, 0, p - q) * (1 / raised))
     return rows.sample_weight * maximum(0, loss)

@@ -12,10 +12,9 @@ from ..._calls import MEAN, LossOptions
 from ..._dtypes import compute_dtype, dtype_named
 from .. import _tuning
 from ..layouts._blocks import Arrays, Block
-from ..layouts._rows import blocks
-from ..layouts._shares import Segments, routine, routine_type, run_routine
+from ..layouts._shares import blocks, routine, routine_type, run_routine
 from ..runtime._compile import Kernel, kernel
-from ..runtime._pointers import BYTES, PointerType, RoutineType, call, present, record_type
+from ..runtime._pointers import BYTES, PointerType, RoutineType, call, narrow_stores, present, record_type
 from ..runtime._threads import TEAM, alone
 from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable, when
@@ -69,7 +68,7 @@ def loss_routine_type(real: Any) -> RoutineType:
 
 @functools.cache
 def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
-    """Sums the losses of rows whose dtype is named `stored`, as "rows" or "segments"."""
+    """Sums the losses of rows whose dtype is named `stored`, in a layout of `blocks`."""
     dtype = compute_dtype(dtype_named(stored))
     formula = {"labels": against_labels, "distributions": against_distributions, "teacher": against_teacher}[
         "distributions" if variant.smoothed else variant.against
@@ -84,11 +83,7 @@ def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
         softcap = options.softcap.to(dtype) if variant.capped else None
         scale = Scale.over(task.divisor * options.temperature, dtype)
         total = CompensatedSum(np.dtype(np.float64), lanes_of(dtype), may_be_infinite=True)
-        for block in (
-            [Segments(arrays, task.n_rows, task.n_classes, own)]
-            if layout == "segments"
-            else blocks(arrays, task.n_rows, task.n_classes, own.start, own.stop)
-        ):
+        for block in blocks(layout, arrays, task.n_rows, task.n_classes, own):
             rows = _row_terms(block, targets, variant)
             loss = select(rows.counted, formula(Logits(block, temperature, softcap), targets, rows, scale), 0)
             with when(task.losses.present()):
@@ -113,10 +108,10 @@ def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms
 
 
 class LossPlan(NamedTuple):
-    """The addresses of `census`, or 0 if the mean's denominator is known to be `count`, and of a `loss_routine`."""
+    """The addresses of `census`, or 0 if the mean's `denominator` is known, and of a `loss_routine`."""
 
     census: Any
-    count: float
+    denominator: float
     rows: Any
     sweeps: int
     n_rows: int
@@ -145,7 +140,8 @@ def reduced_loss(
     sample_weight: Any,
 ) -> float:
     """The mean or the sum. INVALID, with nothing written, if a label or distribution is."""
-    targets, count = Targets(labels, distributions, teacher, weight, sample_weight, plan.options), plan.count
+    narrow_stores()
+    targets, count = Targets(labels, distributions, teacher, weight, sample_weight, plan.options), plan.denominator
     if present(plan.census):
         heavy = plan.n_rows * (plan.n_classes if present(distributions) else 2) > _tuning.CENSUS_ALONE_VALUES
         count = call(plan.census, (team if heavy else alone(), targets, plan.n_rows, plan.n_classes))

@@ -44,16 +44,16 @@ class _Classes(NamedTuple):
 
     z: Pointer
     e: Pointer
-    count: Value
+    size: Value
 
     def pad(self) -> None:
         width = lanes_of(self.z.dtype)
-        (self.z + self.count).store(constant(-np.inf, self.z.dtype, width, _tuning.ROW_REGISTERS))
-        (self.e + self.count).store(constant(0, self.z.dtype, width, _tuning.ROW_REGISTERS))
+        (self.z + self.size).store(constant(-np.inf, self.z.dtype, width, _tuning.ROW_REGISTERS))
+        (self.e + self.size).store(constant(0, self.z.dtype, width, _tuning.ROW_REGISTERS))
 
     def cells(self, start: Any, stop: Value) -> Iterator[tuple[Value, Value]]:
         width = lanes_of(self.z.dtype)
-        for k in loop(start, minimum(stop, self.count), width * _tuning.ROW_REGISTERS):
+        for k in loop(start, minimum(stop, self.size), width * _tuning.ROW_REGISTERS):
             yield k, (self.z + k).load(width, _tuning.ROW_REGISTERS)
 
     def weights(self, k: Value) -> Value:
@@ -72,15 +72,15 @@ def _sum(values: Value) -> Value:
     return tree(Value.__add__, values.registers())
 
 
-def _weigh(classes: _Classes, cut: Value, top: Value, run_sums: Pointer) -> Value:
+def _weigh(classes: _Classes, cut: Value, top: Value, rate: Value, run_sums: Pointer) -> Value:
     """Give each class from `cut` up its exponential, and the rest 0. Returns their sum."""
-    shift, total = shift_for(top), _zero()
-    for start in loop(0, classes.count, _RUN):
+    shift, total = shift_for(constant(0, top.dtype)), _zero()
+    for start in loop(0, classes.size, _RUN):
         run = _vector(0, top.dtype)
         for k, z in classes.cells(start, start + _RUN):
             for any_kept in either(any_lane(z >= cut)):
                 e = (
-                    select(z >= cut, shifted_exp(z, shift), 0)
+                    select(z >= cut, shifted_exp((z - top) * rate, shift), 0)
                     if any_kept
                     else constant(0, z.dtype, z.width, len(z.parts))
                 )
@@ -96,7 +96,7 @@ def _split(classes: _Classes, middle: Value, by_weight: bool) -> tuple[Value, ..
     dtype = middle.dtype
     number, weight = _zero(), _zero()
     least, greatest = _vector(np.inf, dtype), _vector(-np.inf, dtype)
-    for start in loop(0, classes.count, 2 * _RUN):
+    for start in loop(0, classes.size, 2 * _RUN):
         run_number, run_weight = _vector(0, dtype), _vector(0, dtype)
         for k, z in classes.cells(start, start + 2 * _RUN):
             above = z >= middle
@@ -120,7 +120,7 @@ def _highest_cut(
     """
     low, high, goal_left = Variable(ends[0]), Variable(ends[1]), Variable(goal)
     from_low, over_high, weight_over_high = Variable(size.to(np.float64)), _zero(), _zero()
-    moved, count = Variable(constant(False, np.bool_)), Variable(row.count)
+    moved, count = Variable(constant(False, np.bool_)), Variable(row.size)
     for _ in loop_while(lambda: low.value < high.value):
         classes = _Classes(row.z.unless(moved.value, spare.z), row.e.unless(moved.value, spare.e), count.value)
         between = from_low.value - over_high.value
@@ -147,36 +147,35 @@ def _highest_cut(
 def _gather(classes: _Classes, into: _Classes, low: Value, high: Value) -> Value:
     """Copy the classes from `low` to `high`, and return their number. `into` may be the same arrays."""
     count = Variable(constant(0))
-    for k, z in classes.cells(0, classes.count):
+    for k, z in classes.cells(0, classes.size):
         for lane in each_true_lane((z >= low) & (z <= high)):
             into.z[count.value], into.e[count.value] = classes.z[k + lane], classes.e[k + lane]
             count.value = count.value + 1
-    into._replace(count=count.value).pad()
+    into._replace(size=count.value).pad()
     return count.value
 
 
 def _draw(row: _Classes, run_sums: Pointer, goal: Value) -> Value:
     """The first class whose running sum of weights passes `goal`, or if rounding leaves none, the last that has any."""
     run, goal_in_run, left = Variable(constant(0)), Variable(goal), Variable(goal)
-    for i in loop(0, (row.count + (_RUN - 1)) // _RUN):
+    for i in loop(0, (row.size + (_RUN - 1)) // _RUN):
         with when((left.value >= 0) & (run_sums[i] > 0)):
             run.value, goal_in_run.value, left.value = i, left.value, left.value - run_sums[i]
     drawn, left.value = Variable(constant(0)), goal_in_run.value
-    for k in loop(run.value * _RUN, minimum((run.value + 1) * _RUN, row.count)):
+    for k in loop(run.value * _RUN, minimum((run.value + 1) * _RUN, row.size)):
         drawn.value = select((left.value >= 0) & (row.e[k] > 0), k, drawn.value)
         left.value = left.value - row.e[k].to(np.float64)
     return drawn.value
 
 
-def _read(row: _Classes, x: Pointer, where: Where | None, temperature: Value) -> tuple[Value, Value]:
+def _read(row: _Classes, x: Pointer, where: Where | None) -> tuple[Value, Value]:
     """Fill in the logits. Returns the least finite one, and the greatest, which is not finite if any is NaN."""
     dtype, width = x.dtype, lanes_of(x.dtype)
     least, greatest = _vector(np.inf, dtype), _vector(-np.inf, dtype)
-    for k, registers, mask in spans(0, row.count, width, _tuning.ROW_REGISTERS):
+    for k, registers, mask in spans(0, row.size, width, _tuning.ROW_REGISTERS):
         z = (x + k).load(width, registers, mask, -np.inf)
         if where:
-            z = select(where.along_row(constant(0), k, row.count - k, width, registers, mask), z, -np.inf)
-        z = z / temperature
+            z = select(where.along_row(constant(0), k, row.size - k, width, registers, mask), z, -np.inf)
         (row.z + k).store(z)
         least.value = minimum(tree(minimum, select(z == -np.inf, np.inf, z).registers()), least.value)
         greatest.value = maximum(tree(maximum, minimum(z, np.inf).registers()), greatest.value)
@@ -188,26 +187,27 @@ def _sample_row(
     row: _Classes, spare: _Classes, run_sums: Pointer, ends: tuple[Value, Value], plan: Any, share: Value
 ) -> Value:
     (least, top), options, dtype = ends, plan.options, row.z.dtype
-    cut, size = Variable(least), Variable(row.count)
-    with when((options.top_k > 0) & (options.top_k < row.count)):
+    rate = (1 / options.temperature).to(dtype)
+    cut, size = Variable(least), Variable(row.size)
+    with when((options.top_k > 0) & (options.top_k < row.size)):
         cut.value, size.value = (
-            _highest_cut(row, spare, ends, row.count, options.top_k.to(np.float64), False),
+            _highest_cut(row, spare, ends, row.size, options.top_k.to(np.float64), False),
             options.top_k,
         )
     # A sum that reaches its goal but for rounding counts as reaching it.
     slack = 4 * float(np.finfo(dtype).eps)
     with when(options.top_p < 1):
-        goal = _weigh(row, cut.value, top, run_sums) * options.top_p * (1 - slack)
+        goal = _weigh(row, cut.value, top, rate, run_sums) * options.top_p * (1 - slack)
         # All the classes under this together weigh less than what is to be left out.
         low = maximum(cut.value, top - plan.top_p_reach.to(dtype))
         cut.value = _highest_cut(row, spare, (low, top), size.value, goal, True)
     cut.value = maximum(top - (plan.min_p_reach * (1 + slack)).to(dtype), cut.value)
-    return _draw(row, run_sums, share * _weigh(row, cut.value, top, run_sums))
+    return _draw(row, run_sums, share * _weigh(row, cut.value, top, rate, run_sums))
 
 
 def _first_maximum(row: _Classes, top: Value) -> Value:
-    first = Variable(row.count)
-    for k, z in row.cells(0, row.count):
+    first = Variable(row.size)
+    for k, z in row.cells(0, row.size):
         for lane in each_true_lane((z == top) & (k < first.value)):
             first.value = minimum(k + lane, first.value)
     return first.value
@@ -226,10 +226,9 @@ class SamplePlan(NamedTuple):
 
 def sample_plan(n_rows: int, n_classes: int, options: SampleOptions, steps: Any) -> SamplePlan:
     """This runs in Python and in jitted code."""
-    top_p_reach = np.log(n_classes / (1 - options.top_p)) + 1 if options.top_p < 1 else np.inf
-    return SamplePlan(
-        n_rows, n_classes, options, top_p_reach, -np.log(options.min_p) if options.min_p else np.inf, steps
-    )
+    top_p_reach = options.temperature * (np.log(n_classes / (1 - options.top_p)) + 1) if options.top_p < 1 else np.inf
+    min_p_reach = options.temperature * -np.log(options.min_p) if options.min_p else np.inf
+    return SamplePlan(n_rows, n_classes, options, top_p_reach, min_p_reach, steps)
 
 
 def scratch_size(n_classes: int) -> int:
@@ -257,13 +256,15 @@ def sample_routine(stored: str, masked: bool) -> Kernel:
 
     def body(task: SampleTask, own: Any) -> Value:
         plan, size, failures = task.plan, scratch_size(task.plan.n_classes), _zero()
-        *arrays, last = (Pointer.at(task.scratch.number(), dtype) + (5 * own.part + i) * size for i in range(5))
-        row, spare = _Classes(*arrays[:2], plan.n_classes), _Classes(*arrays[2:], plan.n_classes)
+        z, e, spare_z, spare_e, last = (
+            Pointer.at(task.scratch.number(), dtype) + (5 * own.part + i) * size for i in range(5)
+        )
+        row, spare = _Classes(z, e, plan.n_classes), _Classes(spare_z, spare_e, plan.n_classes)
         greedy = plan.options.temperature == 0
         for i in loop(own.start, own.stop):
             where = Where(task.where, plan.steps, i, constant(1), 1) if masked else None
             x = floats_at(task.logits, stored) + i * plan.n_classes
-            least, top = _read(row, x, where, select(greedy, 1, plan.options.temperature).to(dtype))
+            least, top = _read(row, x, where)
             task.drawn[i], sound = NOTHING, abs(top) < np.inf
             failures.value = failures.value + (~sound).unsigned(np.float64)
             with when(sound & greedy):

@@ -12,8 +12,7 @@ from numba import types
 
 from ..layouts._blocks import Arrays, Block, Cell
 from ..layouts._folds import Sum
-from ..layouts._rows import Rows, blocks
-from ..layouts._shares import Segments, routine, routine_type, run_routine
+from ..layouts._shares import blocks, routine, routine_type, run_routine
 from ..layouts._tiles import Columns
 from ..runtime._compile import Kernel, kernel
 from ..runtime._pointers import BYTES, INDICES, record_type
@@ -152,13 +151,13 @@ ROW_ROUTINE = routine_type(ROW_TASK)
 
 @functools.cache
 def row_routine(operation: str, stored: str, layout: str, scaled: bool, masked: bool, /) -> Kernel:
-    """For arrays of the dtype named `stored`, as "rows", "columns" or "segments"."""
+    """For arrays of the dtype named `stored`, as "columns" or in a layout of `blocks`."""
     formula = FORMULAS[operation]
 
     def body(task: RowTask, own: Any) -> Value:
         x, upstream, out, per_row = (floats_at(address, stored) for address in task[:4])
         arrays = Arrays(x, out if formula.per_class else None, upstream if formula.reads_upstream else None)
-        for block in _blocks_of(layout, arrays, task.plan, own, masked):
+        for block in _blocks_of(layout, arrays, task.plan, own):
             if masked:
                 block.restrict(task.where, task.plan.steps)
             result = formula.function(Logits(block, task.plan.temperature.to(x.dtype) if scaled else None))
@@ -169,14 +168,10 @@ def row_routine(operation: str, stored: str, layout: str, scaled: bool, masked: 
     return routine(body, ROW_TASK, f"{operation}_{stored}_{layout}_{scaled}_{masked}")
 
 
-def _blocks_of(layout: str, arrays: Arrays, plan: Any, own: Any, masked: bool) -> Iterable[Block]:
-    if layout == "segments":
-        return [Segments(arrays, plan.n_rows, plan.n_classes, own)]
+def _blocks_of(layout: str, arrays: Arrays, plan: Any, own: Any) -> Iterable[Block]:
     if layout == "columns":
         return Columns.over(arrays, plan.n_classes, plan.inner, own.start, own.stop)
-    if masked:
-        return Rows.over(arrays, plan.n_classes, own.start, own.stop)
-    return blocks(arrays, plan.n_rows, plan.n_classes, own.start, own.stop)
+    return blocks(layout, arrays, plan.n_rows, plan.n_classes, own)
 
 
 @kernel(lambda: types.void(TEAM, ROW_ROUTINE, types.int64, ROW_PLAN, *[BYTES] * 5))

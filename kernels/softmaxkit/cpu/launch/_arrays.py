@@ -16,6 +16,10 @@ from ..simd._elements import cast_kernel
 
 Array = NDArray[Any]
 
+BYTE = np.dtype(np.uint8)
+# `record(Model, fields)` is `Model(*fields)` in a third of the time, which a small call notices.
+record: Any = tuple.__new__
+
 
 def is_ready(form: Form | None, dtype: np.dtype) -> bool:
     return form is None or (form.dtype == dtype and form.contiguous)
@@ -79,6 +83,11 @@ def _transposes(out: Array, source: Array) -> bool:
         and out.flags.aligned
         and source.flags.aligned
     )
+
+
+def streams(out: Array, source: Array) -> bool:
+    """Whether a large output is better written past the caches. In place, its lines have been read already."""
+    return out.flags.aligned and not np.may_share_memory(out, source)
 
 
 def rounded(values: Any, dtype: np.dtype) -> Any:

@@ -15,11 +15,11 @@ from ..linear._products import Model
 from ..runtime._threads import run
 from ._arrays import Array, assign, ready, rounded
 from ._problems import blank, dense_features, packed, problem_for, row_cycles, sparse_features, task_for, unpacked
-from ._targets import indices, prepared
+from ._targets import indices, preparer
 
 
 def epoch(call: EpochCall) -> Run:
-    n_rows, n_classes = call.objective.shape
+    (n_rows, n_classes), prepare = call.objective.shape, preparer(call.objective)
 
     def run_epoch(
         X: Any,
@@ -33,9 +33,9 @@ def epoch(call: EpochCall) -> Run:
         vb: Any,
         step: StepOptions,
     ) -> Any:
-        targets, _ = prepared(call.objective, target, weight, sample_weight)
+        targets, _ = prepare(target, weight, sample_weight)
         if order is not None:
-            order = indices("order", order, n_rows)
+            order = indices("order", order, n_rows, call.objective.dtype)
         state = _epoch.new_state()
         if n_rows and n_classes and (order is None or len(order)):
             _train(call, X, (W, b, vW, vb), targets, order, step, state)

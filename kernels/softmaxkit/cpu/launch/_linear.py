@@ -12,13 +12,14 @@ from ..._dtypes import INT64, compute_dtype, result_dtype
 from .. import _tuning
 from ..formulas import _sgd
 from ..formulas._softmax import row_routine
+from ..layouts._shares import layout_of
 from ..linear import _by_class, _by_row, _panels, _planning, _predict
 from ..linear._by_row import Outputs
 from ..linear._pipeline import Plan, scratch_bytes
 from ..linear._planning import Features, Layout, Task
 from ..linear._products import Model
 from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, converted, is_ready, ready, rounded
+from ._arrays import BYTE, Array, converted, is_ready, ready, record, rounded
 from ._problems import (
     blank,
     dense_features,
@@ -30,9 +31,7 @@ from ._problems import (
     task_for,
     unpacked,
 )
-from ._targets import prepared
-
-_BYTE = np.dtype(np.uint8)
+from ._targets import preparer
 
 
 class _Schedule(NamedTuple):
@@ -83,7 +82,7 @@ def _modeller(W: Form, b: Form | None) -> Callable[[Array, Any, Layout], Model]:
         if layout.aligned or layout.transposed or not W_ready:
             W = packed(W, layout, dtype)
         b = np.zeros(n_classes, dtype) if no_bias else b if b_ready else converted(b, dtype)
-        return Model(W, b, n_classes, layout.stride, 1.0)
+        return record(Model, (W, b, n_classes, layout.stride, 1.0))
 
     return model
 
@@ -104,15 +103,20 @@ def predict(call: PredictCall) -> Run:
         _modeller(call.W, call.b),
         _predict.predict(dtype).entry,
     )
-    softmax = row_routine("softmax", dtype.name, "rows", False, False).address if call.result == "probabilities" else 0
+    softmax = 0
+    if call.result == "probabilities":
+        softmax = row_routine("softmax", dtype.name, layout_of(n_rows, n_classes, dtype), False, False).address
     narrower = returned != computed
 
     def run_predict(X: Any, W: Array, b: Any) -> Array:
         parts, _, layout, plan, n_bytes = scheduler(X)
         result = empty(shape, computed)
         scores, classes = (None, result) if labels else (result, None)
-        args = plan, empty(n_bytes, _BYTE), matrix_of(X), n_rows, modeller(W, b, layout), softmax, scores, classes
-        run(entry, parts, *args)
+        memory, model = empty(n_bytes, BYTE), modeller(W, b, layout)
+        if parts == 1:
+            entry(ALONE, plan, memory, matrix_of(X), n_rows, model, softmax, scores, classes)
+        else:
+            run(entry, parts, plan, memory, matrix_of(X), n_rows, model, softmax, scores, classes)
         return rounded(result, returned) if narrower else result
 
     return run_predict
@@ -122,13 +126,14 @@ def linear_loss(call: LinearLossCall) -> Run:
     objective, returned = call.objective, result_dtype(call.W.dtype)
     (n_rows, n_classes), n_features, dtype = objective.shape, call.W.shape[1], objective.dtype
     residuals, reduction = call.dW or call.db or call.dX, objective.options.reduction
-    modeller, scheduler = _modeller(call.W, call.b), None
+    prepare, modeller, scheduler = preparer(objective), _modeller(call.W, call.b), None
     if n_rows and n_classes:
         scheduler = _scheduler(call.X, call.W, task_for(objective, residuals, call.dW), 1 + call.dW + call.dX)
+    narrower = returned != dtype
     input_gradient = _panels.input_gradient(dtype).address if call.dX else 0
 
     def run_linear_loss(X: Any, W: Array, b: Any, target: Array, weight: Any, sample_weight: Any, l2: float) -> Any:
-        targets, count = prepared(objective, target, weight, sample_weight)
+        targets, count = prepare(target, weight, sample_weight)
         divisor = count if reduction == MEAN else 1.0
         if l2 or call.dX:
             W = ready(W, dtype)
@@ -139,7 +144,7 @@ def linear_loss(call: LinearLossCall) -> Run:
             parts, row_parts, layout, plan, _ = scheduler(X)
             model, dW = modeller(W, b, layout), blank(layout, dtype) if call.dW else None
             by_class = Model(W, None, n_classes, n_features, 1.0) if call.dX else model
-            outputs = Outputs(residuals, dW, losses, dX, input_gradient, by_class)
+            outputs = record(Outputs, (residuals, dW, losses, dX, input_gradient, by_class))
             entry = (_by_row if parts == row_parts else _by_class).loss_and_gradient(dtype).entry
             total = run(entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor, db)
             # Free the copy of W before the gradient's last one is made.
@@ -152,9 +157,9 @@ def linear_loss(call: LinearLossCall) -> Run:
         loss = losses if losses is not None else total / divisor if divisor else math.nan
         if l2:
             loss += _penalise(W, dW, l2)
-        if returned != dtype:
+        if narrower:
             dW, db, dX = (None if array is None else rounded(array, returned) for array in (dW, db, dX))
-        return LinearGradient(rounded(loss, call.loss_dtype), dW, db, dX)
+        return record(LinearGradient, (rounded(loss, call.loss_dtype), dW, db, dX))
 
     return run_linear_loss
 

@@ -13,10 +13,10 @@ from .. import _tuning
 from ..formulas import _one_hot
 from ..formulas._reduction import LossPlan, LossVariant, loss_routine, reduced_loss
 from ..formulas._targets import INVALID, Targets, census
-from ..layouts._shares import division
+from ..layouts._shares import division, layout_of
 from ..runtime._threads import ALONE, parts_for, run
 from ._arrays import Array, converted, is_ready, ready, rounded, stages
-from ._targets import indices, is_plain, prepared
+from ._targets import indices, is_plain, preparer
 
 
 def one_hot(call: OneHotCall) -> Run:
@@ -39,14 +39,14 @@ def loss(call: LossCall) -> Run:
     loss_dtype, labelled = stored if call.rounded else dtype, objective.against == "labels"
     # The kernel that sums the losses can also check a target that needs no conversion.
     plain = objective.against != "teacher" and is_plain(objective) and is_ready(call.logits, stored)
-    launch = _launcher(call, math.prod(shape[:-1]), None) if plain else None
+    launch, prepare = _launcher(call, math.prod(shape[:-1]), None) if plain else None, preparer(objective)
 
     def run_loss(logits: Array, target: Array, out: Any, weight: Any, sample_weight: Any) -> Any:
         if gradient and out is None:
             out = empty(shape, stored)
         losses = np.zeros(shape[:-1], dtype) if per_row else None
         if launch is None:
-            loss = _in_stages(call, logits, out, losses, *prepared(objective, target, weight, sample_weight))
+            loss = _in_stages(call, logits, out, losses, *prepare(target, weight, sample_weight))
         else:
             labels, distributions = (target, None) if labelled else (None, target)
             if (loss := launch(logits, out, losses, labels, distributions, None, None, None)) == INVALID:
@@ -65,7 +65,7 @@ def _launcher(call: LossCall, n_rows: int, count: float | None) -> Run:
     entry, cycles = reduced_loss(dtype).entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
 
     def plan(segments: bool) -> LossPlan:
-        rows = loss_routine(variant, stored, "segments" if segments else "rows").address
+        rows = loss_routine(variant, stored, "segments" if segments else layout_of(n_rows, n_classes, dtype)).address
         counting = (census(dtype).address, 0.0) if count is None else (0, count)
         return LossPlan(*counting, rows, segments * (2 + call.gradient), n_rows, n_classes, objective.options)
 

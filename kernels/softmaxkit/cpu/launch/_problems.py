@@ -12,7 +12,7 @@ from ..linear import _planning
 from ..linear._matrix import Matrix
 from ..linear._pipeline import Plan, Problem, scratch_bytes
 from ..linear._planning import Features, Layout, Task
-from ._arrays import Array, assign, ready
+from ._arrays import BYTE, Array, assign, ready, record
 
 _NO_MATRIX = Matrix(None, 0, 0, 0, None, None)
 
@@ -20,7 +20,8 @@ _NO_MATRIX = Matrix(None, 0, 0, 0, None, None)
 def matrix_of(X: Any) -> Matrix:
     if type(X) is Csr:
         return Matrix(X.indptr, X.indptr.itemsize, 0, X.shape[1], X.indices, X.values)
-    return Matrix(X, *X.strides, X.shape[1], None, None)
+    row_stride, column_stride = X.strides
+    return record(Matrix, (X, row_stride, column_stride, X.shape[1], None, None))
 
 
 def dense_features(X: Form, dtype: np.dtype) -> Features:
@@ -45,8 +46,8 @@ def task_for(objective: Objective, residuals: bool, dW: bool) -> Task:
 
 def problem_for(plan: Plan, parts: int, X: Any, targets: Targets, order: Array | None = None) -> Problem:
     distributions = _NO_MATRIX if targets.distributions is None else matrix_of(targets.distributions)
-    memory, n_positions = np.empty(scratch_bytes(plan, parts), np.uint8), X.shape[0] if order is None else len(order)
-    return Problem(plan, memory, matrix_of(X), targets, distributions, order, n_positions)
+    memory, n_positions = np.empty(scratch_bytes(plan, parts), BYTE), X.shape[0] if order is None else len(order)
+    return record(Problem, (plan, memory, matrix_of(X), targets, distributions, order, n_positions))
 
 
 def blank(layout: Layout, dtype: np.dtype, allocate: Any = np.empty) -> Array:

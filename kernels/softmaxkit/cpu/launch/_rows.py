@@ -14,16 +14,17 @@ from ..._dtypes import compute_dtype, name_of, result_dtype
 from .. import _tuning
 from ..formulas import _sample, _softmax
 from ..formulas._softmax import FORMULAS, RowPlan, row_routine
-from ..layouts._shares import GRAIN, division
+from ..layouts._shares import GRAIN, division, layout_of
 from ..layouts._where import steps_table
 from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, assign, is_ready, ready, stages
+from ._arrays import Array, assign, is_ready, ready, stages, streams
 
 
 def along_rows(call: RowCall) -> Run:
     shape, axes, dtype = call.x.shape, call.axes, result_dtype(call.x.dtype)
     reduced_shape, per_class, per_row = call.reduced_shape, call.per_class, call.per_row
     order, n_row_axes = _arrangement(shape, axes)
+    compute: Run
     if 0 in shape:
         compute = functools.partial(_of_no_classes, call)
     elif (
@@ -76,18 +77,32 @@ def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Arra
     plan = RowPlan(n_rows, n_classes, inner, call.temperature, steps)
     entry, cycles = _softmax.along_rows().entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
 
+    whole = "columns" if inner > 1 else "rows" if steps is not None else layout_of(n_rows, n_classes, dtype)
+    large = n_rows * n_classes * dtype.itemsize >= _tuning.STREAMED_BYTES and call.per_class and stored == dtype.name
+
     @functools.cache
-    def address(segments: bool) -> int:
-        layout = "segments" if segments else "rows" if inner == 1 else "columns"
+    def address(layout: str) -> int:
         return row_routine(call.operation, stored, layout, call.temperature != 1, steps is not None).address
 
     if cycles < _tuning.THREADED_CYCLES:
-        return functools.partial(entry, ALONE, address(False), 0, plan)
+        return functools.partial(entry, ALONE, address(whole), 0, plan)
 
-    def on_threads(*arrays: Any) -> None:
+    def on_threads(x: Array, upstream: Any, out: Any, per_row: Any, where: Any) -> None:
         # The thread count can change from call to call.
         parts, segments = division(cycles, n_rows, dtype) if inner == 1 else (parts_for(cycles, n_rows // GRAIN), False)
-        run(entry, parts, address(segments), segments * FORMULAS[call.operation].sweeps, plan, *arrays)
+        layout = "segments" if segments else "streamed" if large and whole == "rows" and streams(out, x) else whole
+        run(
+            entry,
+            parts,
+            address(layout),
+            segments * FORMULAS[call.operation].sweeps,
+            plan,
+            x,
+            upstream,
+            out,
+            per_row,
+            where,
+        )
 
     return on_threads
 
@@ -95,8 +110,9 @@ def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Arra
 def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arrays: Any) -> None:
     x, upstream, out, per_row, where = arrays
     dtype, last = result_dtype(call.x.dtype), n_row_axes + len(call.axes)
-    where = None if where is None else np.broadcast_to(where, x.shape)
-    x, upstream, out, where = (None if array is None else array.transpose(order) for array in (x, upstream, out, where))
+    where = None if where is None else np.broadcast_to(where, x.shape).transpose(order)
+    upstream, out = (None if array is None else array.transpose(order) for array in (upstream, out))
+    x = x.transpose(order)
     per_row = None if per_row is None else per_row.reshape(*x.shape[:n_row_axes], -1)
     for index in stages(x.shape, n_row_axes):
         piece, steps = ready(x[index], dtype), None
@@ -104,7 +120,8 @@ def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arrays: Any) -
         flags = None if where is None else where[index].reshape(*rows, n_classes, *inner)
         if flags is not None:
             steps = _steps(flags, flags.shape, n_row_axes)
-        place = result = None if out is None else out[index]
+        place: Any = None if out is None else out[index]
+        result = place
         if place is not None and not place.flags.c_contiguous:
             result = np.empty(piece.shape, dtype)
         launch = _launcher(call, math.prod(rows), n_classes, math.prod(inner), steps)

@@ -1,16 +1,17 @@
 """Put labels, distributions and weights in the form that the kernels read. No conversion may hide a bad entry."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..._calls import MEAN, BadIndices, BadTargets, LossOptions, Objective
+from ..._calls import BadIndices, BadTargets, LossOptions, Objective
 from ..._dtypes import FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from .. import _tuning
 from ..formulas._targets import INVALID, Targets, balancing_exponent, census, largest_weight
 from ..runtime._threads import parts_for, run
-from ._arrays import Array, is_ready, ready, stages
+from ._arrays import Array, is_ready, ready, record, stages
 
 # Ignoring 0 excuses nothing that is out of range, provided 0 is in it.
 _OF_INDICES = LossOptions(ignore_index=0)
@@ -26,46 +27,60 @@ def is_plain(objective: Objective) -> bool:
     return objective.weight is objective.sample_weight is None and is_ready(objective.target, dtype)
 
 
-def prepared(objective: Objective, target: Array, weight: Any, sample_weight: Any) -> tuple[Targets, float]:
-    """The targets, and the denominator of the mean.
+def preparer(objective: Objective) -> Callable[[Array, Any, Any], tuple[Targets, float]]:
+    """From `(target, weight, sample_weight)` to the targets, and the denominator of the mean.
 
     Distributions and a teacher's logits are as large as the logits, so they are left to be converted in stages.
     """
-    dtype, against, averaged = objective.dtype, objective.against, objective.options.reduction == MEAN
-    try:
-        labels = _whole_numbers(target) if against == "labels" else None
-        weights = _weights(weight, dtype, averaged and labels is not None), _weights(sample_weight, dtype, averaged)
-        distributions = target if against == "distributions" else None
-        unread = distributions is not None and not is_ready(objective.target, dtype)
-        if unread:
-            _largest(target, dtype)
-        targets = Targets(labels, None if unread else distributions, None, *weights, objective.options)
-        # The split decides the order of the weights' sum, so it must not depend on the target's dtype.
-        nbytes = target.size * (dtype.itemsize if labels is None else 8)
-        count = _count(targets, math.prod(objective.shape[:-1]), objective.shape[-1], dtype, nbytes)
-    except _Invalid:
-        raise BadTargets(objective, target, weight, sample_weight) from None
-    if unread or against == "teacher":
-        targets = targets._replace(**{against: target})
-    return targets, count
+    dtype, against, options = objective.dtype, objective.against, objective.options
+    labelled = against == "labels"
+    as_it_lies = against != "teacher" and is_ready(objective.target, INT64 if labelled else dtype)
+    # The split decides the order of the weights' sum, so it must not depend on the target's dtype.
+    nbytes = math.prod(objective.target.shape) * (8 if labelled else dtype.itemsize)
+    count = _counter(math.prod(objective.shape[:-1]), objective.shape[-1], dtype, nbytes)
+
+    def prepare(target: Array, weight: Any, sample_weight: Any) -> tuple[Targets, float]:
+        try:
+            by_class = None if weight is None else _weights(weight, dtype, objective.scales_freely("weight"))
+            by_row = (
+                None
+                if sample_weight is None
+                else _weights(sample_weight, dtype, objective.scales_freely("sample_weight"))
+            )
+            read = target if as_it_lies else _whole_numbers(target) if labelled else None
+            labels, distributions = (read, None) if labelled else (None, read)
+            targets = record(Targets, (labels, distributions, None, by_class, by_row, options))
+            if read is not None:
+                return targets, count(targets)
+            if against == "distributions":
+                _largest(target, dtype)
+            return targets._replace(**{against: target}), count(targets)
+        except _Invalid:
+            raise BadTargets(objective, target, weight, sample_weight) from None
+
+    return prepare
 
 
-def indices(name: str, values: Array, limit: int) -> Array:
-    """Contiguous int64 indices in [0, limit)."""
+def indices(name: str, values: Array, limit: int, dtype: np.dtype = FLOAT32) -> Array:
+    """Contiguous int64 indices in [0, limit). The check is the same for any `dtype` that is compiled already."""
     try:
         result = _whole_numbers(values)
         if result.size and not limit:
             raise _Invalid
-        _count(Targets(result, None, None, None, None, _OF_INDICES), result.size, limit, FLOAT32, result.nbytes)
+        _counter(result.size, limit, dtype, result.nbytes)(Targets(result, None, None, None, None, _OF_INDICES))
     except _Invalid:
         raise BadIndices(name, values, limit) from None
     return result
 
 
-def _count(targets: Targets, n_rows: int, n_classes: int, dtype: np.dtype, nbytes: int) -> float:
-    parts = parts_for(nbytes / _tuning.STREAM_BYTES_PER_CYCLE, n_rows)
-    if (count := run(census(dtype).entry, parts, targets, n_rows, n_classes)) == INVALID:
-        raise _Invalid
+def _counter(n_rows: int, n_classes: int, dtype: np.dtype, nbytes: int) -> Callable[[Targets], float]:
+    entry, cycles = census(dtype).entry, nbytes / _tuning.STREAM_BYTES_PER_CYCLE
+
+    def count(targets: Targets) -> float:
+        if (total := run(entry, parts_for(cycles, n_rows), targets, n_rows, n_classes)) == INVALID:
+            raise _Invalid
+        return total
+
     return count
 
 
@@ -80,11 +95,9 @@ def _whole_numbers(values: Array) -> Array:
     return result
 
 
-def _weights(values: Array | None, dtype: np.dtype, any_scale: bool) -> Array | None:
+def _weights(values: Array, dtype: np.dtype, any_scale: bool) -> Array:
     """A mean is the same at `any_scale`, so it takes one at which nothing overflows or underflows."""
-    if values is None:
-        return None
-    exponent = balancing_exponent(_largest(values, dtype))
+    exponent = balancing_exponent(_largest(values, FLOAT64 if any_scale else dtype))
     if exponent and any_scale:
         with np.errstate(under="ignore"):
             values = np.asarray(np.ldexp(ready(values, FLOAT64), exponent))

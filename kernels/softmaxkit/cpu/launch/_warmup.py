@@ -8,6 +8,7 @@ from ..._calls import LossOptions
 from ..._dtypes import compute_dtype, name_of
 from ..formulas._reduction import LossVariant, loss_routine
 from ..formulas._softmax import row_routine
+from ..layouts._shares import LAYOUTS
 from ..linear import _by_class, _dense, _matrix, _panels
 from ..runtime._threads import launcher, parts_for
 
@@ -15,17 +16,20 @@ from ..runtime._threads import launcher, parts_for
 def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
     dtype, threaded = compute_dtype(stored), parts_for(cycles=1e18, at_most=2) > 1
     _matrix.transpose(dtype)
+    layouts = [*LAYOUTS, *["segments"] * threaded]
     if threaded:
         launcher()
-        for operation in ("softmax", "log_softmax", "logsumexp"):
-            row_routine(operation, name_of(stored), "segments", False, False)
-        targets = [
-            ("labels", LossOptions()),
-            ("labels", LossOptions(label_smoothing=0.1)),
-            ("distributions", LossOptions()),
-        ]
-        for (against, options), gradient in itertools.product(targets, (False, True)):
-            loss_routine(LossVariant.of(against, gradient, options), name_of(stored), "segments")
+    for operation, layout in itertools.product(("softmax", "log_softmax", "logsumexp"), layouts):
+        row_routine(operation, name_of(stored), layout, False, False)
+    for operation in ("softmax", "log_softmax") * (stored == dtype):
+        row_routine(operation, name_of(stored), "streamed", False, False)
+    targets = [
+        ("labels", LossOptions()),
+        ("labels", LossOptions(label_smoothing=0.1)),
+        ("distributions", LossOptions()),
+    ]
+    for (against, options), gradient, layout in itertools.product(targets, (False, True), layouts):
+        loss_routine(LossVariant.of(against, gradient, options), name_of(stored), layout)
     if linear:
         # Which products run depends on the shape.
         for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):

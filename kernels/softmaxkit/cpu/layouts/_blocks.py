@@ -1,10 +1,11 @@
-"""Three ways to lay a block of rows across vector lanes, behind one interface.
+"""Ways to lay a block of rows across vector lanes, behind one interface.
 
 A formula is written once against `Block`. Whatever it computes for each row (maximum, sum, loss) is a
-vector with one row in each lane. `sweep` visits the logits as `Cell`s, a few registers at a time. The layouts are
-in _rows.py and _tiles.py:
+vector with one row in each lane. `sweep` visits the logits as `Cell`s, a few registers at a time. The layouts are:
 
     Rows      classes in the lanes, for rows of many classes
+    Segments  the same, for one thread's part of a few long rows
+    Single    one short row, for too few of them to fill a tile
     Tile      rows in the lanes by way of a transposed copy, for few classes
     Columns   rows in the lanes as they lie in memory, for a class axis that is not the last
 """
@@ -67,6 +68,8 @@ class Cell:
     allowed: Value | None = None
     # Whether `spare` is big enough, if only run time can tell.
     has_room: Value | None = None
+    # What takes results in place of the output, if anything.
+    put: Callable[[Value], None] | None = None
 
     def logits(self) -> Value:
         logits = self._load(self.arrays.logits, -np.inf)
@@ -95,7 +98,10 @@ class Cell:
     def write(self, values: Value) -> None:
         """This may overwrite the cell's logits."""
         assert self.arrays.out is not None
-        self.arrays.out.store(values, self.mask)
+        if self.put:
+            self.put(values)
+        else:
+            self.arrays.out.store(values, self.mask)
 
     def add(self, fold: Fold, values: Value) -> None:
         fold.add(values if self.mask is None else select(self.mask, values, fold.identity))
@@ -123,6 +129,13 @@ class Block(ABC):
     def restrict(self, flags: Pointer, table: Pointer) -> None:
         """Let the logits read as -inf wherever that mask is false."""
         self.where = Where(flags, table, self.first, self.count, self.width * self.registers)
+
+    def top(self) -> Value:
+        """Each row's largest logit, NaN aside. A sweep that does `prefetch` must follow."""
+        largest = Maximum()
+        for cell in self.sweep(largest):
+            largest.add(cell.logits())
+        return largest.result
 
     def pick(self, labels: Value) -> Value:
         """Each row's logit at its label."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._tuning import ROW_REGISTERS
 from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable
 from ..simd._values import Value, constant, integers_like, join, maximum, select
@@ -16,6 +17,8 @@ class Fold(ABC):
 
     result: Value
     identity: float = 0
+    # How many running results a row of many classes has. A sum adds its registers in a tree first.
+    chains = 1
     combine: Callable[[Value, Value], Value] = staticmethod(Value.__add__)
 
     @abstractmethod
@@ -33,6 +36,10 @@ class Maximum(Fold):
 
     identity = -np.inf
     combine = staticmethod(maximum)
+
+    def __init__(self, chains: int = ROW_REGISTERS) -> None:
+        """Several chains hide the latency of a sweep that does nothing else."""
+        self.chains = chains
 
     def start(self, dtype: np.dtype, width: int, registers: int) -> None:
         self._largest = [Variable(constant(-np.inf, dtype, width)) for _ in range(registers)]

@@ -1,7 +1,10 @@
-"""Blocks with the classes in the lanes, and the choice between those and tiles."""
+"""Blocks with the classes in the lanes."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 from .. import _tuning
 from ..simd._flow import Span, Variable, back_at, either, loop, position, short_span, spans, when
@@ -15,48 +18,77 @@ from ..simd._values import (
     lanes_of,
     maximum,
     minimum,
+    select,
     tree,
 )
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold, Maximum
-from ._tiles import Tile
+from ._outbox import Outbox
 
 
 class Rows(Block):
     # On the stack, with each row padded to whole registers.
     spare: Pointer | None = None
+    outbox: Outbox | None = None
+    # The next block's maxima, which this block's heaviest sweep finds while it waits for its own arithmetic.
+    next_top: Variable | None = None
+    stop: Value
+    is_first: Value
+    from_memory: Value
+    _looks_ahead = False
 
     @classmethod
-    def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
+    def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, streamed: bool = False) -> Iterator[Block]:
         dtype = arrays.logits.dtype
         step = minimum(maximum(_tuning.BLOCK_BYTES // dtype.itemsize // n_classes, 1), lanes_of(dtype))
         spare = Pointer.on_stack(dtype, _tuning.BLOCK_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
+        outbox = Outbox(arrays.out + start * n_classes) if streamed and arrays.out else None
+        from_memory = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
+        next_top = Variable(constant(0, dtype, lanes_of(dtype)))
         for first in loop(start, stop, step):
             block = cls(arrays.advanced(first * n_classes), n_classes, first, minimum(stop - first, step))
-            block.spare = spare
+            block.spare, block.outbox, block.next_top = spare, outbox, next_top
+            block.stop, block.is_first, block.from_memory = stop, first == start, from_memory
             yield block
+        if outbox:
+            outbox.close()
+
+    def top(self) -> Value:
+        if not self.next_top:
+            return super().top()
+        self._looks_ahead = True
+        with when(self.is_first):
+            self.next_top.value = super().top()
+        return self.next_top.value
 
     def pick(self, labels: Value) -> Value:
         return self.look_up(self.arrays.logits, labels, self.n_classes)
 
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
+        upcoming = [Maximum(chains=1)] if prefetch and self._looks_ahead else []
+        folds += tuple(upcoming)
         partials = [Pointer.on_stack(self.dtype, self.width**2) for _ in folds]
         with when((self.count > 1) & (self.count < self.width)):
             for partial in partials:
                 partial.store(constant(0, self.dtype, self.width, self.width))
-        ahead = maximum(self.count * self.n_classes, _tuning.PREFETCH_BYTES // self.dtype.itemsize)
+        size = self.count * self.n_classes
         for row, row_spans, before_rows in self._rows():
             arrays = self.arrays.advanced(row * self.n_classes)
             spare, has_room = self._spare_row(row, arrays)
             for fold in folds:
-                # Four chains hide the latency of a bare maximum. Sums add their registers in a tree first.
-                fold.start(self.dtype, self.width, _tuning.ROW_REGISTERS if isinstance(fold, Maximum) else 1)
+                fold.start(self.dtype, self.width, fold.chains)
+            if upcoming:
+                next_row = arrays.logits + select(self.first + self.count + row < self.stop, size, 0)
             own = self._lane_reader(row, before_rows, position())
             for column, registers, mask in row_spans:
+                for fold in upcoming:
+                    fold.add((next_row + column).load(self.width, registers, mask, -np.inf))
                 if prefetch:
-                    arrays.advanced(column + ahead).prefetch(registers * self.width)
+                    self._prefetch(arrays.advanced(column), size, registers * self.width, bool(upcoming))
                 cell = self._cell(arrays, spare, column, registers, mask, own)
                 cell.has_room = has_room
+                if self.outbox:
+                    cell.put = functools.partial(self.outbox.put, count=self.n_classes - column)
                 if self.where:
                     cell.allowed = self.where.along_row(
                         row, column, self.n_classes - column, self.width, registers, mask
@@ -66,6 +98,20 @@ class Rows(Block):
                 (partial + row * self.width).store(tree(fold.combine, fold.lanes().registers()))
         for fold, partial in zip(folds, partials, strict=True):
             fold.result = self._reduced(fold, partial)
+        if upcoming and self.next_top:
+            self.next_top.value = upcoming[0].result
+        if prefetch and self.outbox:
+            self.outbox.flush()
+
+    def _prefetch(self, here: Arrays, size: Value, count: int, next_is_read: bool) -> None:
+        distance = _tuning.PREFETCH_BYTES // self.dtype.itemsize
+        if self.outbox:
+            self.outbox.send_some(count)
+        with when(self.from_memory):
+            (here.logits + (size + distance if next_is_read else maximum(size, distance))).prefetch(count, level=2)
+            for other in (here.targets, None if self.outbox else here.out):
+                if other:
+                    (other + maximum(size, distance)).prefetch(count, level=2)
 
     def _reduced(self, fold: Fold, partial: Pointer) -> Value:
         """From a register for each row to a lane for each."""
@@ -84,7 +130,7 @@ class Rows(Block):
             return arrays.room, None
         fits = self.n_classes <= _tuning.BLOCK_BYTES // self.dtype.itemsize
         on_stack = self.spare + row * (self.n_classes + (self.width - 1) & -self.width)
-        return (arrays.room.unless(fits, on_stack), None) if arrays.room else (on_stack, fits)
+        return (arrays.room.unless(fits, on_stack), None) if arrays.room and not self.outbox else (on_stack, fits)
 
     def _rows(self) -> Iterator[tuple[Value, Iterable[Span], Any]]:
         """Each row, the spans that cover it, and the place before the loop over rows."""
@@ -131,10 +177,3 @@ class Rows(Block):
         return Cell(
             arrays.advanced(column), spare and spare + column, self.width, registers, mask, is_class, of_class, own
         )
-
-
-def blocks(arrays: Arrays, n_rows: Value, n_classes: Value, start: Any, stop: Value) -> Iterator[Block]:
-    """Rows `start` to `stop` of a row-major array, in the layout that suits its shape."""
-    few_classes = (n_classes >= 2) & (n_classes <= _tuning.tile_max_classes(arrays.logits.dtype))
-    for tiled in either(few_classes & (n_rows >= _tuning.TILE_MIN_ROWS)):
-        yield from (Tile.over_rows if tiled else Rows.over)(arrays, n_classes, start, stop)

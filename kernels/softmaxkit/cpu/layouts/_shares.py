@@ -19,10 +19,13 @@ from ..runtime._pointers import RoutineType, address_of, call, data_of, record_t
 from ..runtime._threads import parts_for, run_parts, share
 from ..simd._flow import Span, Variable, loop, spans, when
 from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
-from ._blocks import Arrays, Cell
+from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
 from ._rows import Rows
+from ._singles import Single
+from ._tiles import Tile
 
+LAYOUTS = ("rows", "tiles", "singles")
 # Parts start at a multiple of every tile's height, unless that would unbalance them.
 GRAIN = 32
 # Room for the whole-row results of any formula.
@@ -56,6 +59,31 @@ def routine(body: Callable[[Any, Any], Value], task_type: Any, variant: str) -> 
 @inlined
 def whole_rows(start: int, stop: int) -> Share:
     return Share(start, stop, 0, 0, 0, 1)
+
+
+def layout_of(n_rows: int, n_classes: int, dtype: np.dtype) -> str:
+    return LAYOUTS[layout_number(n_rows, n_classes, _tuning.tile_max_classes(dtype), lanes_of(dtype))]
+
+
+def layout_number(n_rows: int, n_classes: int, tile_classes: int, lanes: int) -> int:
+    """Which of the `LAYOUTS` suits that shape. This runs in Python and in jitted code."""
+    if n_rows < _tuning.TILE_MIN_ROWS:
+        return 2 if n_classes <= lanes else 0
+    return 1 if 2 <= n_classes <= tile_classes else 0
+
+
+def blocks(layout: str, arrays: Arrays, n_rows: Value, n_classes: Value, own: Any) -> Iterable[Block]:
+    """A share of a row-major array, in one of the `LAYOUTS`, as "streamed" rows or as "segments".
+
+    Each is a kernel of its own.
+    """
+    if layout == "segments":
+        return [Segments(arrays, n_rows, n_classes, own)]
+    if layout == "singles":
+        return Single.over(arrays, n_classes, own.start, own.stop)
+    if layout == "tiles":
+        return Tile.over_rows(arrays, n_classes, own.start, own.stop)
+    return Rows.over(arrays, n_classes, own.start, own.stop, streamed=layout == "streamed")
 
 
 def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:

@@ -8,6 +8,7 @@ import numpy as np
 from .. import _tuning
 from .._instruction_set import CACHE_LINE
 from ..formulas._reduction import LossVariant, loss_routine
+from ..layouts._shares import layout_of
 from ..runtime._threads import parts_for
 from ..simd._values import lanes_of
 from . import _dense, _panels, _sparse
@@ -147,7 +148,7 @@ def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout
         convert=conversion_kernel(features.stored, dtype).address if copied else 0,
         convert_targets=0 if task.target_dtype is None else conversion_kernel(task.target_dtype, dtype).address,
         scores=scores.address,
-        loss=0 if task.loss is None else loss_routine(task.loss, dtype.name, "rows").address,
+        loss=0 if task.loss is None else loss_routine(task.loss, dtype.name, layout_of(rows, n_classes, dtype)).address,
         gradient=int(gradient),
         block_rows=rows,
         converted_stride=converted_stride,

@@ -114,6 +114,15 @@ def make_callable(function: Callable[..., Any], typer: Callable[..., Any], pysig
     templates.infer_global(function, numba.types.Function(template))
 
 
+def emit_raise(context: Any, builder: Any, status: Any) -> None:
+    """Pass on a callee's exception, marked as a `raise` is. Reference counts cancel only around a marked exit."""
+    block = builder.block
+    context.call_conv.return_status_propagate(builder, status)
+    for instruction in block.instructions:
+        if instruction.opname == "store" and instruction.operands[0] is status.excinfoptr:
+            instruction.set_metadata("numba_exception_output", builder.module.add_metadata([ir.IntType(1)(1)]))
+
+
 def on_reload(context: Any, action: Callable[[], None]) -> bool:
     """Have a cache's copy of the function being compiled run `action` before it is loaded, if Numba can."""
     actions = getattr(context.active_code_library, "_reload_init", None)

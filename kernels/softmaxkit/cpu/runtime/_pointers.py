@@ -22,6 +22,14 @@ class PointerType(types.CPointer):
         self.name = f"pointer({dtype})"
 
 
+class ObjectType(PointerType):
+    """The words of a Python object itself."""
+
+    def __init__(self) -> None:
+        super().__init__(types.int64)
+        self.name = "object"
+
+
 class RoutineType(types.Type):
     """The address of a compiled function, so that callers need no compile of their own for each callee."""
 
@@ -31,11 +39,13 @@ class RoutineType(types.Type):
 
 
 register_model(PointerType)(models.PointerModel)
+register_model(ObjectType)(models.PointerModel)
 register_model(RoutineType)(models.OpaqueModel)
 
 BYTES = PointerType(types.uint8)
 INDICES = PointerType(types.int64)
 DOUBLES = PointerType(types.float64)
+OBJECT = ObjectType()
 
 
 def record_type(record: Any, **field_types: Any) -> Any:
@@ -53,6 +63,11 @@ def _unbox_pointer(pointer_type: Any, array: Any, c: Any) -> Any:
         field = cgutils.pointer_add(c.builder, array, object.__basicsize__, pointer.type)
         c.builder.store(c.builder.load(field), pointer)
     return NativeValue(c.builder.load(pointer))
+
+
+@unbox(ObjectType)
+def _unbox_object(object_type: Any, value: Any, c: Any) -> Any:
+    return NativeValue(c.builder.bitcast(value, c.context.get_value_type(object_type)))
 
 
 @unbox(RoutineType)
@@ -117,6 +132,18 @@ def _add_to_pointer(pointer: Any, count: Any) -> Any:
         return _advance(pointer, count)
 
     return add
+
+
+@intrinsic
+def narrow_stores(typing_context: Any) -> Any:
+    """For a function that only prepares a short call, which would wait for arguments stored as one vector."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # llvmlite's own `add` knows only the attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="128"')
+        return context.get_dummy_value()
+
+    return types.void(), codegen
 
 
 def emit_call(context: Any, builder: Any, routine_type: RoutineType, address: Any, args: Any) -> Any:

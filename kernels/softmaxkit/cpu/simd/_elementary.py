@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._instruction_set import VECTOR_BYTES
 from ._flow import Variable
-from ._values import Value, constant, fma, integers_like, maximum, minimum, select, tree
+from ._values import Value, broadcast, constant, fma, integers_like, maximum, minimum, permute, select, tree
 
 
 class _Format(NamedTuple):
@@ -65,7 +66,7 @@ def shift_for(top: Value) -> Shift:
     # Only beyond twice the reach is x − top exact for every x that matters. Nearer zero nothing is subtracted.
     huge = abs(top) >= 2 * form.reach
     rest = select(huge, 0, top)
-    rounder = fma(rest, -math.log2(math.e), _plain_rounder(top.dtype) + form.headroom)
+    rounder = fma(rest, -math.log2(math.e), _plain_rounder(top.dtype, _steps(top)) + form.headroom)
     return Shift(select(huge, top, 0), rest - form.reach, rounder)
 
 
@@ -75,8 +76,32 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
     The usual exp(x − top) rounds the difference, which costs up to |x − top| ULP. Here x = n ln 2 + r
     is reduced as it stands, and the shift is applied to n.
     """
-    power_of_two, rest = _exp_in_parts(maximum(shift.floor, x - shift.offset), shift.rounder)
+    x = maximum(shift.floor, x - shift.offset)
+    if _steps(x) > 1:
+        return _exp_by_table(x, shift.rounder)
+    power_of_two, rest = _exp_in_parts(x, shift.rounder)
     return fma(rest, power_of_two, power_of_two)
+
+
+def _steps(x: Value) -> int:
+    """Into how many steps a table cuts each power of two: as many as one register holds, where that is quicker."""
+    return 16 if x.dtype == np.float32 and VECTOR_BYTES == 64 else 1
+
+
+def _exp_by_table(x: Value, rounder: Value) -> Value:
+    """With n in sixteenths, r is so small that a cubic will do."""
+    steps, ln2, scalar = _steps(x), _FORMATS[x.dtype].ln2, not x.width
+    x, place = broadcast(x, x.dtype, steps, len(x.parts)), 24 - steps.bit_length()
+    rounded = fma(x, math.log2(math.e), rounder)
+    n, bits = rounded - rounder, rounded.view(np.int32)
+    r = fma(n, -ln2[1], fma(n, -ln2[0], x))
+    # The shift leaves the step's number under the exponent, so the table takes that off again.
+    table = (2 ** (np.arange(steps) / steps)).astype(np.float32).view(np.int32) - (
+        np.arange(steps) + 127 * steps << place
+    )
+    power = (permute(constant(table, np.int32, steps), bits) + (bits << place)).view(x.dtype)
+    result = fma(fma(fma(r, 1 / 6, 0.50001626), r * r, r), power, power)
+    return result.lane(0) if scalar else result
 
 
 def _exp_in_parts(x: Value, rounder: Any) -> tuple[Value, Value]:
@@ -91,10 +116,10 @@ def _exp_in_parts(x: Value, rounder: Any) -> tuple[Value, Value]:
     return power_of_two, fma(_polynomial(square, [_polynomial(r, pair) for pair in pairs]), square, r)
 
 
-def _plain_rounder(dtype: np.dtype) -> float:
-    """Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent."""
+def _plain_rounder(dtype: np.dtype, steps: int = 1) -> float:
+    """Adding this rounds to a whole number of steps, and leaves that in the low bits with the bias of an exponent."""
     info = np.finfo(dtype)
-    return 1.5 * 2.0**info.nmant + info.maxexp - 1
+    return 1.5 * 2.0**info.nmant / steps + info.maxexp - 1
 
 
 def exp(x: Value) -> Value:

@@ -275,6 +275,16 @@ def across_each(combine: Callable[[Value, Value], Value], vectors: list[Value]) 
     return [shuffle(range(min(width, count - i * width)), vector) for i, vector in enumerate(vectors)]
 
 
+def stream_fence() -> None:
+    builder().fence("seq_cst")
+
+
+def permute(table: Value, indices: Value) -> Value:
+    """table[index mod lanes] in each lane, for a whole register of 32-bit integers on x86."""
+    name = {8: "llvm.x86.avx2.permd", 16: "llvm.x86.avx512.permvar.si.512"}[table.width]
+    return _each(lambda *parts: call_llvm(name, parts[0].type, *parts), table, indices)
+
+
 class Pointer:
     """An address of elements. Accesses assume no alignment."""
 
@@ -333,6 +343,12 @@ class Pointer:
                 call_llvm(
                     f"llvm.masked.store.{_suffix(part.type)}.p0", ir.VoidType(), part, address, _I32(1), mask.parts[i]
                 )
+
+    def stream(self, vector: Value) -> None:
+        """Store past the caches, at an aligned address. `stream_fence` must follow before another thread reads."""
+        hint = builder().module.add_metadata([_I32(1)])
+        for address, part in zip(self._vectors(vector.width, len(vector.parts)), vector.parts, strict=True):
+            builder().store(part, address, align=vector.width * self.dtype.itemsize).set_metadata("nontemporal", hint)
 
     def prefetch(self, count: int = 1, level: int = 1) -> None:
         """Ask for `count` elements in the cache of that level. Any address is safe."""

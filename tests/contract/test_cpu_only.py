@@ -1,0 +1,38 @@
+"""The KL divergence and the sampler, which the GPU refuses."""
+
+import numpy as np
+import pytest
+
+import softmaxkit_reference as reference
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_divergence(front, batch, rng, reduction):
+    (x, _), (teacher, _) = batch(front), batch(front)
+    options = {"temperature": 2.0, "sample_weight": rng.random(len(x)), "reduction": reduction}
+    exact_loss, exact_grad = reference.kl_divergence_grad(x.astype(float), teacher, **options)
+    loss, grad = front.kl_divergence_grad(x, teacher, **options)
+    np.testing.assert_allclose(loss, exact_loss, 2e-5, 2e-6)
+    np.testing.assert_allclose(grad, exact_grad, atol=1e-5 * np.abs(exact_grad).max())
+    with pytest.raises(ValueError, match="teacher_logits has shape"):
+        front.kl_divergence_grad(x, teacher[:2], **options)
+
+
+CUTS = {"temperature": 0.8, "top_k": 4, "top_p": 0.9, "min_p": 0.05}
+
+
+def test_sample(writing_front, batch):
+    x = batch(writing_front)[0].astype(float)
+    drawn = writing_front.sample(x, np.random.default_rng(1), **CUTS)
+    np.testing.assert_array_equal(drawn, reference.sample(x, 1, **CUTS), strict=True)
+    x[3, 1] = np.nan
+    with pytest.raises(ValueError, match=r"logits\[3\] holds NaN"):
+        writing_front.sample(x, np.random.default_rng(1), **CUTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("temperature", -1.0), ("top_k", 0), ("top_p", 0.0), ("top_p", 1.5), ("min_p", 1.5)]
+)
+def test_a_bad_cut(writing_front, name, value):
+    with pytest.raises(ValueError, match=f"^{name} must"):
+        writing_front.sample(np.zeros((2, 3)), np.random.default_rng(1), **CUTS | {name: value})

@@ -1,0 +1,92 @@
+"""Draws against the exact probabilities, and against the reference's draws from the same seed."""
+
+import ml_dtypes
+import numba
+import numpy as np
+import pytest
+from scipy import stats
+
+import softmaxkit
+import softmaxkit_reference as reference
+
+CUTS = [
+    {},
+    {"top_k": 1},
+    {"top_k": 3},
+    {"top_k": 50},
+    {"top_p": 0.05},
+    {"top_p": 0.6},
+    {"min_p": 0.3},
+    {"min_p": 1.0},
+    {"temperature": 1.7, "top_k": 7, "top_p": 0.8, "min_p": 0.2},
+]
+ROWS = {
+    "ordinary": [0.3, -1, 2, 0.5, 1.2, -np.inf, 0, 1.7, -0.4, 0.9],
+    "flat": [1.5] * 10,
+    "peaked": [0, 0, 7, 0, 0.5, 0, 0, -1, 0, 0],
+    "tied": [2, 1, 1, 0, 1, 2, 0, 1, 0.9, 2.5],
+}
+
+
+@pytest.mark.parametrize("cuts", CUTS, ids=str)
+@pytest.mark.parametrize("kind", ROWS)
+def test_frequencies(kind, cuts):
+    row, n = np.float32(ROWS[kind]), 40_000
+    exact = reference.sampling_distribution(row, **cuts)
+    counts = np.bincount(softmaxkit.sample(np.tile(row, (n, 1)), 1, **cuts), minlength=len(row))
+    np.testing.assert_array_equal(counts > 0, exact > 0)
+    assert (exact > 0).sum() == 1 or stats.chisquare(counts[exact > 0], n * exact[exact > 0]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("cuts", [*CUTS, {"temperature": 0}], ids=str)
+@pytest.mark.parametrize("width", [1, 17, 64, 257, 5000])
+def test_the_references_draws(rng, width, cuts):
+    x = rng.normal(0, 1, (60, width)) * rng.choice([0.1, 3, 30], (60, 1))
+    x[::3], x[1::6, 1::2] = x[::3].round(), np.finfo(float).min
+    where = rng.random(width) < 0.8
+    where[0] = True
+    for options in (cuts, cuts | {"where": where}):
+        np.testing.assert_array_equal(
+            softmaxkit.sample(x, 5, **options), reference.sample(x, 5, **options), strict=True
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.int8])
+def test_dtypes_and_layouts(rng, dtype):
+    x = rng.normal(0, 4, (3, 4, 9000)).astype(dtype)
+    expected = reference.sample(x.astype(float), 2, top_k=200, top_p=0.9)
+    for logits in (x, np.asfortranarray(x)):
+        np.testing.assert_array_equal(softmaxkit.sample(logits, 2, top_k=200, top_p=0.9), expected)
+
+
+def test_a_sum_that_just_reaches_top_p():
+    drawn = softmaxkit.sample(np.tile(np.log([0.5, 0.3, 0.2], dtype=np.float32), (500, 1)), 0, top_p=0.8)
+    assert set(drawn) == {0, 1}
+
+
+def test_the_thread_count_changes_no_draw(rng):
+    x, threads = rng.normal(size=(5000, 100)).astype(np.float32), numba.get_num_threads()
+    expected = softmaxkit.sample(x, 3, top_p=0.9)
+    numba.set_num_threads(1)
+    try:
+        np.testing.assert_array_equal(softmaxkit.sample(x, np.random.default_rng(3), top_p=0.9), expected)
+    finally:
+        numba.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("row", [[0, np.nan], [0, np.inf], [-np.inf, -np.inf]])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_row_with_nothing_to_draw(row, temperature):
+    with pytest.raises(ValueError, match=r"logits\[1\]"):
+        softmaxkit.sample([[0, 0], row], temperature=temperature)
+
+
+def test_a_temperature_that_would_overflow_the_logits():
+    assert softmaxkit.sample(np.float32([[10, 30, 20], [-30, -20, -10]]), 0, temperature=2e-38).tolist() == [1, 2]
+
+
+def test_shapes():
+    assert type(softmaxkit.sample([0.0, 1.0])) is np.int64
+    assert softmaxkit.sample(np.zeros((0, 3))).shape == (0,)
+    with pytest.raises(ValueError, match="no class left"):
+        softmaxkit.sample(np.zeros((2, 0)))
