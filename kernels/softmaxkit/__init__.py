@@ -16,6 +16,7 @@ from .api._warmup import warmup
 
 if TYPE_CHECKING:
     from .models import SoftmaxRegression as SoftmaxRegression
+    from .models import SoftmaxRegressionCV as SoftmaxRegressionCV
     from .models import SoftmaxSGD as SoftmaxSGD
     from .models import load as load
 
@@ -50,7 +51,7 @@ def __getattr__(name: str) -> Any:
     """Load what needs scikit-learn or torch on first use."""
     if name == "torch":
         return importlib.import_module(".torch", __name__)
-    if name not in ("SoftmaxRegression", "SoftmaxSGD", "load"):
+    if name not in ("SoftmaxRegression", "SoftmaxRegressionCV", "SoftmaxSGD", "load"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
         return getattr(importlib.import_module(".models", __name__), name)

@@ -29,6 +29,7 @@ assert set(calls) == {"linear_cross_entropy_grad", "sgd_epoch"}
 """
 
 
+@pytest.mark.slow
 def test_in_the_simulator():
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     result = subprocess.run([sys.executable, "-c", SIMULATED], env=environment, capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """What both estimators accept and refuse, and their place in scikit-learn."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
-from softmaxkit import SoftmaxSGD
-from support.models import both_estimators, documents, noisy_classes
+from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD
+from support.models import both_estimators, documents, every_estimator, noisy_classes
 
 
-@both_estimators
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [SoftmaxRegression(), SoftmaxRegression(l1_ratio=0.5), SoftmaxRegressionCV(Cs=3), SoftmaxSGD(random_state=0)],
+    ids=repr,
+)
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks(make):
-    model = make()
+def test_scikit_learns_checks(model):
     results = check_estimator(model, on_fail=None, on_skip=None)
     failures = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
     if isinstance(model, SoftmaxSGD):
@@ -30,11 +35,12 @@ def test_scikit_learns_checks(make):
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-@both_estimators
+@every_estimator
 def test_feature_names(make):
     check_dataframe_column_names_consistency("model", make())
 
 
+@pytest.mark.slow
 @both_estimators
 def test_grid_search_over_a_pipeline_in_two_processes(make):
     X, _ = noisy_classes()
@@ -60,6 +66,9 @@ FORMS = {
     "big-endian": lambda X: X.astype(">f8"),
     "fortran": np.asfortranarray,
     "strided": lambda X: np.repeat(X, 2, 1)[:, ::2],
+    "numbers as text": lambda X: X.astype(str),
+    "long double": lambda X: X.astype(np.longdouble),
+    "masked with nothing masked": np.ma.masked_invalid,
     "list": lambda X: X.tolist(),
     "mixed frame": lambda X: pd.DataFrame(X, columns=list("abcdef")).astype({"a": "Int64", "b": "float32"}),
     "csr_matrix": sparse.csr_matrix,
@@ -75,10 +84,21 @@ def counts():
     return np.maximum(X * 20, 0).round(), y
 
 
-@both_estimators
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_X_gives_the_same_model(make, form, counts):
-    X, y = counts
+@pytest.mark.parametrize(
+    "make, copies",
+    [
+        (SoftmaxRegression, 1),
+        (partial(SoftmaxSGD, random_state=0), 1),
+        (partial(SoftmaxRegression, l1_ratio=1), 1),
+        # Too large for NumPy's passes, so that each form compiles kernels of its own.
+        pytest.param(SoftmaxRegression, 30, marks=pytest.mark.slow),
+        pytest.param(partial(SoftmaxSGD, random_state=0, max_iter=3), 30, marks=pytest.mark.slow),
+    ],
+    ids=["regression", "sgd", "l1", "large regression", "large sgd"],
+)
+def test_every_form_of_X_gives_the_same_model(make, copies, form, counts):
+    X, y = np.tile(counts[0], (copies, 1)), np.tile(counts[1], copies)
     given = FORMS[form](X)
     assert_allclose(make().fit(given, y).predict_proba(given), make().fit(X, y).predict_proba(X), atol=1e-4)
 
@@ -142,7 +162,7 @@ def with_stray_index(X, form):
     return X
 
 
-@both_estimators
+@every_estimator
 @pytest.mark.parametrize(
     "train, message",
     [
@@ -157,7 +177,16 @@ def with_stray_index(X, form):
         (lambda model, X, y: model.fit(with_stray_index(X, "coo"), y), "X.row"),
         (lambda model, X, y: model.fit(X, pd.Series([*y[1:], None], dtype="Int64")), "NaN"),
         (lambda model, X, y: model.fit(pd.DataFrame(X[:, :2], None, ["a", "b"]), 0 * y), "only one class"),
-        (lambda model, X, y: model.fit(X, y, y == 1), "only one class"),
+        (lambda model, X, y: model.fit(X, y, 0 * y), "weight is zero"),
+        (lambda model, X, y: model.fit(list(np.ma.masked_greater(X, 2)), y), "X has masked"),
+        (lambda model, X, y: model.fit(X, np.ma.masked_equal(y, 1)), "y has masked"),
+        (lambda model, X, y: model.fit(X, y, np.ma.masked_equal(y, 1)), "sample_weight has masked"),
+        (lambda model, X, y: model.fit_proba(X, np.ma.masked_equal(np.eye(3)[y], 0)), "P has masked"),
+        (lambda model, X, y: model.fit(X, pd.Series([*(y[1:] > 0), None], dtype="boolean")), r"y\[399\].*missing"),
+        (lambda model, X, y: model.fit(X, [*y[1:].astype(str), np.nan]), r"y\[399\].*missing"),
+        (lambda model, X, y: model.fit(X, pd.Series([*y[1:], None], dtype="category")), r"y\[399\].*missing"),
+        (lambda model, X, y: model.fit(X, y, pd.Series([*y[1:], None], dtype="Float64")), r"sample_weight\[399\]"),
+        (lambda model, X, y: model.fit(X, y, y + 1j), "sample_weight must hold one real"),
         (lambda model, X, y: model.fit(X, y[1:]), "inconsistent"),
         (lambda model, X, y: model.fit(X, with_value(y.astype(str), 4, None)), r"y\[4\] is None"),
         (lambda model, X, y: model.fit(X, y, with_value(1 + y, 5, -1)), r"sample_weight\[5\] is -1"),
@@ -180,7 +209,7 @@ def test_a_refused_fit_names_the_cause_and_keeps_the_earlier_model(make, train, 
     assert pickle.dumps(model.set_params(**make().get_params())) == before
 
 
-@both_estimators
+@every_estimator
 def test_an_interrupted_first_fit_leaves_it_unfitted(make, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt

@@ -5,12 +5,18 @@ import pytest
 from scipy import sparse
 from scipy.special import log_softmax, softmax
 
-from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD
 
 both_estimators = pytest.mark.parametrize(
     "make",
     [SoftmaxRegression, lambda **options: SoftmaxSGD(**{"random_state": 0, **options})],
     ids=["regression", "sgd"],
+)
+
+every_estimator = pytest.mark.parametrize(
+    "make",
+    [*both_estimators.args[1], lambda **options: SoftmaxRegressionCV(**{"Cs": [0.1, 1], "cv": 2, **options})],
+    ids=["regression", "sgd", "cv"],
 )
 
 
@@ -41,6 +47,7 @@ def scores_of(model, X):
     return np.c_[0 * scores, scores] if len(model.coef_) == 1 else scores
 
 
-def objective(model, X, y, l2, weight=None):
+def objective(model, X, y, l2, weight=None, l1=0.0):
     losses = -log_softmax(scores_of(model, X), 1)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    return np.average(losses, weights=weight) + l2 / 2 * np.sum(model.coef_.astype(np.float64) ** 2)
+    coef = model.coef_.astype(np.float64)
+    return np.average(losses, weights=weight) + l2 / 2 * np.sum(coef**2) + l1 * np.sum(abs(coef))

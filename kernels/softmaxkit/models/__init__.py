@@ -4,11 +4,12 @@ import sys
 
 from ._load import load
 from ._regression import SoftmaxRegression
+from ._regression_cv import SoftmaxRegressionCV
 from ._sgd import SoftmaxSGD
 from .data import _moments
-from .solvers.sgd import _stream
+from .storage import _version1
 
-__all__ = ["SoftmaxRegression", "SoftmaxSGD", "load"]
+__all__ = ["SoftmaxRegression", "SoftmaxRegressionCV", "SoftmaxSGD", "load"]
 
 # Pickles from version 0.1.0 name these two modules.
-sys.modules[f"{__name__}._moments"], sys.modules[f"{__name__}._stream"] = _moments, _stream
+sys.modules[f"{__name__}._moments"], sys.modules[f"{__name__}._stream"] = _moments, _version1

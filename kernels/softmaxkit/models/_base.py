@@ -1,5 +1,6 @@
-"""What the two estimators share: reading the training data, predicting and saving."""
+"""What the estimators share: reading the training data, predicting and saving."""
 
+import inspect
 import os
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,11 +13,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
 
-from .. import linear_scores, log_softmax, predict_proba
+from ..cpu.runtime._notice import compile_notice
+from . import _prediction
+from ._logistic_regression import logistic_regression
+from ._prediction import LinearModel
 from .data import _inputs, _weights
-from .data._blocks import Array, Dataset, LocalDataset, is_dask
+from .data._blocks import Array, Dataset, LocalDataset, is_dask, without_coordinates
 from .storage import _file
 
 SHARED_CONSTRAINTS: dict[str, list[Any]] = {
@@ -26,6 +29,7 @@ SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "max_iter": [Interval(Integral, 1, None, closed="left")],
     "device": [StrOptions({"cpu", "cuda"})],
     "verbose": ["verbose"],
+    "random_state": ["random_state"],
 }
 
 
@@ -36,15 +40,16 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     fit_intercept: bool
     class_weight: Any
     label_smoothing: float
+    max_iter: int
     device: str
     verbose: int
+    coef_: Array
+    intercept_: Array
+    classes_: Array
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on one label for each row of X. If this fails, the earlier model stays as it was."""
-        with self._all_or_nothing():
-            self._forget()
-            self._train(*self._weigh(self._read(X, y, sample_weight)))
-        return self
+        return self._fit(X, y, sample_weight, None)
 
     def fit_proba(self, X: Any, P: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train on soft targets: row i of P is a distribution over `classes`.
@@ -52,45 +57,90 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         `classes` names the columns of P, and defaults to a DataFrame's column names or to 0, 1, ….
         As after `fit`, `classes_` and the columns of `predict_proba` are sorted.
         """
-        with self._all_or_nothing():
-            self._forget()
-            self._train(*self._weigh(self._read(X, P, sample_weight, *_inputs.soft_classes(P, classes))))
-        return self
+        return self._fit(X, P, sample_weight, _inputs.soft_classes(P, classes))
 
     def decision_function(self, X: Any) -> Any:
         """The scores (N, K), or for two classes the log-odds (N,) of `classes_[1]`."""
-        return self._infer(_decisions, X)
+        return self._infer(_prediction.decisions, X)
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each row."""
-        return self._infer(_labels, X)
+        return self._infer(_prediction.labels, X)
 
     def predict_proba(self, X: Any) -> Any:
         """The probabilities (N, K), in the order of `classes_`."""
-        return self._infer(_probabilities, X)
+        return self._infer(_prediction.probabilities, X)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of the probabilities, accurate even where those round to 0 or 1."""
-        return self._infer(_log_probabilities, X)
+        return self._infer(_prediction.log_probabilities, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The weighted share of the rows that are predicted right. It takes whatever `fit` takes."""
+        model, (X, y, weight) = self._model(), map(without_coordinates, (X, y, sample_weight))
+        if not is_dask(X):
+            predicted = self.predict(X)
+            y = _inputs.labels(y)
+            _inputs.check_lengths(len(predicted), len(y))
+            right, total = _prediction.hits(predicted, y, weight, 0)
+        else:
+            from .data import _dask
+
+            given, y, weight = _dask.together(X, _inputs.required(y), weight)
+            X = _dask.features(given)
+            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
+            right, total = _dask.sum_over_blocks(_prediction.block_hits, X, y, weight, model)
+        if not total:
+            raise ValueError("Every row's weight is zero, so there is nothing to score")
+        return right / total
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to exactly `path`, as an `.npz` file that `softmaxkit.load` reads.
 
         The file is replaced whole or not at all, and holds no pickle.
         """
-        check_is_fitted(self)
-        fitted = {name: getattr(self, name) for name in self._stored if hasattr(self, name)}
+        model = self._model()
         if not type(self).__module__.startswith(f"{__package__}."):
             raise TypeError(f"softmaxkit.load could not rebuild the subclass {type(self).__name__}; pickle it")
-        _file.write(path, type(self).__name__, self.get_params(), fitted)
+        fitted = {name: getattr(self, name) for name in self._stored if hasattr(self, name)} | self._attributes(model)
+        _file.write(path, _file.Contents(type(self).__name__, self.get_params(deep=False), fitted))
+
+    def to_sklearn(self) -> Any:
+        """A fitted `LogisticRegression` with the same predictions, for tools that know only scikit-learn's classes."""
+        fitted = {
+            name: np.copy(value) if np.ndim(value) else value for name, value in self._attributes(self._model()).items()
+        }
+        fitted["n_iter_"] = np.array([getattr(self, "n_iter_", 0)], np.int32)
+        shared = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
+        return logistic_regression(*self._penalty(), shared, fitted)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return all(hasattr(self, name) for name in ("coef_", "intercept_", "classes_"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the parameters that were added since."""
+        released = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
+        defaults = {name: parameter.default for name, parameter in inspect.signature(released).parameters.items()}
+        super().__setstate__(defaults | state)
+
     @abstractmethod
-    def _train(self, data: Dataset, class_totals: Array) -> None: ...
+    def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:
+        """Set the fitted attributes. `earlier` holds those of the fit before."""
+
+    @abstractmethod
+    def _penalty(self) -> tuple[float, float]:
+        """scikit-learn's `C` and `l1_ratio` for this model."""
+
+    def _fit(self, X: Any, y: Any, weight: Any, soft: tuple[Array, Array] | None, **extras: Any) -> Self:
+        with self._all_or_nothing():
+            earlier = {name: vars(self).pop(name) for name in self._stored if name in vars(self)}
+            self._train(self._read(X, y, weight, *(soft or ())), earlier, **extras)
+        return self
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -98,23 +148,38 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         self._validate_params()
         before = vars(self).copy()
         try:
-            yield
+            with compile_notice():
+                yield
         except BaseException:
             self.__dict__ = before
             raise
 
-    def _forget(self) -> None:
-        for name in self._stored:
-            self.__dict__.pop(name, None)
+    def _model(self) -> LinearModel:
+        try:
+            return _prediction.linear_model(self.coef_, self.intercept_, self.classes_)
+        except AttributeError:
+            check_is_fitted(
+                self, msg="This %(name)s is not fitted yet. Call fit, or set coef_, intercept_ and classes_"
+            )
+            raise
 
-    def _check_columns(self, given: Any, X: Any, reset: bool) -> None:
-        """Record or compare the number of features and their names."""
+    def _attributes(self, model: LinearModel) -> dict[str, Any]:
+        """The attributes that predictions need, in the form that a fit gives them."""
+        n_features, names = model.coef.shape[1], getattr(self, "feature_names_in_", None)
+        attributes = {"coef_": model.coef, "intercept_": model.intercept, "classes_": model.classes}
+        named = {} if names is None else {"feature_names_in_": np.asarray(names, object)}
+        return attributes | named | {"n_features_in_": n_features}
+
+    def _check_columns(self, given: Any, n_features: int | None, model: LinearModel | None) -> None:
+        """Compare the columns' names and number with the model's, or with no model record them."""
         # scikit-learn's check takes longer than predicting a row.
-        if given is X and not hasattr(self, "feature_names_in_") and (reset or X.shape[1] == self.n_features_in_):
-            if reset:
-                self.n_features_in_: int = X.shape[1]
-        else:
-            validate_data(self, given if hasattr(given, "columns") else X, reset=reset, skip_check_array=True)
+        if hasattr(given, "columns") or hasattr(self, "feature_names_in_"):
+            validate_data(self, given, reset=model is None, skip_check_array=True, ensure_2d=False)
+        if model is not None and n_features not in (None, model.coef.shape[1]):
+            raise ValueError(
+                f"X has {n_features} features, but {type(self).__name__} is expecting {model.coef.shape[1]} features "
+                "as input."
+            )
 
     def _read(
         self,
@@ -123,105 +188,55 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         weight: Any,
         classes: Array | None = None,
         columns: Array | None = None,
-        reset: bool = True,
+        model: LinearModel | None = None,
     ) -> Dataset:
-        """Check the training data, and set `classes_`. With `columns`, y holds soft targets."""
+        """Check the training data, against `model` if there is one, and set `classes_` and `n_features_in_`.
+
+        With `columns`, y holds soft targets.
+        """
         data: Dataset
-        if self.device == "cuda" and (is_dask(given) or sparse.issparse(given)):
-            raise ValueError(
-                "device='cuda' takes dense X held in this process; use device='cpu' for sparse or Dask data"
-            )
+        given, y, weight = map(without_coordinates, (given, _inputs.required(y), weight))
+        self._check_container(given)
         if is_dask(given):
             from .data import _dask
 
+            given, y, weight = _dask.together(given, y, weight)
             X = _dask.features(given)
-            self._check_columns(_dask.stand_in(given, X), X, reset)
+            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
             data, classes = _dask.read(X, y, weight, classes, columns)
         else:
             X = _inputs.features(given)
-            self._check_columns(given, X, reset)
+            self._check_columns(given, X.shape[1], model)
             y = _inputs.labels(y) if columns is None else y
             classes = _inputs.distinct(y) if classes is None else classes
             data = LocalDataset(_inputs.make_block(X, y, weight, classes, columns))
-        self.classes_ = classes
+        self.classes_, self.n_features_in_ = classes, data.n_features
         return data
 
-    def _weigh(self, data: Dataset, whole: bool = True) -> tuple[Dataset, Array]:
-        """Apply `class_weight`, and return each class's total weight. One batch of a stream may lack classes."""
-        totals = _weights.class_totals(data, len(self.classes_))
-        if self.class_weight:
-            factors = _weights.class_factors(self.class_weight, self.classes_, totals)
-            data, totals = data.map(_weights.weigh_classes, factors), totals * factors
-        if whole:
-            _weights.check_two_classes(self.classes_, totals)
-        return data, totals
+    def _check_container(self, X: Any) -> None:
+        if self.device == "cuda" and (is_dask(X) or sparse.issparse(X)):
+            raise ValueError(
+                "device='cuda' takes dense X held in this process; use device='cpu' for sparse or Dask data"
+            )
 
-    def _kernel_penalty(self, l2: float) -> float:
-        """Two classes train as the rows ∓coef_/2, whose squares add up to half of coef_'s."""
-        return 2 * l2 if len(self.classes_) == 2 else l2
-
-    def _publish(self, W: Array, b: Array, dtype: type) -> None:
-        if len(W) == 2:
-            W, b = W[1:] - W[:1], b[1:] - b[:1]
-        self.coef_: Array = np.ascontiguousarray(W, dtype)
-        self.intercept_: Array = np.ascontiguousarray(b, dtype)
-
-    @contextmanager
-    def _progress(self, total: int | None, unit: str, measure: str) -> Iterator[Callable[[float], None]]:
-        """A function to call with the value of `measure` after each unit of work."""
-        if not self.verbose:
-            yield lambda value: None
-            return
-        with tqdm(total=total, desc=type(self).__name__, unit=unit) as bar:
-
-            def report(value: float) -> None:
-                bar.set_postfix_str(f"{measure}={value:.7g}", refresh=False)
-                bar.update()
-
-            yield report
+    def _weigh(self, data: Dataset) -> tuple[Dataset, _weights.Weighing]:
+        data, weighing = _weights.weigh(data, self.classes_, self.class_weight)
+        _weights.check_two_classes(self.classes_, weighing.class_totals)
+        return data, weighing
 
     def _infer(self, function: Callable[..., Array], given: Any) -> Any:
-        if not hasattr(self, "coef_"):
-            check_is_fitted(self, "coef_")
-        W, b = self.coef_, self.intercept_
-        if len(W) == 1:
-            W, b = np.concatenate([np.zeros_like(W), W]), np.concatenate([np.zeros_like(b), b])
+        model = self._model()
+        given = given if type(given) is np.ndarray else without_coordinates(given)
         if is_dask(given):
             from .data import _dask
 
             X = _dask.features(given, count_rows=False)
-            self._check_columns(_dask.stand_in(given, X), X, reset=False)
-            return _dask.infer(function, X, W, b, self.classes_)
-        if hasattr(given, "columns"):
+            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
+            return _dask.infer(function, X, model)
+        if hasattr(given, "columns") and len(getattr(given, "shape", ())) == 2:
             # Names first, since a renamed column often arrives filled with NaN.
-            self._check_columns(given, None, reset=False)
-            return function(_inputs.features(given), W, b, self.classes_)
+            self._check_columns(given, given.shape[1], model)
+            return function(_inputs.features(given), model)
         X = _inputs.features(given)
-        self._check_columns(X, X, reset=False)
-        return function(X, W, b, self.classes_)
-
-
-def _finite(result: Array, X: Any) -> Array:
-    """A NaN or infinity in X reaches the result, which is far smaller and so quicker to check."""
-    if not np.isfinite(result).all():
-        _inputs.refuse_non_finite(X)
-        raise ValueError(f"X holds values so large that the scores overflow {result.dtype}")
-    return result
-
-
-def _decisions(X: Any, W: Array, b: Array, classes: Array) -> Array:
-    scores = _finite(linear_scores(X, W, b), X)
-    return scores[:, 1].copy() if len(classes) == 2 else scores
-
-
-def _labels(X: Any, W: Array, b: Array, classes: Array) -> Array:
-    return classes[_finite(linear_scores(X, W, b), X).argmax(1)]
-
-
-def _probabilities(X: Any, W: Array, b: Array, classes: Array) -> Array:
-    return _finite(predict_proba(X, W, b), X)
-
-
-def _log_probabilities(X: Any, W: Array, b: Array, classes: Array) -> Array:
-    scores = _finite(linear_scores(X, W, b), X)
-    return log_softmax(scores, out=scores)
+        self._check_columns(X, X.shape[1], model)
+        return function(X, model)

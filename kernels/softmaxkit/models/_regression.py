@@ -1,44 +1,54 @@
 """Softmax regression, solved to its optimum."""
 
-import warnings
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, InvalidParameterError
 
-from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from .data._blocks import Array, Dataset
-from .data._moments import measure, suits_float32
-from .data._weights import log_prior
-from .solvers.lbfgs._lbfgs import minimise
-from .solvers.lbfgs._objective import Objective
+from ._logistic_regression import is_unpenalised, l1_ratios_for
+from ._optimum import OPTIMUM_CONSTRAINTS, OptimalClassifier, Training
+from ._prediction import linear_model
+from ._progress import progress
+from .data._blocks import Dataset
+from .solvers._exact import Start
+from .solvers._task import Task
 
 
-class SoftmaxRegression(SoftmaxClassifier):
-    """Multinomial logistic regression by preconditioned L-BFGS, with the objective of `LogisticRegression`.
+class SoftmaxRegression(OptimalClassifier):
+    """Multinomial logistic regression with an L2, L1 or elastic-net penalty, in place of `LogisticRegression`.
 
-    It minimises Σ wᵢ ℓᵢ / Σ wᵢ + ‖coef_‖² / (2 C Σ wᵢ), where ℓᵢ is row i's cross-entropy and wᵢ its weight.
-    The columns need no scaling.
+    It minimises Σ wᵢ ℓᵢ / Σ wᵢ + (l1_ratio · ‖coef_‖₁ + (1 − l1_ratio) / 2 · ‖coef_‖²) / (C Σ wᵢ), where ℓᵢ is
+    row i's cross-entropy and wᵢ its weight. The intercept is not penalised. The solvers need no scaled columns.
 
     Parameters
     ----------
     C : float, default=1.0
-        The inverse strength of the L2 penalty. `np.inf` gives none.
+        The inverse strength of the penalty. `np.inf` gives none.
+    l1_ratio : float, default=0.0
+        0 for an L2 penalty, 1 for L1, and between them the elastic net. Above 0 it gives exact zeros, and needs X in
+        this process and `device="cpu"`.
     max_iter : int, default=1000
         The fit warns if it has not converged after this many iterations.
     tol : float, default=1e-8
-        The fit has converged when the next step promises to lower the objective by less than this share of it.
+        The fit has converged when a step promises to lower the objective by less than this share of it. With an L1
+        penalty, every weight must also meet its optimality condition to within 10 √tol of that penalty.
     fit_intercept : bool, default=True
     class_weight : dict or "balanced", default=None
         Multiplies each row's weight by that of its class.
     label_smoothing : float, default=0.0
-        The share of each target that is spread evenly over the classes.
+        The share of each target that is divided evenly among the classes.
     device : {"cpu", "cuda"}, default="cpu"
         Where the gradients are computed.
     verbose : int, default=0
         Show a progress bar.
+    warm_start : bool, default=False
+        Start from `coef_` and `intercept_`, if they suit the data's classes and columns and beat a cold start.
+    penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
+        As in `LogisticRegression`. "auto" follows `C` and `l1_ratio`.
+    solver, dual, multi_class, intercept_scaling, random_state, n_jobs
+        Taken so that a call written for `LogisticRegression` runs. The solver is chosen from the data, draws no
+        random numbers, and uses the kernels' threads. A value that asks for another objective is refused or warned of.
 
     Attributes
     ----------
@@ -46,23 +56,24 @@ class SoftmaxRegression(SoftmaxClassifier):
     intercept_ : ndarray of shape (n_classes,), or (1,)
     objective_ : float
     grad_norm_ : float
-        The Euclidean norm of the objective's gradient in `coef_` and `intercept_`.
+        The Euclidean norm of the objective's gradient in `coef_` and `intercept_`, or of its shortest subgradient.
     n_iter_ : int
     classes_, n_features_in_, feature_names_in_
         As in scikit-learn.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SHARED_CONSTRAINTS,
+        **OPTIMUM_CONSTRAINTS,
         "C": [Interval(Real, 0, np.inf, closed="right")],
-        "tol": [Interval(Real, 0, None, closed="left")],
+        "l1_ratio": [Interval(Real, 0, 1, closed="both"), None],
+        "warm_start": ["boolean"],
     }
-    _stored = (*SoftmaxClassifier._stored, "objective_", "grad_norm_", "n_iter_")
 
     def __init__(
         self,
         C: float = 1.0,
         *,
+        l1_ratio: float | None = 0.0,
         max_iter: int = 1000,
         tol: float = 1e-8,
         fit_intercept: bool = True,
@@ -70,8 +81,17 @@ class SoftmaxRegression(SoftmaxClassifier):
         label_smoothing: float = 0.0,
         device: str = "cpu",
         verbose: int = 0,
+        warm_start: bool = False,
+        penalty: str | None = "auto",
+        solver: str = "auto",
+        dual: bool = False,
+        multi_class: str = "auto",
+        intercept_scaling: float = 1.0,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.l1_ratio = l1_ratio
         self.max_iter = max_iter
         self.tol = tol
         self.fit_intercept = fit_intercept
@@ -79,27 +99,45 @@ class SoftmaxRegression(SoftmaxClassifier):
         self.label_smoothing = label_smoothing
         self.device = device
         self.verbose = verbose
+        self.warm_start = warm_start
+        self.penalty = penalty
+        self.solver = solver
+        self.dual = dual
+        self.multi_class = multi_class
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
-    def _train(self, data: Dataset, class_totals: Array) -> None:
-        moments = measure(data)
-        l2 = self._kernel_penalty(1 / (float(self.C) * moments.weight))
-        objective = Objective(data, moments, l2, self.fit_intercept, self.label_smoothing, self.device)
-        theta = np.zeros((len(class_totals), data.n_features + 1))
-        if self.fit_intercept:
-            theta[:, -1] = log_prior(class_totals, self.label_smoothing)
-        with self._progress(None, "it", "objective") as report:
-            point, self.n_iter_, gain, converged = minimise(objective, theta, self.tol, self.max_iter, report)
-
-        narrow = moments.is_float32 and suits_float32(moments, objective.centre, objective.inverse_scale)
-        self._publish(*objective.weights(point.theta), np.float32 if narrow else np.float64)
-        self.objective_ = point.value
-        gradient = objective.raw_gradient(point.gradient)[-len(self.coef_) :]
-        self.grad_norm_ = float(np.sqrt(np.square(gradient).sum()))
-        if not converged:
-            advice = "raise max_iter or lower C" if self.n_iter_ >= self.max_iter else "rounding allows no more"
-            warnings.warn(
-                f"SoftmaxRegression has not converged after {self.n_iter_} iterations: the next step would still "
-                f"lower the objective by {gain:.1e} of itself, and tol is {self.tol:g}; {advice}",
-                ConvergenceWarning,
-                stacklevel=3,
+    def _validate_params(self) -> None:
+        if self.C is None or (isinstance(self.C, str) and self.C in ("l1", "l2", "elasticnet", "none")):
+            raise InvalidParameterError(
+                f"The 'C' parameter of {type(self).__name__} must be a positive number, and is its first argument, "
+                f"where LogisticRegression has penalty. Write penalty={self.C!r}"
             )
+        super()._validate_params()
+
+    def _penalty(self) -> tuple[float, float]:
+        if is_unpenalised(self.penalty):
+            return np.inf, 0.0
+        (l1_ratio,) = l1_ratios_for(self.penalty, None if self.l1_ratio is None else [float(self.l1_ratio)], "l1_ratio")
+        return float(self.C), l1_ratio
+
+    def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:
+        C, l1_ratio = self._penalty()
+        training = self._training(data, has_l1=l1_ratio > 0 and np.inf > C)
+        task = self._task(training.problem, training.weighing, C, l1_ratio)
+        start = self._warm_start(earlier, training, task) if self.warm_start else None
+        with progress(self.verbose, type(self).__name__, None, "it", "objective") as report:
+            fit = training.problem.solve(task, start, report)
+        self._publish(training, fit)
+
+    def _warm_start(self, earlier: dict[str, Any], training: Training, task: Task) -> Start:
+        problem, _, used = training
+        classes = earlier.get("classes_", self.classes_)
+        if "coef_" not in earlier or np.asarray(classes).tolist() != self.classes_.tolist():
+            return None
+        coef, intercept, _ = linear_model(earlier["coef_"], earlier.get("intercept_", 0), classes)
+        if coef.shape[1] != self.n_features_in_:
+            return None
+        start = (coef if used is None else coef[:, used]).astype(float), intercept.astype(float) * self.fit_intercept
+        return start if problem.objective(task, *start) < problem.objective(task, *problem.cold_start()) else None

@@ -1,26 +1,33 @@
 """Softmax regression by mini-batch stochastic gradient descent."""
 
-from collections.abc import Iterator
+import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from .data import _inputs
-from .data._blocks import Array, DataBlock, Dataset, add_each
-from .data._moments import measure, merge, suits_float32
-from .data._weights import block_class_totals, log_prior
-from .solvers.sgd._basis import WHITENED_FEATURES, Basis, is_evenly_scaled, raw_basis, standard_basis
-from .solvers.sgd._descent import Plan, State, Visit, descend, hold_out, prepare, summed_loss
-from .solvers.sgd._stream import Stream
+from ._prediction import LinearModel, check_finite
+from ._progress import progress
+from .data import _inputs, _weights
+from .data._blocks import Array, Dataset
+from .data._moments import Moments, coefficient_dtype, measure
+from .data._outliers import Fences, find_fences, without_outliers
+from .data._used_columns import narrowed, used_columns, widened
+from .solvers._binary import as_published
+from .solvers._evaluation import mean_loss
+from .solvers.sgd import _surprises
+from .solvers.sgd._basis import is_evenly_scaled
+from .solvers.sgd._epochs import Run, Settings, run_epochs
+from .solvers.sgd._stream import WHITENED_FEATURES, Stream, as_sparse, density
 
-# Data of up to this many values (4 MB) is standardised once, rather than in every epoch.
-_PREPARED_VALUES = 1 << 20
-# Blocks whose classes differ take turns this many times an epoch, so that none has the last word.
-_TURNS = 8
+# Rows that were left out are harmless if the model's loss with them is at most this many times that without.
+_HARMLESS_LOSS = 1.02
+# The weights are too uneven if they leave less than this share of the rows, and fewer than this many for each column.
+_FEW_SHARE, _FEW_FOR_EACH_COLUMN = 0.05, 10
 
 
 class SoftmaxSGD(SoftmaxClassifier):
@@ -42,7 +49,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     eta0 : float or "auto", default="auto"
         The first learning rate. "auto" derives it from the rows' size, the batch size and the momentum.
     momentum : float or "auto", default="auto"
-        "auto" is 0.9, or 0 for wide sparse data, where a step then touches only the batch's columns.
+        "auto" is 0.9, or 0 for wide data that is mostly zeros, where a step then touches only the batch's columns.
     nesterov : bool, default=False
     shuffle : bool, default=True
     standardize : bool, default=True
@@ -61,7 +68,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     Attributes
     ----------
     coef_, intercept_, classes_, n_features_in_, feature_names_in_
-        As in `SoftmaxRegression`.
+        As in `SoftmaxRegression`. The first three are the model: `partial_fit` goes on from them, whoever set them.
     loss_curve_ : list of float
         The mean loss of each epoch or `partial_fit`, taken before each step and without the penalty.
     validation_loss_curve_ : list of float
@@ -84,7 +91,6 @@ class SoftmaxSGD(SoftmaxClassifier):
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left"), None],
-        "random_state": ["random_state"],
     }
     _stored = (*SoftmaxClassifier._stored, "loss_curve_", "validation_loss_curve_", "n_iter_", "_stream")
 
@@ -132,170 +138,156 @@ class SoftmaxSGD(SoftmaxClassifier):
         self.random_state = random_state
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Run one epoch on a batch, going on from the model so far. If this fails, that model stays as it was.
+        """Run one epoch on a batch, going on from `coef_` and `intercept_`. If this fails, they stay as they were.
 
         The first call needs `classes`, every label that the stream will hold. A batch may lack some of them.
         """
         with self._all_or_nothing():
-            is_first = not hasattr(self, "_stream")
-            classes = self._stream_classes(classes, is_first)
-            data, _ = self._weigh(self._read(X, y, sample_weight, classes, reset=is_first), whole=False)
-            if is_first:
-                stream = self._new_stream(data, np.zeros(len(classes)), self._new_seed())
-                self.loss_curve_: list[float] = []
-            else:
-                stream = self._stream
-                if (stream.b is not None) != self.fit_intercept:
-                    raise ValueError("fit_intercept cannot change between calls of partial_fit")
-                moments = merge(stream.moments, measure(data, stream.moments.scatter.ndim == 2))
-                stream = stream._replace(moments=moments, n_rows=stream.n_rows + sum(data.block_rows))
-            schedule = "invscaling" if self.learning_rate == "cosine" else self.learning_rate
-            self._run(data, stream, 1, schedule, None)
+            model = self._model() if hasattr(self, "coef_") else None
+            classes = self._stream_classes(classes, model)
+            data = self._read(X, y, sample_weight, classes, model=model)
+            stream: Stream | None = getattr(self, "_stream", None)
+            if model is None or (stream and stream.n_features != data.n_features):
+                stream = None
+            data, weighing = _weights.weigh(data, classes, self.class_weight, stream.weight_unit if stream else None)
+            if weighing.n_counted:
+                self._learn_batch(data, weighing, stream, model)
+            elif model is None:
+                raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
         return self
 
-    def _stream_classes(self, classes: Any, is_first: bool) -> Array:
+    def _penalty(self) -> tuple[float, float]:
+        stream = getattr(self, "_stream", None)
+        total_weight = stream.moments.weight * stream.weight_unit if stream else 1.0
+        return 1 / (self.alpha * total_weight) if self.alpha * total_weight else np.inf, 0.0
+
+    def _stream_classes(self, classes: Any, model: LinearModel | None) -> Array:
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' needs all of y, which partial_fit never sees. "
                 "Pass a dict, such as one made with sklearn.utils.class_weight.compute_class_weight"
             )
         if classes is None:
-            if is_first:
+            if model is None:
                 raise ValueError("classes must be passed on the first call to partial_fit")
-            return self.classes_
+            return model.classes
         classes = _inputs.distinct(_inputs.labels(list(classes) if isinstance(classes, set) else classes, "classes"))
         if len(classes) < 2:
             raise ValueError(f"Training needs at least two classes, but classes is {classes}")
-        if not is_first and classes.tolist() != self.classes_.tolist():
-            raise ValueError(f"classes={classes} is not the same as on the first call, {self.classes_}")
-        return classes if is_first else self.classes_
+        if model is not None and set(classes.tolist()) != set(model.classes.tolist()):
+            raise ValueError(f"classes={classes} is not the same as the model's classes_, {model.classes}")
+        return classes if model is None else model.classes
 
-    def _train(self, data: Dataset, class_totals: Array) -> None:
-        stream = self._new_stream(data, log_prior(class_totals, self.label_smoothing), self._new_seed())
-        if is_evenly_scaled(stream.moments):
-            stream = stream._replace(standardize=False)
-        held_out = None
+    def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:
+        data, weighing = self._weigh(data)
+        used = used_columns(data)
+        data = narrowed(data, used)
+        stream = self._new_stream(data, self._measure(data), weighing.n_counted, used, weighing.unit)
+        is_even = is_evenly_scaled(stream)
+        fences = None if is_even else find_fences(data, stream.moments, _surprises.OUTLIER_GAP)
+        stream = stream._replace(standardize=bool(self.standardize) and not is_even)
+        intercept = as_published(_weights.log_prior(weighing.class_totals, self.label_smoothing)) * self.fit_intercept
+        start = np.zeros((len(intercept), data.n_features)), intercept
+        run = self._run(data, stream, start) if fences is None else self._run_with_outliers(data, stream, start, fences)
+        self._publish(run, None, [])
         if self.early_stopping:
-            data, held_out = (data.map(hold_out, self.validation_fraction, stream.seed, keep) for keep in (False, True))
-            self.validation_loss_curve_: list[float] = []
-        self.loss_curve_ = []
-        self._run(data, stream, self.max_iter, self.learning_rate, held_out)
+            self.validation_loss_curve_ = run.validation_losses
+        if weighing.lightest * weighing.n_counted < _FEW_SHARE * weighing.total:
+            n_rows = _weights.effective_rows(data)
+            if n_rows < min(_FEW_SHARE * weighing.n_counted, _FEW_FOR_EACH_COLUMN * (data.n_features + 1)):
+                self._warn(
+                    f"the sample weights are so uneven that they count as {n_rows:.3g} rows, and SGD seldom draws the "
+                    "others. Use SoftmaxRegression"
+                )
 
-    def _new_seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+    def _run_with_outliers(self, data: Dataset, stream: Stream, start: tuple[Array, Array], fences: Fences) -> Run:
+        """Leave out the outliers' rows, which is right if the model then gets them right. If not, try with them too."""
+        runs, kept = [], data.map(without_outliers, fences)
+        if n_kept := _weights.count_rows(kept):
+            runs.append(self._run(kept, stream._replace(moments=self._measure(kept), n_rows=n_kept), start))
+            if self._loss(data, *runs[0][:2]) <= _HARMLESS_LOSS * self._loss(kept, *runs[0][:2]):
+                return runs[0]
+        runs.append(self._run(data, stream, start))
+        self._warn(f"{fences.describe(stream.moments, stream.used)}, which SGD cannot fit. Remove or impute it")
+        return min(runs, key=lambda run: self._loss(data, *run[:2]) + self.alpha / 2 * np.square(run.coef).sum())
 
-    def _new_stream(self, data: Dataset, intercepts: Array, seed: int) -> Stream:
-        moments = measure(data, self.standardize and data.n_features <= WHITENED_FEATURES)
-        V = np.zeros((len(intercepts), data.n_features), np.float32)
-        b = intercepts.astype(np.float32) if self.fit_intercept else None
-        return Stream(moments, sum(data.block_rows), bool(self.standardize), seed, 0, V, b, None, None)
+    def _learn_batch(
+        self, data: Dataset, weighing: _weights.Weighing, stream: Stream | None, model: LinearModel | None
+    ) -> None:
+        if stream is not None and stream.used is not None:
+            data = data.map(as_sparse)
+            stream = stream.with_columns_of(data)
+        used = used_columns(data) if stream is None else stream.used
+        data = narrowed(data, used)
+        start = self._present_weights(model, used, data.n_features)
+        batch, n_rows = self._measure(data, stream), weighing.n_counted
+        if fences := _surprises.batch_fences(stream, data, batch):
+            kept = data.map(without_outliers, fences)
+            n_kept = _weights.count_rows(kept)
+            n_left_out = n_rows - n_kept + (stream.n_left_out if stream else 0)
+            if n_kept < n_rows and (2 * n_kept > n_rows or (stream and n_left_out < _surprises.CHANGE_ROWS)):
+                self._warn(f"{fences.describe(batch, used)}, so {n_rows - n_kept} of the batch's rows are left out")
+                if stream and not n_kept:
+                    self._stream = stream._replace(n_left_out=n_left_out)
+                    return
+                data, batch, n_rows = kept, self._measure(kept, stream), n_kept
+        if stream is None:
+            grown = self._new_stream(data, batch, n_rows, used, weighing.unit)
+        else:
+            grown = stream.with_rows(batch, n_rows, density(data, stream.n_features))
+            if self.eta0 == "auto":
+                start = _surprises.tamed(stream.moments, grown.moments, data, *start, self.label_smoothing)
+        standardize = bool(self.standardize) and (grown.standardize or not is_evenly_scaled(grown))
+        if standardize != grown.standardize:
+            grown = grown._replace(standardize=standardize, velocity_V=None, velocity_b=None)
+        losses = list(getattr(self, "loss_curve_", []))
+        self._publish(self._run(data, grown, start, len(losses)), model, losses)
 
-    def _plan(self, stream: Stream, data: Dataset, n_epochs: int, schedule: str, is_split: bool) -> Plan:
-        moments, l2 = stream.moments, self._kernel_penalty(self.alpha)
-        basis = (
-            standard_basis(moments, l2, self.fit_intercept, stream.n_rows)
-            if stream.standardize
-            else raw_basis(moments, l2)
-        )
-        stays_sparse = moments.is_sparse and basis.mixing is None
-        momentum = float(self.momentum if self.momentum != "auto" else 0 if stays_sparse else 0.9)
-        n_rows = sum(data.block_rows)
-        n_values = n_rows * (moments.n_stored / stream.n_rows if stays_sparse else data.n_features)
-        is_small = n_values <= _PREPARED_VALUES and n_epochs > 1
-        batch_size = self.batch_size if self.batch_size != "auto" else _automatic_batch(stream.n_rows, momentum)
-        least = float(basis.penalty.min())
-        return Plan(
-            basis=basis,
-            l2=least,
-            uneven_penalty=((basis.penalty - least) / (1 - momentum)).astype(np.float32),
-            is_prepared=self.device == "cuda" or is_small or not stream.standardize,
-            mean_weight=moments.weight / stream.n_rows,
-            batch_size=int(batch_size),
-            eta0=None if self.eta0 == "auto" else float(self.eta0),
-            schedule=schedule,
-            horizon=int(n_epochs * stream.n_rows * (1 - is_split * self.validation_fraction)) or 1,
-            momentum=momentum,
-            nesterov=bool(self.nesterov and momentum),
-            shuffle=self.shuffle,
-            label_smoothing=self.label_smoothing,
-            device=self.device,
-        )
+    def _present_weights(self, model: LinearModel | None, used: Array | None, n_columns: int) -> tuple[Array, Array]:
+        if model is None:
+            intercept = as_published(np.zeros(len(self.classes_)))
+            return np.zeros((len(intercept), n_columns)), intercept
+        model = model if used is None else model._replace(coef=model.coef[:, used])
+        check_finite(model)
+        if not self.fit_intercept and model.intercept.any():
+            raise ValueError("fit_intercept is False, so partial_fit cannot go on from an intercept_ that is not 0")
+        return model.coef, model.intercept
 
-    def _epochs(self, data: Dataset, plan: Plan, state: State, n_epochs: int) -> Iterator[tuple[State, float]]:
-        """The state after each epoch, and that epoch's mean loss."""
-        n_blocks = len(data.block_rows)
-        turns = _TURNS if n_blocks > 1 and self.shuffle and _blocks_differ(data, len(state.V)) else 1
-        for _ in range(n_epochs):
-            visits = [
-                (int(block), Visit(plan, turn, turns))
-                for turn in range(turns)
-                for block in (state.rng.permutation(n_blocks) if self.shuffle and n_blocks > 1 else range(n_blocks))
-            ]
-            before, state = state.rows_stepped, data.fold(descend, state._replace(loss=0.0), visits)
-            yield state, state.loss / (state.rows_stepped - before) if state.rows_stepped > before else np.nan
+    def _measure(self, data: Dataset, stream: Stream | None = None) -> Moments:
+        if stream is not None:
+            return measure(data, stream.moments.scatter.ndim == 2)
+        return measure(data, self.standardize and self.n_features_in_ <= WHITENED_FEATURES)
 
-    def _run(self, data: Dataset, stream: Stream, n_epochs: int, schedule: str, held_out: Dataset | None) -> None:
-        if not stream.moments.weight:
-            raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
-        plan = self._plan(stream, data, n_epochs, schedule, held_out is not None)
-        if plan.is_prepared and (stream.standardize or self.device == "cuda"):
-            data = data.map(prepare, plan.basis, self.device)
-        best = state = stream.unpack(plan.basis, plan.momentum, len(self.loss_curve_))
-        losses, stale = [], 0
-        with self._progress(n_epochs, "epoch", "loss") as report:
-            for state, loss in self._epochs(data, plan, best, n_epochs):
-                losses.append(loss)
-                report(loss)
-                if held_out is None:
-                    best = state
-                    continue
-                fall = self._validate(held_out, plan.basis, state)
-                best = state if fall > 0 else best
-                stale = 0 if self.tol is None or fall > self.tol else stale + 1
-                if stale >= self.n_iter_no_change:
-                    break
+    def _new_stream(self, data: Dataset, moments: Moments, n_rows: int, used: Array | None, unit: float) -> Stream:
+        seed = self.random_state
+        seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
+        return Stream(moments, n_rows, density(data, self.n_features_in_), self.n_features_in_, used, unit, int(seed))
 
-        W, b = plan.basis.raw_weights(best.V, best.b)
-        if not (np.isfinite(best.V).all() and np.isfinite(b).all()):
-            raise FloatingPointError("the weights are no longer finite; lower eta0")
-        narrow = stream.moments.is_float32 and suits_float32(stream.moments, *plan.basis[:2])
-        self._publish(W, b, np.float32 if narrow else np.float64)
-        self._stream: Stream = stream.pack(best, plan.basis)
-        self.loss_curve_ = self.loss_curve_ + losses
+    def _run(self, data: Dataset, stream: Stream, start: tuple[Array, Array], n_done: int | None = None) -> Run:
+        """A whole fit, or given the number of epochs done, one more."""
+        settings = Settings(*(getattr(self, name) for name in Settings._fields))
+        if n_done is not None:
+            schedule = "invscaling" if self.learning_rate == "cosine" else self.learning_rate
+            settings = settings._replace(max_iter=1, learning_rate=schedule, early_stopping=False)
+        with progress(self.verbose, type(self).__name__, settings.max_iter, "epoch", "loss") as report:
+            return run_epochs(data, stream, settings, start, n_done, report)
+
+    def _loss(self, data: Dataset, coef: Array, intercept: Array) -> float:
+        loss = mean_loss(data, coef, intercept, self.label_smoothing)
+        return loss if np.isfinite(loss) else np.inf
+
+    def _publish(self, run: Run, model: LinearModel | None, earlier_losses: list[float]) -> None:
+        """Columns that the stream has never used keep the weights that `model` gives them."""
+        used, dtype = run.stream.used, np.dtype(coefficient_dtype(run.stream.moments, run.coef))
+        dtype = dtype if model is None else np.promote_types(dtype, model.coef.dtype)
+        if model is None or used is None:
+            self.coef_ = widened(np.ascontiguousarray(run.coef, dtype), used, self.n_features_in_)
+        else:
+            self.coef_ = np.array(model.coef, dtype, order="C")
+            self.coef_[:, used] = run.coef
+        self.intercept_, self._stream = run.intercept.astype(dtype), run.stream
+        self.loss_curve_ = earlier_losses + run.losses
         self.n_iter_ = len(self.loss_curve_)
 
-    def _validate(self, held_out: Dataset, basis: Basis, state: State) -> float:
-        """Record the held-out loss, and return how far it lies below the best so far."""
-        loss, weight = held_out.reduce(
-            summed_loss, add_each, *basis.raw_weights(state.V, state.b), self.label_smoothing
-        )
-        if not weight:
-            raise ValueError("early_stopping has no rows to validate on; raise validation_fraction or add rows")
-        least = min(self.validation_loss_curve_, default=np.inf)
-        self.validation_loss_curve_.append(loss / weight)
-        return least - loss / weight
-
-
-def _automatic_batch(n_rows: int, momentum: float) -> int:
-    """Enough steps in an epoch to make progress, and with many rows a batch that threads can share."""
-    largest = 8 if not momentum else 64 if n_rows < 16_384 else 128 if n_rows < 32_768 else 256
-    return min(n_rows // 16 + 1, largest)
-
-
-def _blocks_differ(data: Dataset, n_classes: int) -> bool:
-    """Whether some block's mix of classes is far from the whole's, as when the rows are sorted."""
-    totals = data.reduce(_totals_as_row, _stack, n_classes)
-    totals = totals[totals.any(1)]
-    if not len(totals):
-        return False
-    return bool(abs(totals / totals.sum(1, keepdims=True) - totals.sum(0) / totals.sum()).sum(1).max() > 0.4)
-
-
-def _totals_as_row(rows: DataBlock, n_classes: int) -> Array:
-    return block_class_totals(rows, n_classes)[None]
-
-
-def _stack(first: Array, second: Array) -> Array:
-    return np.concatenate([first, second])
+    def _warn(self, cause: str) -> None:
+        warnings.warn(f"{type(self).__name__} may end far from the optimum: {cause}", ConvergenceWarning, stacklevel=4)

@@ -1,14 +1,18 @@
 """Dask arrays, on a cluster of two worker processes and on the threaded scheduler."""
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
+from dask.callbacks import Callback
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
 
-from softmaxkit import SoftmaxRegression, SoftmaxSGD
+from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD
 from support.models import both_estimators, documents, noisy_classes, objective, unscaled
 
 
@@ -32,6 +36,7 @@ def sorted_by_class(n_rows=3000):
     return unscaled(X)[np.argsort(y)], np.array(["a", "b", "c", "d"])[np.sort(y)]
 
 
+@pytest.mark.slow
 def test_blocks_sorted_by_class_reach_the_local_optimum(client):
     X, y = sorted_by_class()
     local = SoftmaxRegression(class_weight="balanced").fit(X, y)
@@ -40,6 +45,7 @@ def test_blocks_sorted_by_class_reach_the_local_optimum(client):
     assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_sgd_streams_blocks_sorted_by_class(client):
     X, y = sorted_by_class()
     model = SoftmaxSGD(max_iter=8, random_state=0).fit(da.from_array(X, (750, -1)), da.from_array(y, 750))
@@ -53,6 +59,7 @@ def bytes_moved(client):
 
 @both_estimators
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
 def test_the_data_stays_on_its_workers(client, make):
     X = da.random.default_rng(0).normal(size=(240_000, 20), chunks=(40_000, -1)).persist()
     y = (X[:, 0] > X[:, 1]).compute()
@@ -62,6 +69,7 @@ def test_the_data_stays_on_its_workers(client, make):
     assert (model.predict(X) == y).mean().compute() > 0.95
 
 
+@pytest.mark.slow
 def test_a_worker_lost_during_the_fit(client, monkeypatch):
     X, y = sorted_by_class()
     lost = []
@@ -123,3 +131,67 @@ def test_bad_blocks_are_named_by_their_row_in_the_whole(make):
     X[250, 4] = np.nan
     with pytest.raises(ValueError, match=r"X\[250, 4\] is NaN"):
         make().fit(da.from_array(X, 100), y)
+
+
+@pytest.fixture
+def joined():
+    X, y = noisy_classes(1200, 3)
+    features = pd.DataFrame(X, columns=list("abc")).assign(key=range(1200))
+    labels = pd.DataFrame({"key": range(1200), "y": y, "weight": 1.0 + y})
+    return dd.from_pandas(features, npartitions=4).merge(dd.from_pandas(labels, npartitions=4), on="key")
+
+
+def arguments(frame):
+    return frame[list("abc")], frame["y"], frame["weight"]
+
+
+@pytest.mark.parametrize("on_a_cluster", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_columns_of_one_join_stay_in_step(joined, on_a_cluster, request):
+    if on_a_cluster:
+        request.getfixturevalue("client")
+    local = arguments(joined.compute())
+    model, expected = SoftmaxRegression().fit(*arguments(joined)), SoftmaxRegression().fit(*local)
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-7)
+    assert model.score(*arguments(joined)) == pytest.approx(model.score(*local))
+    for X, y in (joined[list("abc")].values, joined["y"].values), (joined[list("abc")], joined["y"].values):
+        with pytest.raises(ValueError, match=r"different orders.*persist"):
+            model.fit(X, y)
+
+
+def test_arrays_from_a_source_that_changes_each_time_stay_in_step():
+    X, _ = noisy_classes()
+    shuffled = da.from_array(X, (100, -1)).map_blocks(lambda block: np.random.default_rng().permutation(block))
+    y = shuffled[:, 0] > 0
+    assert SoftmaxRegression().fit(shuffled, y).score(shuffled, y) > 0.97
+
+
+def test_a_task_that_runs_twice_gives_the_same_model():
+    def try_first(key, graph, state):
+        graph[key](state["cache"])
+
+    X, y = noisy_classes()
+    expected = SoftmaxSGD(max_iter=2, random_state=0).fit(da.from_array(X, (200, -1)), y).coef_
+    with Callback(pretask=try_first):
+        assert_array_equal(SoftmaxSGD(max_iter=2, random_state=0).fit(da.from_array(X, (200, -1)), y).coef_, expected)
+
+
+def test_score_takes_blocks_of_unknown_size():
+    X, y = noisy_classes()
+    kept, model = da.from_array(X[:, 0] > 0, 100), SoftmaxRegression().fit(X, y)
+    lazy = [da.from_array(array, 100)[kept] for array in (X, y, 1.0 + y)]
+    assert model.score(*lazy) == pytest.approx(model.score(*dask.compute(*lazy)))
+
+
+@pytest.mark.parametrize(
+    "model, spoil, message",
+    [
+        (SoftmaxRegression(l1_ratio=1), np.asarray, "L1 penalty.*Dask"),
+        (SoftmaxRegressionCV(), np.asarray, "SoftmaxRegressionCV.*Dask"),
+        (SoftmaxRegression(), lambda y: np.ma.masked_equal(y, 1), "masked"),
+        (SoftmaxRegression(), lambda y: da.ma.masked_equal(da.from_array(y, 70), 1), "masked"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(model, spoil, message):
+    X, y = noisy_classes()
+    with pytest.raises(ValueError, match=message):
+        model.fit(da.from_array(X, 100), spoil(y))

@@ -13,9 +13,17 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
 from softmaxkit import SoftmaxRegression
+from softmaxkit.models.solvers import _exact
 from support.models import documents, noisy_classes, objective, scores_of, unscaled
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(params=["newton", "lbfgs"])
+def either_solver(request, monkeypatch):
+    """Small tables go to Newton's method, unless it is ruled out."""
+    if request.param == "lbfgs":
+        monkeypatch.setattr(_exact, "_SMALL_HESSIAN", 0)
 
 
 def newton(X, y, sample_weight=None, solver="newton-cholesky", **options):
@@ -29,7 +37,7 @@ def newton(X, y, sample_weight=None, solver="newton-cholesky", **options):
     [{}, {"C": 0.01}, {"C": np.inf}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {1: 5}}],
     ids=str,
 )
-def test_equals_logistic_regression(n_classes, container, options, rng):
+def test_equals_logistic_regression(n_classes, container, options, rng, either_solver):
     X, y = noisy_classes(n_classes=n_classes)
     X, weight = np.maximum(X, 0), rng.integers(0, 4, len(y))
     ours, theirs = SoftmaxRegression(**options).fit(container(X), y, weight), newton(X, y, weight, **options)
@@ -41,7 +49,7 @@ def test_equals_logistic_regression(n_classes, container, options, rng):
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
-def test_converges_on_raw_tables_in_few_iterations(name):
+def test_converges_on_raw_tables_in_few_iterations(name, either_solver):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     model = SoftmaxRegression().fit(X, y)
     assert model.objective_ == pytest.approx(objective(newton(X, y), X, y, 1 / len(y)), rel=1e-7)
@@ -49,7 +57,7 @@ def test_converges_on_raw_tables_in_few_iterations(name):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_reports_the_objective_and_gradient_where_it_stopped(n_classes):
+def test_reports_the_objective_and_gradient_where_it_stopped(n_classes, either_solver):
     X, y = noisy_classes(n_classes=n_classes)
     X = unscaled(X)
     with pytest.warns(ConvergenceWarning, match="after 2 iterations"):
@@ -61,7 +69,12 @@ def test_reports_the_objective_and_gradient_where_it_stopped(n_classes):
     assert model.grad_norm_ == pytest.approx(np.linalg.norm(np.c_[error.T @ X + l2 * model.coef_, error.sum(0)]))
 
 
-@pytest.mark.parametrize("n_rows", [400, 40_000], ids=["exact curvature", "sampled curvature"])
+@pytest.mark.parametrize(
+    "n_rows, either_solver",
+    [(400, "newton"), (400, "lbfgs"), pytest.param(40_000, "lbfgs", marks=pytest.mark.slow)],
+    ids=["newton", "exact curvature", "sampled curvature"],
+    indirect=["either_solver"],
+)
 @pytest.mark.parametrize(
     "disguise",
     [
@@ -74,7 +87,7 @@ def test_reports_the_objective_and_gradient_where_it_stopped(n_classes):
         pytest.param(lambda X: sparse.csr_array(X + 1e4), id="sparse offset"),
     ],
 )
-def test_with_no_penalty_the_columns_form_does_not_matter(disguise, n_rows):
+def test_with_no_penalty_the_columns_form_does_not_matter(disguise, n_rows, either_solver):
     X, y = noisy_classes(n_rows, n_classes=4)
     model = SoftmaxRegression(C=np.inf).fit(disguise(X), y)
     assert objective(model, disguise(X), y, 0) == pytest.approx(objective(newton(X, y, C=np.inf), X, y, 0), rel=1e-6)
@@ -88,7 +101,7 @@ def test_float32_columns_with_a_large_offset_are_solved_in_float64():
     assert SoftmaxRegression().fit(X.astype(np.float32), y).coef_.dtype == np.float32
 
 
-def test_constant_columns_get_no_weight():
+def test_constant_columns_get_no_weight(either_solver):
     y = np.array([0, 0, 0, 1, 2, 2])
     model = SoftmaxRegression(C=np.inf).fit(np.full((6, 2), 0.1), y)
     assert not model.coef_.any()
@@ -104,14 +117,14 @@ def test_rare_classes_and_rare_categories(C, rng):
 
 
 @pytest.mark.parametrize("name", ["wine", "digits"])
-def test_separable_classes_with_no_penalty_end_with_finite_weights(name):
+def test_separable_classes_with_no_penalty_end_with_finite_weights(name, either_solver):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     model = SoftmaxRegression(C=np.inf).fit(X, y)
     assert model.objective_ < 1e-8
     assert model.score(X, y) == 1
 
 
-@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("dense", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("tfidf", [False, True])
 def test_wide_data_takes_the_diagonal_preconditioner(dense, tfidf):
     X, y = documents(1000)
@@ -127,7 +140,7 @@ def test_a_tolerance_beyond_float32_is_reached_in_float64():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_soft_targets_and_smoothing_equal_weighted_copies_of_the_rows(n_classes, rng):
+def test_soft_targets_and_smoothing_equal_weighted_copies_of_the_rows(n_classes, rng, either_solver):
     X, y = noisy_classes(n_classes=n_classes)
     copies = np.repeat(X, n_classes, 0), np.tile(np.arange(n_classes), len(X))
     P = softmax(X[:, :n_classes] + rng.normal(size=(len(X), n_classes)), 1)
@@ -138,12 +151,13 @@ def test_soft_targets_and_smoothing_equal_weighted_copies_of_the_rows(n_classes,
     assert_allclose(model.coef_, newton(*copies, smoothed.ravel()).coef_, atol=1e-6)
 
 
-def test_a_class_of_weight_zero_is_never_predicted():
+def test_a_class_of_weight_zero_is_never_predicted(either_solver):
     X, y = noisy_classes()
     model = SoftmaxRegression(class_weight={0: 0}).fit(X, y)
     assert model.predict_proba(X)[:, 0].max() < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
 def test_never_copies_X(layout, rng):
     X = layout(rng.integers(0, 256, (100_000, 300), np.uint8))
@@ -158,10 +172,93 @@ def test_never_copies_X(layout, rng):
     assert peak < X.nbytes / 2
 
 
-@pytest.mark.parametrize("sentinel", [1e7, 999_999_999])
-def test_a_sentinel_value_does_not_pass_for_convergence(sentinel):
+def with_value(X, position, value):
+    X = X.copy()
+    X[position] = value
+    return X
+
+
+@pytest.mark.parametrize("sentinel", [99999, 1e7, 999_999_999, 1e12, 9.96921e36])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_an_outlier_that_agrees_with_the_model_changes_nothing(sentinel, l1_ratio, container, either_solver):
     X, y = datasets.load_iris(return_X_y=True)
-    without_the_row = SoftmaxRegression().fit(X[:-1], y[:-1])
+    without_the_row = SoftmaxRegression(l1_ratio=l1_ratio).fit(X[:-1], y[:-1])
     # A longer petal only makes the last flower's class surer, so its loss vanishes at the same optimum.
-    X[-1, 2] = sentinel
-    assert SoftmaxRegression().fit(X, y).objective_ == pytest.approx(without_the_row.objective_ * 149 / 150, rel=1e-5)
+    model = SoftmaxRegression(l1_ratio=l1_ratio).fit(container(with_value(X, (-1, 2), sentinel)), y)
+    assert model.objective_ == pytest.approx(without_the_row.objective_ * 149 / 150, rel=1e-5)
+
+
+@pytest.mark.parametrize("rows", [[39], [60], [3, 60, 120]], ids=str)
+@pytest.mark.parametrize("sentinel", [1e9, -1e12])
+def test_an_outlier_that_contradicts_the_model_only_forbids_some_weights(rows, sentinel, either_solver):
+    X, y = datasets.load_iris(return_X_y=True)
+    limit = objective(newton(near := with_value(X, (rows, 3), np.sign(sentinel) * 1e5), y), near, y, 1 / 150)
+    model = SoftmaxRegression().fit(far := with_value(X, (rows, 3), sentinel), y)
+    assert model.objective_ == pytest.approx(limit, rel=5e-4)
+    assert model.objective_ == pytest.approx(objective(model, far, y, 1 / 150), rel=1e-5)
+
+
+def test_an_outlier_too_large_to_balance_in_float64_is_named():
+    X, y = datasets.load_iris(return_X_y=True)
+    with pytest.warns(ConvergenceWarning, match=r"column 3 of X holds an outlier \(1e\+36\)"):
+        SoftmaxRegression().fit(with_value(X, ([39, 120], 3), 1e36), y)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_column_that_is_constant_but_for_rounding_gets_no_weight(dtype, rng, either_solver):
+    X, y = noisy_classes()
+    total = rng.dirichlet(np.ones(9), len(y)).astype(dtype).sum(1)
+    assert np.ptp(total)
+    model = SoftmaxRegression(C=np.inf).fit(np.c_[X, total], y)
+    assert not model.coef_[:, -1].any()
+    assert_allclose(model.coef_[:, :-1], newton(X, y, C=np.inf).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale, C", [(1e8, 1), (1, np.inf)])
+def test_the_objective_is_that_of_the_returned_model_on_derived_float32_columns(scale, C, either_solver):
+    X, y = noisy_classes(200, 4)
+    X = ((np.c_[X, X[:, 0] + X[:, 1], 0.3048 * X[:, 2]] + 2) * scale).astype(np.float32)
+    model = SoftmaxRegression(C=C).fit(X, y)
+    loss = -model.predict_log_proba(X)[np.arange(200), y].mean()
+    assert loss + np.sum(model.coef_**2) / (2 * C * 200) == pytest.approx(model.objective_, rel=1e-5)
+
+
+@pytest.mark.parametrize("heavy", [slice(1), slice(0, None, 50), slice(100)], ids=str)
+@pytest.mark.parametrize("factor", [1e6, 1e12])
+def test_a_few_very_heavy_rows(heavy, factor, either_solver):
+    X, y = datasets.load_iris(return_X_y=True)
+    weight = with_value(np.ones(150), heavy, factor)
+    model = SoftmaxRegression().fit(X, y, weight)
+    # The heavy rows end up certain, and the objective is that of the light ones: at its optimum, the slope is 0.
+    p = softmax(scores_of(model, X), 1)
+    wrong = p * (1 - np.eye(3)[y])
+    error = (wrong - np.eye(3)[y] * wrong.sum(1, keepdims=True)) * weight[:, None]
+    assert_allclose(np.c_[error.T @ X + model.coef_, error.sum(0)], 0, atol=0.05)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-46, 1e39, 1e306])
+@pytest.mark.parametrize("n_rows", [400, pytest.param(60_000, marks=pytest.mark.slow)])
+def test_only_the_product_of_C_and_the_weights_matters(scale, n_rows, rng):
+    X, y = noisy_classes(n_rows, 20)
+    weight = rng.random(n_rows)
+    expected = SoftmaxRegression().fit(X, y, weight).coef_
+    assert_allclose(SoftmaxRegression(C=1 / scale).fit(X, y, weight * scale).coef_, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_when_only_one_class_has_weight_it_is_always_predicted(l1_ratio, either_solver):
+    X, y = noisy_classes(n_classes=2)
+    assert SoftmaxRegression(l1_ratio=l1_ratio).fit(X, y, y == 1).predict_proba(X)[:, 0].max() < 1e-9
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_warm_start_reaches_the_same_optimum_sooner(l1_ratio, n_classes, either_solver):
+    X, y = noisy_classes(n_classes=n_classes)
+    cold = SoftmaxRegression(C=1.01, l1_ratio=l1_ratio).fit(X, y)
+    model = SoftmaxRegression(l1_ratio=l1_ratio, warm_start=True).fit(X, y).set_params(C=1.01).fit(X, y)
+    assert model.n_iter_ < cold.n_iter_
+    assert_allclose(model.coef_, cold.coef_, atol=1e-5)
+    for other in (X[:, :4], y), (X * 1e6, y), (X, np.arange(400) % 4):
+        assert model.fit(*other).objective_ == pytest.approx(cold.fit(*other).objective_, rel=1e-7)

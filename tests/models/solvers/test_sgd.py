@@ -1,11 +1,14 @@
 """SoftmaxSGD: its steps, its defaults on raw data, and streams."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
 from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 
@@ -48,7 +51,9 @@ DATA = {
 }
 
 
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "dense tfidf")) for name in DATA]
+)
 def test_defaults_come_within_three_points_of_the_optimum(name):
     X, X_test, y, y_test = train_test_split(*DATA[name](), test_size=0.4, random_state=0)
     best = SoftmaxRegression(C=1e4 / len(y), tol=1e-5).fit(X, y).score(X_test, y_test)
@@ -174,3 +179,89 @@ def test_a_failed_partial_fit_leaves_no_trace(spoil, error, message):
 def test_refuses_a_bad_start_of_a_stream(options, classes, message):
     with pytest.raises(ValueError, match=message):
         SoftmaxSGD(**options).partial_fit([[1.0]], [0], classes)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.15, 2.0], ids=["thin", "counts", "full"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_dense_and_sparse_forms_of_a_table_learn_alike(rate, method, rng):
+    y = np.arange(300) % 2
+    X, options = rng.poisson(rate * (1 + y[:, None]), (300, 400)), {} if method == "fit" else {"classes": [0, 1]}
+    models = [
+        getattr(SoftmaxSGD(random_state=0), method)(form(X), y, **options) for form in (np.array, sparse.csr_array)
+    ]
+    assert_allclose(models[0].predict_proba(X), models[1].predict_proba(X), atol=1e-3)
+    models[0].partial_fit(sparse.csr_array(X[:1]), y[:1])
+    assert_allclose(models[0].predict_proba(X), models[1].partial_fit(X[:1], y[:1]).predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("n_features", [6, 150])
+def test_only_a_step_changes_the_weights(n_features):
+    X, y = noisy_classes(400, n_features)
+    model = SoftmaxSGD(random_state=0).fit(X, y).set_params(eta0=1e-20, learning_rate="constant")
+    model.coef_ *= -2
+    before = model.coef_.copy(), model.intercept_.copy()
+    model.partial_fit(unscaled(X), y)
+    assert_allclose(model.coef_, before[0], atol=1e-12)
+    assert_allclose(model.intercept_, before[1], atol=1e-12)
+
+
+def test_rows_of_weight_zero_leave_no_trace():
+    X, y = noisy_classes()
+    plain = SoftmaxSGD(random_state=0).partial_fit(X[:100], y[:100], [0, 1, 2])
+    other = copy.deepcopy(plain).partial_fit(1e6 * X, y, sample_weight=np.zeros(400))
+    assert other.n_iter_ == 1
+    plain.partial_fit(X[100:200], y[100:200])
+    other.partial_fit(np.r_[X[100:200], 1e6 * X[200:]], y[100:], sample_weight=np.arange(300) < 100)
+    assert_allclose(other.coef_, plain.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**130, 2.0**1020])
+def test_the_scale_of_the_weights_does_not_matter(scale, rng):
+    X, y = noisy_classes()
+    weight = rng.random(400)
+    coefs = [
+        SoftmaxSGD(random_state=0).fit(X, y, weight * factor).partial_fit(X, y, sample_weight=weight * factor / 2).coef_
+        for factor in (1, scale)
+    ]
+    assert_allclose(*coefs, atol=1e-6)
+
+
+def test_weights_too_uneven_to_draw_from_are_reported():
+    X, y = noisy_classes()
+    with pytest.warns(ConvergenceWarning, match="weights are so uneven"):
+        SoftmaxSGD(random_state=0).fit(X, y, np.r_[1e9, np.ones(399)])
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_an_outlier_does_not_hide_its_column(container):
+    X, _ = noisy_classes(1000, 3)
+    y, spoilt = X[:, 0] + 0.3 * X[:, 1] > 0, X.copy()
+    spoilt[np.flatnonzero(y)[:3], 0] = 99999
+    assert SoftmaxSGD(random_state=0).fit(container(spoilt), y).score(X, y) > 0.98
+    with pytest.warns(ConvergenceWarning, match=r"column 0 of X holds an outlier \(99999\)"):
+        model = SoftmaxSGD(random_state=0).fit(container(spoilt), ~y ^ (np.arange(1000) == y.argmax()))
+    assert objective(model, spoilt, ~y ^ (np.arange(1000) == y.argmax()), 0) < np.log(2) * 1.02
+
+
+@pytest.mark.parametrize("batch, position", [(100, 5), (100, 350), (1, 70)])
+def test_an_outlier_in_a_stream_is_left_out_and_reported(batch, position):
+    X, _ = noisy_classes(600, 3)
+    y, spoilt, model = X[:, 0] + 0.3 * X[:, 1] > 0, X.copy(), SoftmaxSGD(random_state=0)
+    spoilt[position, 0] = -99999
+    with pytest.warns(ConvergenceWarning, match="outlier.*1 of the batch's rows"):
+        for start in range(0, 600, batch):
+            model.partial_fit(spoilt[start : start + batch], y[start : start + batch], [False, True])
+    assert model.score(X, y) > 0.95
+
+
+def test_a_column_that_truly_widens_is_learnt_anew():
+    X, y = noisy_classes(2000)
+    model = SoftmaxSGD(random_state=0).partial_fit(X[:200] * [1e-4, 1, 1, 1, 1, 1], y[:200], [0, 1, 2])
+    for start in range(200, 2000, 100):
+        model.partial_fit(X[start : start + 100], y[start : start + 100])
+    assert model.score(X, y) > SoftmaxRegression().fit(X, y).score(X, y) - 0.03
+
+
+def test_a_column_that_is_constant_but_for_rounding_gets_no_weight(rng):
+    X, y = noisy_classes()
+    assert not SoftmaxSGD(0, random_state=0).fit(np.c_[X, rng.dirichlet(np.ones(9), 400).sum(1)], y).coef_[:, -1].any()

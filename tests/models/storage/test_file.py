@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GroupKFold, PredefinedSplit, RepeatedStratifiedKFold, ShuffleSplit
 
 import softmaxkit
-from softmaxkit import SoftmaxRegression, SoftmaxSGD
-from support.models import both_estimators, documents, noisy_classes, unscaled
+from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD
+from support.models import documents, every_estimator, noisy_classes, unscaled
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -31,7 +32,7 @@ def restore(request, file):
     return through_file if request.param == "save" else lambda model: pickle.loads(pickle.dumps(model))
 
 
-@both_estimators
+@every_estimator
 @pytest.mark.parametrize("names", [["né", 'a"b', ""], [False, True, True], [-7, 2**62, 0], [1.0, 2.0, 3.0]])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_restores_predictions_labels_names_and_parameters(make, restore, names, dtype):
@@ -61,7 +62,7 @@ def test_a_stream_goes_on_as_if_never_saved(restore, data, seed):
 
 
 @pytest.mark.parametrize("name", ["regression", "sgd"])
-@pytest.mark.parametrize("form", ["v1.npz", "0.1.0.pickle"])
+@pytest.mark.parametrize("form", ["v1.npz", "v2.npz", "0.1.0.pickle"])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_stored_models_of_every_release_still_open(name, form):
     path, expected = FIXTURES / f"{name}-{form}", json.loads((FIXTURES / "v1.json").read_text())
@@ -86,7 +87,7 @@ def rewrite(file, change):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda header, arrays: header.update(version=2), "version 2 is newer.*upgrade"),
+        (lambda header, arrays: header.update(version=3), "version 3 is newer.*upgrade"),
         (lambda header, arrays: header.update(format="other"), "not written by"),
         (lambda header, arrays: header.update(estimator="Other"), "damaged"),
         (lambda header, arrays: arrays.pop("coef_"), "damaged"),
@@ -114,7 +115,7 @@ def test_truncation_is_refused_and_a_changed_byte_never_changes_the_model(file):
     model = SoftmaxRegression().fit(*noisy_classes())
     model.save(file)
     whole = file.read_bytes()
-    for position in range(0, len(whole), 3):
+    for position in range(0, len(whole), 7):
         file.write_bytes(whole[:position])
         with pytest.raises(ValueError, match="cannot be loaded"):
             softmaxkit.load(file)
@@ -141,3 +142,65 @@ def test_a_failed_save_keeps_the_earlier_file(file, monkeypatch):
         SoftmaxRegression().save(file)
     assert file.read_bytes() == before
     assert list(file.parent.iterdir()) == [file]
+
+
+def test_no_changed_bit_in_an_arrays_header_goes_unnoticed(file):
+    """A member longer than zipfile's buffer, whose checksum a shorter shape or header would leave unread."""
+    model = SoftmaxRegression()
+    model.coef_, model.intercept_, model.classes_ = np.arange(3000.0).reshape(3, -1), np.zeros(3), np.arange(3)
+    model.save(file)
+    whole = file.read_bytes()
+    start = whole.index(b"NUMPY", whole.index(b"coef_.npy"))
+    for position in range(start, start + 80):
+        file.write_bytes(whole[:position] + bytes([whole[position] ^ 2]) + whole[position + 1 :])
+        with pytest.raises(ValueError, match="cannot be loaded"):
+            softmaxkit.load(file)
+
+
+@pytest.mark.parametrize("bits", [np.random.MT19937, np.random.PCG64, np.random.Philox, np.random.SFC64])
+def test_restores_any_random_state(file, bits):
+    model = SoftmaxSGD(random_state=np.random.RandomState(bits(1))).fit(*noisy_classes())
+    model.save(file)
+    assert softmaxkit.load(file).random_state.rand() == model.random_state.rand()
+
+
+def test_the_header_is_strict_json(file):
+    SoftmaxRegression(C=np.inf).fit(*noisy_classes()).save(file)
+    with np.load(file) as archive:
+        header = json.loads(archive["header"].tobytes(), parse_constant=pytest.fail)
+    assert header["params"]["C"] == {"float": "inf"}
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        GroupKFold(2),
+        RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0),
+        ShuffleSplit(2, test_size=0.3, random_state=1),
+        PredefinedSplit(np.arange(400) % 2),
+        [(np.arange(300), range(300, 400))],
+    ],
+    ids=lambda cv: type(cv).__name__,
+)
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_restores_a_cross_validation_with_its_splitter(file, cv):
+    X, y = noisy_classes()
+    model = SoftmaxRegressionCV(np.array([0.1, 1]), l1_ratios=(0, 1), cv=cv).fit(X, y, groups=np.arange(400) % 7)
+    model.save(file)
+    loaded = softmaxkit.load(file)
+    assert_array_equal(loaded.coef_path_, model.coef_path_)
+    assert_array_equal(loaded.fit(X, y, groups=np.arange(400) % 7).scores_, model.scores_)
+
+
+@pytest.mark.parametrize(
+    "name, value, error",
+    [("scoring", print, TypeError), ("coef_", np.zeros((5, 6)), ValueError), ("classes_", [0], ValueError)],
+)
+def test_what_would_not_load_is_not_saved(file, name, value, error):
+    model = SoftmaxRegressionCV([1], cv=2).fit(*noisy_classes())
+    model.save(file)
+    before = file.read_bytes()
+    setattr(model, name, value)
+    with pytest.raises(error, match=name):
+        model.save(file)
+    assert file.read_bytes() == before

@@ -79,4 +79,9 @@ def add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> Any:
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+    return type(value) is not np.ndarray and type(value).__module__.startswith("dask")
+
+
+def without_coordinates(value: Any) -> Any:
+    """The NumPy or Dask array inside an xarray object, or any other value as it is."""
+    return value.data if type(value).__module__.startswith("xarray") and hasattr(value, "data") else value

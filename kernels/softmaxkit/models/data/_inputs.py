@@ -13,20 +13,28 @@ from ._blocks import Array, DataBlock
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
 _SUM_TOLERANCE = 0.02
+# The kernels read these as they are. Anything else is converted to the first.
+_READABLE = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]
+
+
+def refuse_mask(values: Any, name: str) -> None:
+    """NumPy and scikit-learn drop a mask without a word, and then use what lay under it."""
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts)):
+        raise ValueError(f"{name} has masked values; impute them, or drop their rows first")
 
 
 def features(X: Any, min_rows: int = 1) -> Any:
     """X as a plain 2-D array or a CSR matrix, in its own dtype. Its values are checked by the first pass over them."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.dtype.char != "g":
         return X
-    if np.ma.is_masked(X):
-        raise ValueError("X has masked values; impute or drop them first")
+    refuse_mask(X, "X")
     if sparse.issparse(X) and X.ndim == 2:
         check_sparse_structure(X)
-    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=min_rows, input_name="X")
-    if X.dtype.kind not in "biufO":
-        raise ValueError(f"X must hold real numbers, got {X.dtype}")
-    return X.astype(np.float64) if X.dtype in (object, np.longdouble) else X
+        if X.format == "csr" and X.dtype in _READABLE[:2] and min(X.shape):
+            return X
+    options = {"ensure_all_finite": False, "ensure_min_samples": min_rows, "input_name": "X"}
+    return check_array(X, accept_sparse="csr", dtype=_READABLE, **options)
 
 
 def refuse_non_finite(X: Any, first_row: int = 0) -> None:
@@ -40,30 +48,57 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
             raise bad_entry("X", "NaN" if np.isnan(value) else value, position, rule)
 
 
-def labels(y: Any, name: str = "y") -> Array:
+def required(y: Any) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
-    # scikit-learn would turn pandas' nullable integers into floats, which merges large ones.
-    y = y.to_numpy() if hasattr(y, "to_numpy") else y
-    if type(y) is not np.ndarray or y.ndim != 1:
-        y = column_or_1d(y, warn=True)
-    y = y.astype(object) if y.dtype.kind == "T" else y
-    kinds = set(map(type, y)) if y.dtype.kind == "O" else set()
-    if kinds and all(issubclass(kind, Real | np.bool_) for kind in kinds):
-        y, kinds = np.array(y.tolist()), set()
-    textual = {issubclass(kind, str) for kind in kinds}
-    if textual == {True, False}:
-        position = next(i for i, label in enumerate(y) if not isinstance(label, str))
-        raise bad_entry(name, y[position], (position,), "labels must not be missing, or mix strings and numbers")
-    if y.dtype.kind not in "biuU" and textual != {True} and len(y):
-        check_classification_targets(y)
     return y
 
 
+def labels(y: Any, name: str = "y") -> Array:
+    if type(y) is not np.ndarray or y.ndim != 1:
+        y = _label_array(required(y), name)
+    if y.dtype.kind in "biuU" or not len(y):
+        return y
+    y = y.astype(object) if y.dtype.kind == "T" else y
+    kinds = set(map(type, y)) if y.dtype.kind == "O" else set()
+    textual = {issubclass(kind, str) for kind in kinds}
+    if textual == {True}:
+        return y
+    _refuse_missing(y, name)
+    if textual == {True, False}:
+        position = next(i for i, label in enumerate(y) if not isinstance(label, str))
+        raise bad_entry(name, y[position], (position,), "labels must not mix strings and numbers")
+    if kinds and all(issubclass(kind, Real | np.bool_) for kind in kinds):
+        y = np.array(y.tolist())
+    check_classification_targets(y)
+    return y
+
+
+def _label_array(y: Any, name: str) -> Array:
+    refuse_mask(y, name)
+    # scikit-learn would turn pandas' nullable integers into floats, which merges large ones.
+    array = column_or_1d(np.asarray(y) if hasattr(y, "to_numpy") else y, warn=True)
+    if array.dtype.kind == "U" and isinstance(y, list | tuple) and (array == "nan").any():
+        # NumPy writes a NaN among strings as the word.
+        _refuse_missing(np.array(y, object).ravel(), name)
+    return array
+
+
+def _refuse_missing(y: Array, name: str) -> None:
+    # None, NaN, NaT and pandas' NA. The last has no truth value, so it is known by its name.
+    if y.dtype.kind == "O":
+        missing = np.array([label is None or type(label).__name__ == "NAType" or label != label for label in y])
+    else:
+        missing = y != y
+    for position in np.flatnonzero(missing)[:1]:
+        raise bad_entry(name, y[position], (position,), "labels must not be missing (None, NaN or NA)")
+
+
 def class_indices(y: Array, classes: Array) -> Array:
-    """The position of each label among the sorted `classes`."""
+    """The position of each label among `classes`."""
     if y.dtype.kind == classes.dtype.kind != "O":
-        indices = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        order = classes.argsort()
+        indices = order.take(classes[order].searchsorted(y), mode="clip")
         known = classes[indices] == y
     else:
         lookup = {label: index for index, label in enumerate(classes.tolist())}
@@ -85,7 +120,7 @@ def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
     if len(shape) != 2:
         raise ValueError(f"P must have shape (n_samples, n_classes), got {shape}")
     if classes is None:
-        classes = np.asarray(P.columns) if hasattr(P, "columns") else np.arange(shape[1])
+        classes = np.asarray(getattr(P, "column_names", P.columns)) if hasattr(P, "columns") else np.arange(shape[1])
     given = labels(classes, "classes")
     ordered, columns = np.unique(given, return_index=True)
     if not len(given) == len(ordered) == shape[1]:
@@ -94,6 +129,7 @@ def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
 
 
 def distributions(P: Any, columns: Array, first_row: int) -> Array:
+    refuse_mask(P, "P")
     P = check_array(P.toarray() if sparse.issparse(P) else P, dtype=np.float64, ensure_all_finite=False, input_name="P")
     for row, column in np.argwhere(~(P >= 0))[:1]:
         raise bad_entry("P", P[row, column], (first_row + row, column), "probabilities must be non-negative")
@@ -106,9 +142,14 @@ def distributions(P: Any, columns: Array, first_row: int) -> Array:
 def sample_weights(values: Any, n_rows: int, first_row: int) -> Array | None:
     if values is None:
         return None
-    weight = np.array(values, np.float64, order="C")
-    if weight.ndim == 0:
-        weight = np.full(n_rows, weight)
+    refuse_mask(values, "sample_weight")
+    if isinstance(values, Real) or getattr(values, "ndim", None) == 0:
+        values = np.full(n_rows, values)
+    options = {"ensure_2d": False, "allow_nd": True, "ensure_all_finite": False, "ensure_min_samples": 0}
+    try:
+        weight = check_array(values, dtype=np.float64, order="C", copy=True, input_name="sample_weight", **options)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold one real number for each row: {error}") from error
     if weight.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weight.shape}; expected ({n_rows},), one for each row of X")
     for row in np.flatnonzero(~(weight >= 0) | np.isinf(weight))[:1]:

@@ -11,6 +11,10 @@ from ._inputs import refuse_non_finite
 
 # Rows are centred for a matrix product this many values at a time, which fits a level-2 cache.
 BUFFER_VALUES = 1 << 17
+# A sum of a few hundred terms, or of a few in float32, is off by up to this share of itself.
+_ROUNDING, _FLOAT32_ROUNDING = 1e-13, 1e-6
+# With terms this large in a score, float32 errs by 10⁻⁴.
+_FLOAT32_TERMS = 2000
 
 
 class Moments(NamedTuple):
@@ -26,7 +30,19 @@ class Moments(NamedTuple):
 
     @property
     def variance(self) -> Array:
-        return (self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()) / self.weight
+        """0 for a column that is constant but for rounding, such as a sum of shares, whose noise must not be fitted."""
+        variance = (self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal()) / self.weight
+        width, size = self.high - self.low, abs(self.mean)
+        for j in np.flatnonzero((width <= _FLOAT32_ROUNDING * size) & (width > 0)):
+            # Values that float32 holds exactly were probably made in it, unless they are whole numbers.
+            was_float32 = width[j] < 1 and all(float(np.float32(x)) == x for x in (self.low[j], self.high[j]))
+            if was_float32 or width[j] <= _ROUNDING * size[j]:
+                variance[j] = 0
+        return variance
+
+    def weighing(self, weight: float) -> "Moments":
+        """The same means and variances for rows of another total weight, such as a fold of these."""
+        return self._replace(weight=weight, scatter=self.scatter * (weight / self.weight))
 
 
 def measure(data: Dataset, pairs: bool = False) -> Moments:
@@ -80,6 +96,16 @@ def suits_float32(moments: Moments, centre: Array, inverse_scale: Array) -> bool
     live = inverse_scale[inverse_scale > 0]
     reach = max(-moments.low.min(), moments.high.max())
     return bool(offset_ratio(centre, inverse_scale) <= 30 and reach < 1e12 and live.max(initial=0) < 1e12)
+
+
+def coefficient_dtype(moments: Moments, W: Array) -> type:
+    """float32 for float32 columns, unless its scores would lose digits: offsets and huge weights cancel in them."""
+    if not moments.is_float32:
+        return np.float64
+    weights, size = abs(W), np.sqrt(moments.variance + moments.mean**2)
+    reach = max(-moments.low.min(), moments.high.max())
+    is_safe = np.einsum("kd,d->k", weights, size).max() <= _FLOAT32_TERMS and max(reach, weights.max()) < 1e12
+    return np.float32 if is_safe else np.float64
 
 
 def offset_ratio(centre: Array, inverse_scale: Array) -> float:

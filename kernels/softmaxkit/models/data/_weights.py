@@ -1,10 +1,62 @@
-"""Class weights, folded into the rows' own weights as scikit-learn does."""
+"""The rows' weights: their scale, and class weights, which are folded into them as scikit-learn does."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._blocks import Array, DataBlock, Dataset
+
+# Weights are used as they are while the largest lies within this factor of 1.
+_PLAIN_RANGE = 1e6
+
+
+class Weighing(NamedTuple):
+    """What is known about the weights of a whole data set."""
+
+    class_totals: Array
+    #: The blocks hold the user's weights divided by this power of two, so that no sum or product leaves the range.
+    unit: float
+    #: The least positive weight in the blocks, and how many rows have one.
+    lightest: float
+    n_counted: int
+
+    @property
+    def total(self) -> float:
+        return float(self.class_totals.sum())
+
+
+def weigh(data: Dataset, classes: Array, class_weight: Any, unit: float | None = None) -> tuple[Dataset, Weighing]:
+    """Apply `class_weight`, and bring the weights near 1, or into the `unit` of earlier batches."""
+    used = 1.0
+    if class_weight:
+        data, used, _ = _rescaled(data, None)
+        data = data.map(_weigh_classes, class_factors(class_weight, classes, class_totals(data, len(classes))))
+    data, divisor, (lightest, _, n_counted) = _rescaled(data, unit and unit / used)
+    return data, Weighing(class_totals(data, len(classes)), used * divisor, lightest / divisor, n_counted)
+
+
+def _rescaled(data: Dataset, divisor: float | None) -> tuple[Dataset, float, tuple[float, float, int]]:
+    extremes = _, heaviest, _ = data.reduce(_block_extremes, _merge_extremes)
+    if divisor is None:
+        is_plain = not heaviest or 1 / _PLAIN_RANGE <= heaviest <= _PLAIN_RANGE
+        divisor = 1.0 if is_plain else 2.0 ** (math.frexp(heaviest)[1] - 1)
+    return data if divisor == 1 else data.map(_divide_weights, divisor), divisor, extremes
+
+
+def _block_extremes(rows: DataBlock) -> tuple[float, float, int]:
+    if rows.weight is None:
+        return 1.0, 1.0, len(rows.target)
+    positive = rows.weight[rows.weight > 0]
+    return float(positive.min(initial=np.inf)), float(positive.max(initial=0)), len(positive)
+
+
+def _merge_extremes(a: tuple[float, float, int], b: tuple[float, float, int]) -> tuple[float, float, int]:
+    return min(a[0], b[0]), max(a[1], b[1]), a[2] + b[2]
+
+
+def _divide_weights(rows: DataBlock, divisor: float) -> DataBlock:
+    return rows._replace(weight=rows.weights() / divisor)
 
 
 def class_totals(data: Dataset, n_classes: int) -> Array:
@@ -33,7 +85,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     return factors
 
 
-def weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
+def _weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
     """A soft target acts as one row for each class, weighted by its probability."""
     if rows.target.ndim == 1:
         return rows._replace(weight=rows.weights() * factors[rows.target])
@@ -44,16 +96,31 @@ def weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
     )
 
 
+def effective_rows(data: Dataset) -> float:
+    """How many rows of equal weight would give as steady a mean (Kish)."""
+    total, squares = data.reduce(_weight_sums, np.add)
+    return float(total * total / squares)
+
+
+def _weight_sums(rows: DataBlock) -> Array:
+    return np.array([rows.total_weight(), np.square(rows.weights()).sum()])
+
+
+def count_rows(data: Dataset) -> int:
+    """How many rows have a positive weight."""
+    return data.reduce(_block_extremes, _merge_extremes)[2]
+
+
 def check_two_classes(classes: Array, totals: Array) -> None:
+    """One of the two may weigh nothing, as in a bootstrap sample. It is then never predicted."""
     if not totals.any():
-        raise ValueError("Every row's weight is zero; at least two classes need a positive weight")
-    if np.count_nonzero(totals) < 2:
-        (label,) = classes[totals > 0].tolist()
-        raise ValueError(f"Training needs at least two classes, but the rows that count hold only one class: {label!r}")
+        raise ValueError("Every row's weight is zero; training needs a row with a positive weight")
+    if len(classes) < 2:
+        raise ValueError(f"Training needs at least two classes, but y holds only one class: {classes.tolist()[0]!r}")
 
 
 def log_prior(totals: Array, label_smoothing: float) -> Array:
     """The intercepts that fit best with no features, summing to zero."""
     prior = (1 - label_smoothing) * totals / totals.sum() + label_smoothing / len(totals)
-    logs = np.log(np.maximum(prior, 1e-12))
+    logs = np.log(np.where(prior > 0, prior, 1e-12 * prior[prior > 0].min()))
     return logs - logs.mean()

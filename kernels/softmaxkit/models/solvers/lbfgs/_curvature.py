@@ -120,7 +120,9 @@ def _block_diagonal(rows: DataBlock, model: _Model) -> tuple[Array, Array, Array
             add_sparse_curvature(rows.X, span.start, h, sums)
             continue
         with blas_threads_for():
-            for chosen, Z in _standardised(rows.X[span], np.arange(len(h)), None, model, n_features):
+            # A row of weight 0 may hold values whose squares overflow.
+            counted = None if rows.weight is None else np.sign(rows.weight[span])
+            for chosen, Z in _standardised(rows.X[span], np.arange(len(h)), counted, model, n_features):
                 sums[:, 0] += Z.T @ h[chosen]
                 sums[:, 1] += np.square(Z, out=Z).T @ h[chosen]
     first, second = sums.transpose(1, 2, 0).copy()

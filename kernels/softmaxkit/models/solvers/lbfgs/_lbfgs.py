@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data._blocks import Array
 from ...data._moments import suits_float32
+from .._task import Task, allowing_for_outliers
 from . import _quasi_newton as cpu
 from ._objective import Objective
 from ._preconditioner import NeedsFloat64, Preconditioner
@@ -25,12 +26,6 @@ _CHEAP_ITERATION = 2.5e7
 _POLISHING_ITERATIONS = 12
 # The least relative gain that float32 gradients resolve reliably.
 _FLOAT32_TOL = 1e-9
-# Separable classes with no penalty have no optimum, only an objective that tends to 0.
-_NEGLIGIBLE_OBJECTIVE = 1e-4
-# At the default `tol`, this keeps the hidden gain under 10⁻⁴.
-_OUTLIER_ALLOWANCE = 1e6
-# With no penalty, the other rows are taken to curve the objective at least this much.
-_LEAST_PENALTY = 1e-6
 
 
 class Point(NamedTuple):
@@ -100,16 +95,18 @@ def _search_line(objective: Objective, start: Point, step: Array, descent: float
     return None
 
 
-def _relative_gain(point: Point, step: Array) -> float:
-    return abs(_dot(point.gradient, step)) / 2 / max(point.value, _NEGLIGIBLE_OBJECTIVE)
+def _relative_gain(point: Point, step: Array, negligible: float) -> float:
+    return abs(_dot(point.gradient, step)) / 2 / max(point.value, negligible)
 
 
 class _Search:
     """The state of a search, which outlives a change of precision."""
 
-    def __init__(self, objective: Objective, theta: Array, report: Callable[[float], None]) -> None:
-        self.objective, self.theta, self.report = objective, theta, report
-        self.preconditioner = Preconditioner(objective, len(theta))
+    def __init__(
+        self, objective: Objective, theta: Array, negligible: float, is_warm: bool, report: Callable[[float], None]
+    ) -> None:
+        self.objective, self.theta, self.negligible, self.report = objective, theta, negligible, report
+        self.preconditioner = Preconditioner(objective, len(theta), is_warm)
         self.n_iter = 0
 
     def start(self, dtype: type) -> None:
@@ -129,10 +126,10 @@ class _Search:
         while True:
             point, history, preconditioner = self.point, self.history, self.preconditioner
             step = history.newton_step(point.gradient, preconditioner)
-            gain = _relative_gain(point, step)
+            gain = _relative_gain(point, step, self.negligible)
             if gain <= tol and history.count and renew:
                 # One steep direction in the history can shrink every step, so the preconditioner must agree.
-                gain = max(gain, _relative_gain(point, preconditioner(point.gradient)) / _DISAGREEMENT)
+                gain = max(gain, _relative_gain(point, preconditioner(point.gradient), self.negligible) / _DISAGREEMENT)
                 if gain > tol and self.n_iter < max_iter:
                     self._restart()
                     continue
@@ -154,22 +151,14 @@ class _Search:
                 history.count = 0
 
 
-def _allowing_for_outliers(tol: float, objective: Objective) -> float:
-    """A tolerance that a huge value in X cannot fool.
-
-    A row that holds one can supply nearly all of a column's curvature while its own loss is already within `tol`.
-    The promised gain then hides a true gain of up to (tol · value)² / l2.
-    """
-    reach = max((objective.moments.high - objective.moments.low).max(), 1.0)
-    return tol * float(np.clip(_OUTLIER_ALLOWANCE * np.sqrt(objective.l2 + _LEAST_PENALTY) / reach, 1e-8, 1))
-
-
 @np.errstate(over="ignore", invalid="ignore", under="ignore")
 def minimise(
-    objective: Objective, theta: Array, tol: float, max_iter: int, report: Callable[[float], None]
+    objective: Objective, theta: Array, task: Task, is_warm: bool, report: Callable[[float], None]
 ) -> Solution:
     """Iterate from θ until the next step promises to lower the objective by less than `tol` of itself."""
-    search, goal = _Search(objective, theta, report), _allowing_for_outliers(tol, objective)
+    tol, max_iter = task.tol, task.max_iter
+    search = _Search(objective, theta, task.negligible, is_warm, report)
+    goal = allowing_for_outliers(tol, objective.l2, objective.moments)
     is_cheap = search.preconditioner.iteration_cost < _CHEAP_ITERATION
     if not is_cheap and suits_float32(objective.moments, objective.centre, objective.inverse_scale):
         with suppress(NeedsFloat64):
@@ -181,6 +170,6 @@ def minimise(
     resolved = min(100 * objective.noise**2, 1e-4)
     gain = search.descend(max(goal, resolved), max_iter)
     converged = gain <= max(tol, resolved)
-    if converged and is_cheap and search.point.value > tol * _NEGLIGIBLE_OBJECTIVE * 100:
+    if converged and is_cheap and task.polish and search.point.value > tol * task.negligible * 100:
         search.descend(max(tol**2, resolved), min(search.n_iter + _POLISHING_ITERATIONS, max_iter), renew=False)
     return Solution(search.point, search.n_iter, gain, converged)

@@ -35,6 +35,12 @@ class Objective:
         #: The relative rounding error of the loss and the gradient, which offsets in X magnify.
         self.noise = float(np.finfo(dtype).eps) * (1 + offset_ratio(self.centre, self.inverse_scale))
 
+    def standardised(self, W: Array, b: Array) -> Array:
+        """The θ of that model, with each column summing to zero over the classes."""
+        V = np.divide(W, self.inverse_scale, out=np.zeros(W.shape), where=self.live[:-1])
+        theta = np.column_stack([V, (b + np.einsum("kd,d->k", W, self.centre)) * self.fit_intercept])
+        return theta - theta.mean(0)
+
     def weights(self, theta: Array) -> tuple[Array, Array]:
         """W and b for the raw columns."""
         V = theta[:, :-1]

@@ -28,8 +28,8 @@ _FLOAT32_INFLATION = 1e4
 class Preconditioner:
     """Approximates the inverse Hessian, within the subspace where each column's weights sum to zero."""
 
-    def __init__(self, objective: Objective, n_classes: int) -> None:
-        self._objective, self._n_classes = objective, n_classes
+    def __init__(self, objective: Objective, n_classes: int, is_warm: bool) -> None:
+        self._objective, self._n_classes, self._is_warm = objective, n_classes, is_warm
         blocks, moments = objective.data.block_rows, objective.moments
         self._n_rows, self._width = sum(blocks), objective.data.n_features + 1
         self._n_sent = len(blocks) if len(blocks) > 1 else 0
@@ -57,7 +57,7 @@ class Preconditioner:
             return False
         if iteration >= self._due:
             self._due = 2 * iteration + 3
-        at_start, objective = iteration == 0, self._objective
+        at_start, objective = iteration == 0 and not self._is_warm, self._objective
         budget = max(2 * (iteration - self._renewed), _OPENING_BUDGET) * self.iteration_cost
         per_class = self._n_classes > 2 and not at_start and self._affords(self._n_classes, budget)
         # Sparse columns are rarely correlated enough for one shared matrix to beat a diagonal for each class.

@@ -13,13 +13,18 @@ from ...data._blas import blas_threads_for
 from ...data._blocks import Array
 from ...data._column_passes import gather, gather_sparse
 from ...data._moments import Moments
+from ._stream import WHITENED_FEATURES, Stream
 
-# Up to here, decorrelating a row costs about as much as stepping on it.
-WHITENED_FEATURES = 100
 # Scales include the penalty, so that in a faint column it never curves more than a typical loss does.
 _TYPICAL_CURVATURE = 0.1
 # Sparse rows are scaled to this mean square, against which the intercept's constant 1 does not limit the rate.
 _SPARSE_ROW_SQUARE = 16
+# Data of up to this many values (4 MB) is standardised once, rather than in every epoch.
+PREPARED_VALUES = 1 << 20
+# Sparser data than this has rare columns, which need scales of their own.
+_EVEN_DENSITY = 0.1
+# The variance of about this few rows can be far too small, and would lead to huge weights.
+_FEW_ROWS = 4
 
 
 class Basis(NamedTuple):
@@ -30,52 +35,70 @@ class Basis(NamedTuple):
     penalty: Array
     #: The mean of ‖z‖², which limits the learning rate.
     row_square: float
+    #: Whether the rows are stepped on as a sparse matrix.
+    is_thin: bool
     mixing: Array | None = None
+    unmixing: Array | None = None
     #: The rotation within `mixing` that makes the penalty diagonal. The rest changes smoothly along a stream.
     rotation: Array | None = None
 
     def standardise(self, X: Any, rows: Array) -> Any:
         """The chosen rows in float32, whose rounding is far below the noise of SGD."""
         shape = len(rows), len(self.centre)
-        if self.mixing is None and sparse.issparse(X):
+        if self.is_thin:
             return sparse.csr_array(gather_sparse(X, rows, self.centre, self.inverse_scale), shape)
         Z = gather(X, rows, self.centre, self.inverse_scale, np.empty(shape, np.float32))
-        return Z if self.mixing is None else linear_scores(Z, self.mixing)
+        return Z if self.mixing is None else _times_transposed(Z, self.mixing)
 
     def rotate(self, V: Array | None, back: bool = False) -> Any:
-        """Weights as they are kept between calls, in this basis's coordinates; or the other way."""
+        """A velocity as it is kept between calls, in this basis's coordinates; or the other way."""
         if V is None or self.rotation is None:
             return V
-        return linear_scores(V, self.rotation if back else self.rotation.T)
+        return _times_transposed(V, self.rotation if back else self.rotation.T)
+
+    def standardised_weights(self, W: Array, b: Array) -> tuple[Array, Array]:
+        V = np.divide(W, self.inverse_scale, out=np.zeros(W.shape), where=self.inverse_scale > 0)
+        V = V if self.unmixing is None else _times_transposed(V, self.unmixing.T)
+        return V.astype(np.float32), (b + np.einsum("kd,d->k", W, self.centre)).astype(np.float32)
 
     def raw_weights(self, V: Array, b: Array | None) -> tuple[Array, Array]:
-        W = (V if self.mixing is None else linear_scores(V, self.mixing.T.astype(np.float64))) * self.inverse_scale
+        W = (V if self.mixing is None else _times_transposed(V, self.mixing.T.astype(np.float64))) * self.inverse_scale
         return W, np.zeros(len(W)) if b is None else b - np.einsum("kd,d->k", W, self.centre)
 
 
-def is_evenly_scaled(moments: Moments) -> bool:
-    """Whether wide dense columns, such as pixels in [0, 1] or embeddings, are fit to be stepped on as they are.
+def _times_transposed(A: Array, B: Array) -> Array:
+    """A @ B.T in the dtype of B. BLAS needs no compile, and keeps a small product on the calling thread."""
+    return A @ B.T if A.size * len(B) <= 1 << 18 else linear_scores(A, B)
+
+
+def is_evenly_scaled(stream: Stream) -> bool:
+    """Whether many wide columns, such as pixels in [0, 1] or embeddings, are fit to be stepped on as they are.
 
     Standardising them would double an epoch's time and gain nothing.
     """
+    moments = stream.moments
+    if stream.density < _EVEN_DENSITY or stream.n_rows * stream.n_features <= PREPARED_VALUES:
+        return False
     ranges = (moments.high - moments.low)[moments.variance > 0]
-    if moments.is_sparse or len(ranges) <= WHITENED_FEATURES:
+    if len(ranges) <= WHITENED_FEATURES:
         return False
     variance, offset = moments.variance.sum(), np.square(moments.mean).sum()
     # The last two keep the columns in scale with the intercept's constant 1, which shares their learning rate.
     return bool(ranges.max() <= 20 * ranges.min() and offset <= 2 * variance and 4 <= variance <= 4 * len(ranges))
 
 
-def raw_basis(moments: Moments, l2: float) -> Basis:
+def raw_basis(moments: Moments, l2: float, is_thin: bool) -> Basis:
     ones = np.ones_like(moments.mean)
-    return Basis(0 * ones, ones, l2 * ones, float(np.sum(moments.variance + moments.mean**2)))
+    return Basis(0 * ones, ones, l2 * ones, float(np.sum(moments.variance + moments.mean**2)), is_thin)
 
 
-def standard_basis(moments: Moments, l2: float, fit_intercept: bool, n_rows: int) -> Basis:
+def standard_basis(
+    moments: Moments, l2: float, fit_intercept: bool, n_rows: int, is_thin: bool, is_open: bool
+) -> Basis:
+    """`is_open` says that more rows may come."""
     mean, variance = moments.mean, moments.variance
-    stays_sparse = moments.is_sparse and moments.scatter.ndim == 1
     # A column whose mean exceeds its deviation is stored in most rows, so centring it adds few values.
-    dense = mean**2 > variance if stays_sparse else np.ones(len(mean), bool)
+    dense = mean**2 > variance if is_thin else np.ones(len(mean), bool)
     centre = mean * (dense & fit_intercept)
     mean_square = variance + (mean - centre) ** 2
     live, scale_square = mean_square > 0, mean_square.copy()
@@ -83,11 +106,12 @@ def standard_basis(moments: Moments, l2: float, fit_intercept: bool, n_rows: int
         # Unit variance would turn a rare word into a huge feature; its largest value tempers that.
         tempered = np.sqrt(mean_square[thin]) * np.maximum(moments.high, -moments.low)[thin]
         scale_square[thin] = tempered * np.sum(mean_square[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())
+    scale_square *= 1 + is_open * (_FEW_ROWS / n_rows) ** 4
     inverse_scale = live / np.sqrt(scale_square + l2 / _TYPICAL_CURVATURE + ~live)
     penalty = l2 * inverse_scale**2
     if moments.scatter.ndim == 1:
         penalty[~live] = penalty[live].min() if live.any() else 0
-        return Basis(centre, inverse_scale, penalty, float(np.sum(mean_square * inverse_scale**2)))
+        return Basis(centre, inverse_scale, penalty, float(np.sum(mean_square * inverse_scale**2)), is_thin)
 
     offset = mean - centre
     correlation = (moments.scatter / moments.weight + np.outer(offset, offset)) * inverse_scale * inverse_scale[:, None]
@@ -98,5 +122,8 @@ def standard_basis(moments: Moments, l2: float, fit_intercept: bool, n_rows: int
         whitener = vectors / np.sqrt(values) @ vectors.T
         penalty, rotation = np.linalg.eigh(whitener * penalty @ whitener)
         mixing = rotation.T @ whitener
+        unmixing = vectors * np.sqrt(values) @ vectors.T @ rotation
         row_square = float(np.sum(mixing @ correlation * mixing))
-    return Basis(centre, inverse_scale, penalty.clip(0), row_square, mixing.astype("f4"), rotation.astype("f4"))
+    return Basis(
+        centre, inverse_scale, penalty.clip(0), row_square, False, mixing.astype("f4"), unmixing, rotation.astype("f4")
+    )

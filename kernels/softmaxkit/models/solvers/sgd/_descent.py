@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .... import linear_cross_entropy, sgd_epoch
+from .... import sgd_epoch
 from ...data._blocks import Array, DataBlock
 from ...data._device import fetch, place
 from ._basis import Basis
@@ -82,7 +82,8 @@ def _draw_order(rows: DataBlock, visit: Visit, rng: np.random.Generator) -> Arra
     """Rows appear in proportion to their weights. A heavy row then takes many steps, and never one unstable step."""
     order = np.arange(visit.part, rows.X.shape[0], visit.n_parts)
     if rows.weight is not None or visit.plan.mean_weight != 1:
-        marks = np.cumsum(rows.weights()[order] / visit.plan.mean_weight) + rng.random()
+        draws = rows.weights()[order] / visit.plan.mean_weight
+        marks = np.cumsum(draws) + (rng.random() if (draws % 1).any() else 0)
         order = np.repeat(order, np.diff(marks.astype(np.int64), prepend=0))
     if visit.plan.shuffle:
         rng.shuffle(order)
@@ -105,8 +106,9 @@ def descend(rows: DataBlock, state: State, visit: Visit) -> State:
     shrink_per_row = float(uneven.max()) * plan.rate(batch_size, state.rows_stepped) / batch_size
     chunk_rows = max(_LARGEST_SHRINK / shrink_per_row, _LEAST_CHUNK_ROWS) if shrink_per_row else len(order)
     if not plan.is_prepared:
+        row_values = max(rows.X.size, 1) / rows.X.shape[0] if plan.basis.is_thin else rows.X.shape[1]
         # Each chunk also passes over all of V, which the rows of a wide sparse matrix must outweigh.
-        chunk_rows = min(chunk_rows, max(_CHUNK_VALUES, uneven.size) * rows.X.shape[0] / max(rows.X.size, 1))
+        chunk_rows = min(chunk_rows, max(_CHUNK_VALUES, uneven.size) / row_values)
     step = max(int(min(chunk_rows, len(order)) + batch_size - 1) // batch_size, 1) * batch_size
 
     state = _copied(state)
@@ -123,7 +125,7 @@ def descend(rows: DataBlock, state: State, visit: Visit) -> State:
 
 
 def _copied(state: State) -> State:
-    """A Dask task must leave its input as it was, in case it has to run again."""
+    """The caller may keep the state that it passed, as the best so far."""
     V, b, velocity = _each(np.copy, state[:3])
     return state._replace(V=V, b=b, velocity=velocity)
 
@@ -161,9 +163,3 @@ def hold_out(rows: DataBlock, fraction: float, seed: int, keep: bool) -> DataBlo
     if keep:
         return rows._replace(X=rows.X[held], target=rows.target[held], weight=rows.weights()[held])
     return rows._replace(weight=rows.weights() * ~held)
-
-
-def summed_loss(rows: DataBlock, W: Array, b: Array, label_smoothing: float) -> tuple[float, float]:
-    """The rows' weighted loss, and their weight."""
-    options: dict[str, Any] = {"sample_weight": rows.weight, "label_smoothing": label_smoothing, "reduction": "sum"}
-    return float(linear_cross_entropy(rows.X, W, b, rows.target, **options)), rows.total_weight()

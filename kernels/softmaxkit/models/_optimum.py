@@ -1,0 +1,84 @@
+"""What the two estimators that solve to the optimum share."""
+
+import warnings
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval
+
+from . import _logistic_regression
+from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
+from .data._blocks import Array, Dataset, LocalDataset
+from .data._moments import coefficient_dtype
+from .data._used_columns import narrowed, used_columns, widened
+from .data._weights import Weighing
+from .solvers._exact import Problem, Settings
+from .solvers._task import Fit, Task
+
+OPTIMUM_CONSTRAINTS: dict[str, list[Any]] = {
+    **SHARED_CONSTRAINTS,
+    **_logistic_regression.CONSTRAINTS,
+    "tol": [Interval(Real, 0, None, closed="left")],
+}
+# An objective is negligible once the lightest row's loss, were it every row's, would be this small.
+_NEGLIGIBLE_LOSS = 1e-4
+_LEAST_RELATIVE_WEIGHT = 1e-20
+
+
+class Training(NamedTuple):
+    """A problem over the `used` columns of X (None for all of them), and its weights."""
+
+    problem: Problem
+    weighing: Weighing
+    used: Array | None
+
+
+class OptimalClassifier(SoftmaxClassifier):
+    _stored = (*SoftmaxClassifier._stored, "objective_", "grad_norm_", "n_iter_")
+
+    tol: float
+
+    def _training(self, data: Dataset, has_l1: bool) -> Training:
+        if has_l1 and self.device == "cuda":
+            raise ValueError("An L1 penalty (l1_ratio > 0) is not available with device='cuda'; use device='cpu'")
+        if has_l1 and not isinstance(data, LocalDataset):
+            raise ValueError("An L1 penalty (l1_ratio > 0) is not available on Dask data; pass X.compute()")
+        _logistic_regression.check_same_objective(self, len(self.classes_))
+        data, weighing = self._weigh(data)
+        used = used_columns(data)
+        settings = Settings(len(self.classes_), bool(self.fit_intercept), float(self.label_smoothing), self.device)
+        return Training(Problem(narrowed(data, used), settings), weighing, used)
+
+    def _task(self, problem: Problem, weighing: Weighing, C: float, l1_ratio: float) -> Task:
+        scaled_C = float(C) * weighing.unit * problem.moments.weight
+        # Beyond this the weights are 0 to every digit, and sums of penalties could overflow.
+        strength = 1 / max(scaled_C, 1e-150)
+        lightest = max(weighing.lightest * weighing.n_counted / weighing.total, _LEAST_RELATIVE_WEIGHT)
+        l1, l2 = l1_ratio * strength, (1 - l1_ratio) * strength
+        return Task(l1, l2, float(self.tol), int(self.max_iter), _NEGLIGIBLE_LOSS * lightest)
+
+    def _publish(self, training: Training, fit: Fit) -> None:
+        problem, _, used = training
+        dtype = coefficient_dtype(problem.moments, fit.coef) if problem.fences is None else np.float64
+        self.coef_ = widened(np.ascontiguousarray(fit.coef, dtype), used, self.n_features_in_)
+        self.intercept_ = fit.intercept.astype(dtype)
+        self.objective_, self.grad_norm_, self.n_iter_ = float(fit.objective), fit.gradient_norm, fit.n_iter
+        if fit.converged:
+            return
+        if fit.n_iter >= self.max_iter:
+            advice = "raise max_iter or lower C"
+        elif problem.fences is not None:
+            advice = f"{problem.fences.describe(problem.moments, used)}, so remove or impute it"
+        else:
+            advice = "rounding allows no more"
+        shortfall = f"the objective could still fall by {fit.gain:.1e} of itself"
+        if fit.gain <= self.tol:
+            shortfall = "some weights still miss their optimality conditions"
+        warnings.warn(
+            f"{type(self).__name__} has not converged after {fit.n_iter} iterations: {shortfall}, and tol is "
+            f"{self.tol:g}; {advice}",
+            ConvergenceWarning,
+            stacklevel=5,
+        )

@@ -1,0 +1,172 @@
+"""Reach the optimum: choose a solver, and see that outliers do not fool it."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data._blas import blas_threads_for
+from ..data._blocks import Array, Dataset, LocalDataset
+from ..data._moments import Moments, measure
+from ..data._outliers import Fences, find_fences, pulled_in, without_outliers
+from ..data._weights import class_totals, log_prior
+from ._binary import as_published, kernel_penalty, row_for_each_class
+from ._evaluation import mean_loss
+from ._task import Fit, Task, allowing_for_outliers
+from .lbfgs import _lbfgs
+from .lbfgs._objective import Objective
+from .newton import _search
+from .newton._design import Design
+from .newton._likelihood import NUMPY_SCORES, Likelihood
+from .newton._step import Stepper
+
+# With an L2 penalty alone, Newton's method beats L-BFGS while its Hessian takes at most this many multiply-adds.
+_SMALL_HESSIAN = 1e7
+# Newton's method needs this many steps only where columns are collinear to 6 digits, which L-BFGS resolves better.
+_MOST_NEWTON_STEPS = 100
+# This share of `tol` seldom costs a further Newton step, and leaves the weights right to about 10 digits.
+_POLISH = 1e-2
+# The solvers are sure of the optimum while no value lies further out than this many times the rest of its column.
+_OUTLIER_GAP = 1e5
+# Pulling outliers in to that distance changes the optimum by less than this share.
+_PULLED_IN_ERROR = 2e-4
+# A class whose score is this far behind has no probability worth keeping.
+_DECISIVE_SCORE = 50
+
+Report = Callable[[float], None]
+Start = tuple[Array, Array] | None
+
+
+class Settings(NamedTuple):
+    n_classes: int
+    fit_intercept: bool
+    label_smoothing: float
+    device: str
+
+
+class Problem:
+    """Weighted data, with what its fits share whatever their penalty."""
+
+    def __init__(self, data: Dataset, settings: Settings, gap: float | None = _OUTLIER_GAP) -> None:
+        self.data, self.settings, self.moments = data, settings, measure(data)
+        self.fences: Fences | None = find_fences(data, self.moments, gap) if gap else None
+        self._shared: dict[str, Design] = {}
+        self._stepper = Stepper()
+
+    def reweighted(self, weight: Array) -> "Problem":
+        """The same local X with other weights, such as a fold's. It is not measured or copied again."""
+        assert isinstance(self.data, LocalDataset)
+        other = copy.copy(self)
+        other.data = LocalDataset(self.data.rows._replace(weight=weight))
+        other.moments = self.moments.weighing(float(weight.sum()))
+        for cached in "_likelihood", "_prior":
+            vars(other).pop(cached, None)
+        return other
+
+    def solve(self, task: Task, start: Start, report: Report) -> Fit:
+        """The optimum, searched for from `start`: a `coef` and an `intercept`, or None."""
+        if self.fences is None:
+            return self._solve(task, start, report)
+        return self._solve_with_outliers(task, self.fences, report)
+
+    def objective(self, task: Task, coef: Array, intercept: Array) -> float:
+        loss = mean_loss(self.data, coef, intercept, self.settings.label_smoothing)
+        value = loss + task.l1 * float(abs(coef).sum()) + task.l2 / 2 * float(np.square(coef).sum())
+        return value if np.isfinite(value) else np.inf
+
+    def cold_start(self) -> tuple[Array, Array]:
+        intercept = as_published(self._prior)
+        return np.zeros((len(intercept), self.data.n_features)), intercept
+
+    @functools.cached_property
+    def _prior(self) -> Array:
+        n_classes, fit_intercept, label_smoothing, _ = self.settings
+        return log_prior(class_totals(self.data, n_classes), label_smoothing) * fit_intercept
+
+    @functools.cached_property
+    def _likelihood(self) -> Likelihood:
+        assert isinstance(self.data, LocalDataset)
+        return Likelihood(self.data.rows, self.settings.n_classes, self.settings.label_smoothing)
+
+    def _is_small(self) -> bool:
+        n_rows, n_classes = sum(self.data.block_rows), self.settings.n_classes
+        n_weights = (1 if n_classes == 2 else n_classes) * (self.data.n_features + 1)
+        is_local = isinstance(self.data, LocalDataset) and self.settings.device == "cpu"
+        return is_local and (n_rows + n_weights) * n_weights**2 <= _SMALL_HESSIAN and n_rows * n_classes <= NUMPY_SCORES
+
+    def _solve(self, task: Task, start: Start, report: Report) -> Fit:
+        if task.l1:
+            return self._by_newton(task, start, report)
+        if not self._is_small():
+            return self._by_lbfgs(task, start, report)
+        fit = self._by_newton(task._replace(max_iter=min(task.max_iter, _MOST_NEWTON_STEPS)), start, report)
+        if fit.converged or fit.n_iter == task.max_iter:
+            return fit
+        rest = self._by_lbfgs(task._replace(max_iter=task.max_iter - fit.n_iter), fit[:2], report)
+        return rest._replace(n_iter=fit.n_iter + rest.n_iter)
+
+    def _by_newton(self, task: Task, start: Start, report: Report) -> Fit:
+        assert isinstance(self.data, LocalDataset)
+        with blas_threads_for():
+            if "design" not in self._shared:
+                self._shared["design"] = Design(self.data.rows.X, self.moments, self.settings.fit_intercept)
+            design = self._shared["design"]
+            theta = design.standardised(*(start or self.cold_start()))
+            tol = task.tol
+            if not task.l1:
+                tol = allowing_for_outliers(tol, task.l2, self.moments) * (_POLISH if task.polish else 1)
+            fit = _search.minimise(design, self._likelihood, task._replace(tol=tol), theta, self._stepper, report)
+        if len(fit.coef) > 1:
+            fit = fit._replace(intercept=fit.intercept - fit.intercept.mean())
+        return fit._replace(converged=fit.converged or (not task.l1 and fit.gain <= task.tol))
+
+    def _by_lbfgs(self, task: Task, start: Start, report: Report) -> Fit:
+        n_classes, *options = self.settings
+        objective = Objective(self.data, self.moments, kernel_penalty(task.l2, n_classes), *options)
+        theta = objective.standardised(*map(row_for_each_class, start or self.cold_start()))
+        point, n_iter, gain, converged = _lbfgs.minimise(objective, theta, task, start is not None, report)
+        coef, intercept = (as_published(part.astype(np.float64)) for part in objective.weights(point.theta))
+        norm = float(np.sqrt(np.square(objective.raw_gradient(point.gradient)[-len(coef) :]).sum()))
+        return Fit(coef, intercept, point.value, norm, n_iter, gain, converged)
+
+    def _solve_with_outliers(self, task: Task, fences: Fences, report: Report) -> Fit:
+        """Solve easier problems whose optimum is no higher, until a solution does as well on the true data.
+
+        First the outliers' rows are left out, which is right if the model gets them right anyway. Then the outliers
+        are pulled in, where they still forbid the same weights. Last comes the data as it is.
+        """
+        fits: list[Fit] = []
+        least = 0.0
+        for change in without_outliers, pulled_in, None:
+            eased = self if change is None else Problem(self.data.map(change, fences), self.settings, None)
+            if not (share := eased.moments.weight / self.moments.weight):
+                continue
+            fit = eased._solve(task._replace(l1=task.l1 / share, l2=task.l2 / share), None, report)
+            if change is not None and fit.converged:
+                least = max(least, share * fit.objective)
+            coefs = [fit.coef, _pushed_out(fit.coef, fences, self.moments)] if change is pulled_in else [fit.coef]
+            fits += [fit._replace(coef=coef, objective=self.objective(task, coef, fit.intercept)) for coef in coefs]
+            best = min(fits, key=lambda fit: fit.objective)
+            gain = (best.objective - least) / max(best.objective, task.negligible)
+            if is_optimal := gain <= (10 * task.tol + 1e-12 if change is without_outliers else _PULLED_IN_ERROR):
+                break
+        return best._replace(gain=gain, converged=is_optimal)
+
+
+def _pushed_out(coef: Array, fences: Fences, moments: Moments) -> Array:
+    """Weights that treat each column's furthest outlier as `coef` treats it at the fence.
+
+    Classes that it leaves close together there must be that much closer in their weights.
+    """
+    reach = fences.furthest(moments) - fences.centre
+    weights = row_for_each_class(coef[:, fences.columns]) * np.sign(reach)
+    top = weights.max(0)
+    behind = top - weights
+    # The last digits of the weights must still tell the classes apart.
+    closer = np.maximum(behind * fences.distance / abs(reach), (behind > 0) * 1e-14 * abs(top))
+    weights = top - np.where(behind * fences.distance < _DECISIVE_SCORE, closer, behind)
+    pushed = coef.copy()
+    pushed[:, fences.columns] = as_published(weights * np.sign(reach))
+    return pushed
