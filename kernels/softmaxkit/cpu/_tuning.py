@@ -76,6 +76,11 @@ OUTER_HEIGHT = 6
 OUTER_REGISTERS = 4 if VECTOR_REGISTERS == 32 else 2
 # A tile one register wide needs more rows to hide the multiply-add's latency.
 NARROW_OUTER_HEIGHT = 8
+INTERLEAVED_REGISTERS = 6 if VECTOR_REGISTERS == 32 else 3
+# This much of each class's weights makes a panel that stays in the L1 cache.
+INTERLEAVED_BYTES = 1024
+# With fewer classes the panel repays no packing, and with more the lanes are full enough without interleaving.
+INTERLEAVED_CLASSES = range(11, 49) if VECTOR_BYTES > 16 else range(0)
 SPARSE_REGISTERS = 6
 # What a score's horizontal sum, and transposing a register of W, cost in multiply-adds.
 DOT_SUM_CYCLES = 2.5
@@ -110,6 +115,11 @@ REUSE_ROWS = 256
 REUSE_CYCLES = 300_000
 # With less work, planning for threads and merging their gradients takes as long as the threads save.
 SMALL_GRADIENT_CYCLES = 150_000
+
+# A float32 gradient is summed this many times too large, which is exact. Features near 1e-32, which real sentence
+# embeddings have, then give no subnormal sums, on which Intel processors stall. Many rows repay taking it off again.
+RESIDUAL_BOOST = 2.0**40
+BOOSTED_ROWS = 2048
 
 # Memory: these keep the linear functions under 64 MB beyond one copy of W for each thread
 

@@ -8,10 +8,11 @@ import numpy as np
 from numpy import empty
 
 from ..._calls import MEAN, NONE, Form, LinearGradient, LinearLossCall, PredictCall, Run, StepOptions
-from ..._dtypes import INT64, compute_dtype, result_dtype
+from ..._dtypes import FLOAT32, INT64, compute_dtype, result_dtype
 from .. import _tuning
 from ..formulas import _sgd
 from ..formulas._softmax import row_routine
+from ..formulas._targets import Targets
 from ..layouts._shares import layout_of
 from ..linear import _by_class, _by_row, _panels, _planning, _predict
 from ..linear._by_row import Outputs
@@ -132,6 +133,27 @@ def linear_loss(call: LinearLossCall) -> Run:
     narrower = returned != dtype
     input_gradient = _panels.input_gradient(dtype).address if call.dX else 0
 
+    small = n_classes * n_features * dtype.itemsize <= _tuning.COPIED_MODEL_BYTES
+    boosted = (
+        call.dW and not call.dX and small and call.X.strides and n_rows >= _tuning.BOOSTED_ROWS and dtype == FLOAT32
+    )
+    boost = _tuning.RESIDUAL_BOOST if boosted else 1.0
+
+    def sums(
+        X: Any, W: Array, b: Any, targets: Targets, divisor: float, losses: Any, db: Any, dX: Any
+    ) -> tuple[float, Any]:
+        assert scheduler is not None
+        parts, row_parts, layout, plan, _ = scheduler(X)
+        model, dW = modeller(W, b, layout), blank(layout, dtype) if call.dW else None
+        by_class = Model(W, None, n_classes, n_features, 1.0) if call.dX else model
+        outputs = record(Outputs, (residuals, dW, losses, dX, input_gradient, by_class))
+        entry = (_by_row if parts == row_parts else _by_class).loss_and_gradient(dtype).entry
+        total = run(entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor, db)
+        # Free the copy of W before the gradient's last one is made.
+        del model, by_class, outputs
+        copied = dW is not None and (layout.aligned or layout.transposed)
+        return total, converted(unpacked(dW, layout), dtype) if copied else dW
+
     def run_linear_loss(X: Any, W: Array, b: Any, target: Array, weight: Any, sample_weight: Any, l2: float) -> Any:
         targets, count = prepare(target, weight, sample_weight)
         divisor = count if reduction == MEAN else 1.0
@@ -141,16 +163,9 @@ def linear_loss(call: LinearLossCall) -> Run:
         db = np.zeros(n_classes, dtype) if call.db else None
         dX = np.zeros((n_rows, n_features), dtype) if call.dX else None
         if scheduler:
-            parts, row_parts, layout, plan, _ = scheduler(X)
-            model, dW = modeller(W, b, layout), blank(layout, dtype) if call.dW else None
-            by_class = Model(W, None, n_classes, n_features, 1.0) if call.dX else model
-            outputs = record(Outputs, (residuals, dW, losses, dX, input_gradient, by_class))
-            entry = (_by_row if parts == row_parts else _by_class).loss_and_gradient(dtype).entry
-            total = run(entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor, db)
-            # Free the copy of W before the gradient's last one is made.
-            del model, by_class, outputs
-            if dW is not None and (layout.aligned or layout.transposed):
-                dW = converted(unpacked(dW, layout), dtype)
+            total, dW = sums(X, W, b, targets, divisor / boost, losses, db, dX)
+            if boost != 1 and not _lowered(dW, db, boost):
+                total, dW = sums(X, W, b, targets, divisor, losses, db, dX)
         else:
             total, dW = 0.0, np.zeros(W.shape, dtype) if call.dW else None
 
@@ -162,6 +177,15 @@ def linear_loss(call: LinearLossCall) -> Run:
         return record(LinearGradient, (rounded(loss, call.loss_dtype), dW, db, dX))
 
     return run_linear_loss
+
+
+@np.errstate(all="ignore")
+def _lowered(dW: Array, db: Array | None, boost: float) -> bool:
+    """Take the boost off the gradients. False if it made one overflow, or might have."""
+    for gradient in (dW, db):
+        if gradient is not None:
+            gradient *= 1 / boost
+    return math.isfinite(dW.sum()) and (db is None or math.isfinite(db.sum()))
 
 
 def _penalise(W: Array, dW: Array | None, l2: float) -> float:

@@ -9,7 +9,7 @@ from ..._dtypes import compute_dtype, name_of
 from ..formulas._reduction import LossVariant, loss_routine
 from ..formulas._softmax import row_routine
 from ..layouts._shares import LAYOUTS
-from ..linear import _by_class, _dense, _matrix, _panels
+from ..linear import _by_class, _dense, _interleaved, _matrix, _panels
 from ..runtime._threads import launcher, parts_for
 
 
@@ -32,7 +32,7 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
         loss_routine(LossVariant.of(against, gradient, options), name_of(stored), layout)
     if linear:
         # Which products run depends on the shape.
-        for product in (_dense.scores, _dense.gradient, _panels.scores, _panels.gradient):
+        for product in (_dense.scores, _dense.gradient, _interleaved.scores, _panels.scores, _panels.gradient):
             product(dtype)
         if threaded:
             _by_class.loss_and_gradient(dtype)

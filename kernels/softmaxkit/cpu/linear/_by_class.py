@@ -11,7 +11,7 @@ from ..formulas._sgd import GRAIN
 from ..runtime._compile import inlined, jit, kernel
 from ..runtime._pointers import call, data_of, present
 from ..runtime._threads import run_parts, share
-from ._by_row import Outputs, add_column_sums, merge_sums, objective_signature, write_row_outputs
+from ._by_row import Outputs, add_column_sums, merge_sums, objective_signature, write_input_gradient, write_losses
 from ._pipeline import Problem, loss_of_scores, scratch_of, take_block
 from ._products import Model, RowBlock, Update
 
@@ -30,7 +30,7 @@ def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Output
         for loss in losses:
             scratch.sums[0] += loss
         if outputs.residuals:
-            run_parts(team, _gradient_part, (problem, model, block, outputs.dW, first == 0))
+            run_parts(team, _gradient_part, (problem, model, block, outputs, first == 0))
     return merge_sums(problem, model, 1, db)
 
 
@@ -54,15 +54,18 @@ def _loss_part(
     scratch = scratch_of(problem, model, 0)
     start, stop = share(block.count, 1, part, parts)
     sums[part] = loss_of_scores(problem, scratch, model, divisor, present(outputs.losses), start, stop)
-    write_row_outputs(problem, scratch, outputs, start, stop)
+    write_losses(scratch, outputs, start, stop)
 
 
 @jit
 def _gradient_part(
-    problem: Problem, model: Model, block: RowBlock, dW: Any, fresh: bool, part: int, parts: int
+    problem: Problem, model: Model, block: RowBlock, outputs: Outputs, fresh: bool, part: int, parts: int
 ) -> None:
     scratch = scratch_of(problem, model, 0)
-    first, into = _slice(model, dW, part, parts)
-    if present(dW):
+    first, into = _slice(model, outputs.dW, part, parts)
+    if present(outputs.dW):
         call(problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, 1.0, 0.0)))
     add_column_sums(scratch.scores + first, block, into.n_classes, 1.0, scratch.sums + 1 + first)
+    # By columns, so that each part reads only its share of W.
+    start, stop = share(problem.X.n_columns, GRAIN, part, parts)
+    write_input_gradient(scratch, outputs, block.count, start, stop)

@@ -54,15 +54,20 @@ def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, facto
 
 
 @inlined
-def write_row_outputs(problem: Problem, scratch: Scratch, outputs: Outputs, start: int, stop: int) -> None:
-    """The losses and dX, where wanted, of a range of a block's rows."""
+def write_losses(scratch: Scratch, outputs: Outputs, start: int, stop: int) -> None:
+    """Of a range of a block's rows, if they are wanted."""
     if present(outputs.losses):
         for i in range(start, stop):
             outputs.losses[scratch.ids[i]] = scratch.losses[i]
+
+
+@inlined
+def write_input_gradient(scratch: Scratch, outputs: Outputs, count: int, start: int, stop: int) -> None:
+    """A range of the columns of a block's dX, if it is wanted."""
     if present(outputs.dX):
-        residuals = scratch.scores + start * outputs.by_class.n_classes
-        args = residuals, scratch.ids + start, stop - start, outputs.by_class, problem.X.n_columns, outputs.dX
-        call(outputs.input_gradient, args)
+        W = outputs.by_class
+        columns = Model(W.W + start, W.b, W.n_classes, W.stride, 1.0)
+        call(outputs.input_gradient, (scratch.scores, scratch.ids, count, columns, stop - start, outputs.dX + start))
 
 
 @jit
@@ -97,7 +102,8 @@ def accumulate_part(
         ahead = last - first if last < stop else start + lookahead - first
         block = take_block(problem, scratch, model, first, last, ahead)
         scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
-        write_row_outputs(problem, scratch, outputs, 0, block.count)
+        write_losses(scratch, outputs, 0, block.count)
+        write_input_gradient(scratch, outputs, block.count, 0, problem.X.n_columns)
         if outputs.residuals:
             add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
         if present(outputs.dW):

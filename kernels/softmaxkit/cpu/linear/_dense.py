@@ -16,7 +16,7 @@ from ._products import Model, RowBlock, Update, gradient_routine, scores_routine
 from ._register_tiles import QUAD, class_groups, dot_tile, outer_tile, write_gradient
 
 
-def _prefetch_slots(group: Value, one_group: Value) -> tuple[Value, Value]:
+def prefetch_slots(group: Value, one_group: Value) -> tuple[Value, Value]:
     """Which of a pair of upcoming rows a group of classes prefetches: one each for the first two, or both."""
     slot = minimum(group, 1)
     return slot, select(one_group, 1, slot)
@@ -45,7 +45,7 @@ def _add_scores(block: RowBlock, model: Model, scores: Pointer, d: Value, depth:
     dtype, quads = scores.dtype, block.count & -QUAD
     for group, k, n_classes in class_groups(model.n_classes, _tuning.DOT_CLASSES):
         classes = [model.W + (k + j) * model.stride + d for j in range(n_classes)]
-        first_slot, second_slot = _prefetch_slots(group, model.n_classes == n_classes)
+        first_slot, second_slot = prefetch_slots(group, model.n_classes == n_classes)
         slots = [first_slot, second_slot + 2 * block.alone.to("i8")]
         for start, stop, height in ((0, quads, QUAD), (quads, block.count, 1)):
             for i in loop(start, stop, height):
@@ -77,7 +77,7 @@ def _slab_gradient(block: RowBlock, residuals: Pointer, into: Model, update: Upd
     dtype = residuals.dtype
     width = lanes_of(dtype)
     for group, k, height in class_groups(into.n_classes, _tuning.OUTER_HEIGHT):
-        slots = _prefetch_slots(group, into.n_classes == height)
+        slots = prefetch_slots(group, into.n_classes == height)
         for d, registers, mask in spans(start, stop, width, _tuning.OUTER_REGISTERS):
 
             def row_residuals(i: Value) -> list[Value]:

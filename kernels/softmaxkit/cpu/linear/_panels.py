@@ -12,9 +12,9 @@ from typing import Any
 
 from .. import _tuning
 from ..runtime._compile import kernel
-from ..simd._flow import Span, loop, spans
+from ..simd._flow import Span, loop, spans, when
 from ..simd._transpose import transpose_rows
-from ..simd._values import Pointer, Value, constant, lanes_of, minimum, traced
+from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, input_gradient_routine, scores_routine
 from ._register_tiles import QUAD, class_groups, outer_tile, write_gradient
@@ -82,22 +82,33 @@ def _chunks(length: Value, most: int) -> Iterator[tuple[Value, Value]]:
 @traced()
 def _scores(X: Matrix, block: RowBlock, model: Model, scores: Pointer) -> None:
     panel = _Panel(scores.dtype, _tuning.PANEL_DEPTH)
-    for d, depth in _chunks(X.n_columns, _tuning.PANEL_DEPTH):
-        for strip in panel.strips(model.n_classes):
+    for strip in panel.strips(model.n_classes):
+        # A strip's scores stay in the cache while they are summed, and its weights are read in the order they lie.
+        for d, depth in _chunks(X.n_columns, _tuning.PANEL_DEPTH):
             for lane in loop(0, panel.stride, panel.width):
                 k = strip.start + lane
                 for j, column in transpose_rows(
                     model.W + k * model.stride + d, model.stride, model.n_classes - k, depth
                 ):
                     (panel.memory + j * panel.stride + lane).store(column)
-            upcoming = model.W + (strip.start + panel.stride) * model.stride + d
+            is_last = d + depth == X.n_columns
+            upcoming = model.W + select(
+                is_last, (strip.start + panel.stride) * model.stride, strip.start * model.stride + d + depth
+            )
+
+            def prefetch(i: Value) -> None:
+                with when(i < panel.stride):
+                    (upcoming + i * model.stride).prefetch(_tuning.PANEL_DEPTH + 1, 2)
+                with when(strip.start == 0):
+                    (Pointer.at(block.upcoming[i], scores.dtype) + d).prefetch(_tuning.PANEL_DEPTH, 2)
+
             panel.multiply(
                 lambda i: Pointer.at(block.rows[i], scores.dtype) + d,
                 block.count,
                 depth,
                 into=lambda i: scores + i * block.score_stride,
                 added_to=lambda earlier: earlier.unless(d == 0, model.b),
-                prefetch=lambda i: (upcoming + i % panel.stride * model.stride).prefetch(_tuning.PANEL_DEPTH + 1, 2),
+                prefetch=prefetch,
             )
 
 
@@ -156,7 +167,7 @@ def _input_gradient(
                 lambda i: residuals + i * model.n_classes + k,
                 count,
                 depth,
-                into=lambda i: dX + ids[i] * n_features,
+                into=lambda i: dX + ids[i] * model.stride,
                 added_to=lambda earlier: earlier,
                 prefetch=lambda i: (upcoming + i * model.stride).prefetch(panel.stride + 1, 2),
             )
@@ -164,5 +175,5 @@ def _input_gradient(
 
 @kernel(lambda real: input_gradient_routine(real).signature)
 def input_gradient(residuals: Any, ids: Any, count: int, model: Model, n_features: int, dX: Any) -> None:
-    """dX[ids] += R W."""
+    """dX[ids] += R W, for the first `n_features` columns. The rows of dX lie as far apart as those of W."""
     _input_gradient(residuals, ids, count, model, n_features, dX)

@@ -9,9 +9,10 @@ from .. import _tuning
 from .._instruction_set import CACHE_LINE
 from ..formulas._reduction import LossVariant, loss_routine
 from ..layouts._shares import layout_of
+from ..runtime._compile import Kernel
 from ..runtime._threads import parts_for
 from ..simd._values import lanes_of
-from . import _dense, _panels, _sparse
+from . import _dense, _interleaved, _panels, _sparse
 from ._matrix import conversion_kernel
 from ._pipeline import Plan, Scratch, scratch_offsets
 from ._register_tiles import QUAD
@@ -102,6 +103,16 @@ def most_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -
     return _tuning.SCRATCH_BYTES // (parts * row_bytes)
 
 
+def _dense_scores(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> Kernel:
+    if (
+        n_classes in _tuning.INTERLEAVED_CLASSES
+        and rows >= _tuning.MIN_BLOCK_ROWS
+        and n_features >= 2 * lanes_of(dtype)
+    ):
+        return _interleaved.scores(dtype)
+    return (_panels if _uses_panels(n_features, n_classes, dtype, rows) else _dense).scores(dtype)
+
+
 def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> bool:
     """Compare the two dense products' cycles for a row."""
     lanes = lanes_of(dtype)
@@ -113,8 +124,7 @@ def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) ->
 @functools.lru_cache(maxsize=256)
 def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int) -> Plan:
     if features.index_dtype is None:
-        by_panels = _uses_panels(features.n_features, n_classes, dtype, rows)
-        scores = (_panels if by_panels else _dense).scores(dtype)
+        scores = _dense_scores(features.n_features, n_classes, dtype, rows)
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
         gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
     else:

@@ -19,7 +19,7 @@ def strip_width(dtype: np.dtype) -> int:
 def load_strip(rows: Sequence[Pointer]) -> list[Value]:
     """`strip_width` columns, from one address for each lane."""
     width = strip_width(rows[0].dtype)
-    return _transpose_squares([tree(_concatenate, [row.load(width) for row in rows[i::width]]) for i in range(width)])
+    return _transpose_squares([tree(concatenate, [row.load(width) for row in rows[i::width]]) for i in range(width)])
 
 
 def transpose_rows(first: Pointer, stride: Value, n_rows: Value, n_columns: Value) -> Iterator[tuple[Value, Value]]:
@@ -54,10 +54,10 @@ def store_packed(destination: Pointer, columns: list[Value]) -> None:
     lanes = columns[0].width
     padded = (columns * 2)[:4]
     order = [column * lanes + row for row in range(lanes) for column in range(len(columns))]
-    destination.store(shuffle(order, _concatenate(*padded[:2]), _concatenate(*padded[2:])))
+    destination.store(shuffle(order, concatenate(*padded[:2]), concatenate(*padded[2:])))
 
 
-def _concatenate(a: Value, b: Value) -> Value:
+def concatenate(a: Value, b: Value) -> Value:
     return shuffle(range(2 * a.width), a, b)
 
 
