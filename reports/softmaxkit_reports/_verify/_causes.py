@@ -30,8 +30,8 @@ MENDS = {
 }
 _ONLY_2D = "if it is meant for 2-D input alone, pass ndim=2 (--ndim 2)"
 _NATIVE_BYTES = "convert with x.astype(x.dtype.newbyteorder('=')); only `strict` asks for this"
-# The largest relative error that may be rounding, in a function that is inexact everywhere.
-_ROUGH = 0.01
+# In a function that is inexact everywhere, an error is rounding up to this share, or this many ULP if that is more.
+_ROUGH, _FEW_ULP = 0.01, 16
 # Logits this close to their maximum give no tiny probability.
 _TAME_SPREAD = 8
 
@@ -42,11 +42,11 @@ class Diagnosis:
     def __init__(self, trial: Trial, outcomes: list[tuple[Case, Fault | None]]) -> None:
         self._trial = trial
         self._failing_kinds = {case.kind for case, fault in outcomes if fault}
-        ordinary = [fault for case, fault in outcomes if case.kind == "value"]
-        smallest = min((fault.ulp if fault and fault.kind == WRONG_VALUE else 0.0 for fault in ordinary), default=0.0)
-        eps = float(float_info(trial.dtype).eps)
-        self._rough_ulp = _ROUGH / eps if smallest else 0
-        self._always_wrong = smallest > max(_ROUGH / eps, 16)
+        ordinary = [f.ulp if f and f.kind == WRONG_VALUE else 0.0 for case, f in outcomes if case.kind == "value"]
+        rough_ulp = max(_ROUGH / float(float_info(trial.dtype).eps), _FEW_ULP)
+        self._fails_throughout = bool(ordinary) and all(ordinary)
+        self._rough_ulp = rough_ulp if self._fails_throughout else 0
+        self._always_wrong = min(ordinary, default=0) > rough_ulp
 
     def cause(self, case: Case, fault: Fault) -> str:
         if fault.kind != WRONG_VALUE:
@@ -64,6 +64,8 @@ class Diagnosis:
                 # Such logits may go wrong at this size alone.
                 return "size" if case.kind == "size" and kind not in self._failing_kinds else kind
             fault = found
+        if self._fails_throughout:
+            return "value"
         is_plain = case.layout == "C order" and case.options.keys() <= REQUIRED_OPTIONS
         return case.kind if is_plain and (case.kind == "options" or not self._trial.logits) else "size"
 

@@ -130,11 +130,20 @@ def test_the_reference_passes_usual_in_the_dtype_itself(op, dtype):
     assert_verified(OPERATIONS[op].reference, op, "usual", dtypes=[dtype], quick=True)
 
 
+def entropy_with_zero_times_log_zero(x):
+    return -(reference.softmax(x) * np.where(np.isneginf(x), x, reference.log_softmax(x).clip(-1e30))).sum(-1)
+
+
+def top_k_that_breaks_ties(x, rng, top_k=None):
+    return reference.sample(x, rng, where=(-x).argsort().argsort() < (top_k or x.shape[-1]))
+
+
 def unshifted_head(X, W, b):
     e = np.exp(X @ W.T + b)
     return e / e.sum(-1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "kind", "function"),
     [
@@ -143,6 +152,16 @@ def unshifted_head(X, W, b):
         ("linear_cross_entropy", "options", lambda X, W, b, y, l2=0: reference.linear_cross_entropy(X, W, b, y)),
         ("softmax", "options", lambda x, temperature=1: reference.softmax(x * temperature)),
         ("softmax", "options", lambda x, where=True: reference.softmax(x) * where),
+        ("entropy", "special values", entropy_with_zero_times_log_zero),
+        ("entropy", "value", lambda x: reference.entropy(x) / np.float32(np.log(2))),
+        ("softmax_backward", "value", lambda p, upstream: p * upstream * (1 - p)),
+        ("log_softmax_backward", "value", lambda log_p, upstream: reference.softmax_backward(np.exp(log_p), upstream)),
+        ("kl_divergence", "value", lambda z, teacher: reference.kl_divergence(teacher, z)),
+        ("kl_divergence_grad", "options", lambda z, t, temperature=1: reference.kl_divergence_grad(z, t)),
+        ("cross_entropy", "options", lambda z, y, softcap=None: reference.cross_entropy(z, y)),
+        ("sample", "value", lambda x, rng: reference.sample(x, rng, temperature=1.5)),
+        ("sample", "options", lambda x, rng, top_p=1: reference.sample(x, rng, top_p=min(1, top_p + 0.15))),
+        ("sample", "options", top_k_that_breaks_ties),
     ],
 )
 def test_a_fault_in_another_operation_or_an_option_is_named(op, kind, function):
