@@ -135,10 +135,11 @@ def scaling(axes: Axes, measurements: list[Measurement]) -> None:
 def errors(axes: Axes, worst: dict[str, dict[str, float]]) -> None:
     """`worst` maps each contender to its error by operation."""
     ops = list(dict.fromkeys(op for by_op in worst.values() for op in by_op))
-    height = 0.8 / len(worst)
-    for i, (name, by_op) in enumerate(worst.items()):
+    shown = [(name, by_op, f"C{i}") for i, (name, by_op) in enumerate(worst.items()) if by_op]
+    height = 0.8 / len(shown)
+    for i, (name, by_op, colour) in enumerate(shown):
         rows = [ops.index(op) + (i + 0.5) * height - 0.4 for op in by_op]
-        axes.barh(rows, np.maximum(list(by_op.values()), 0.2), height, label=name)
+        axes.barh(rows, np.maximum(list(by_op.values()), 0.2), height, label=name, color=colour)
     axes.axvline(8, color=_GREY, linestyle="--", linewidth=1, label="8 ULP")
     axes.set_yticks(range(len(ops)), [op.replace("cross_entropy_grad", "its gradient") for op in ops])
     axes.set(xscale="log", xlabel="worst error, ULP", xlim=(0.1, None), ylim=(len(ops) - 0.5, -0.5))

@@ -74,8 +74,12 @@ def _plots(results: Results) -> dict[str, Any]:
     measurements, limits = _main_sweep(results), results.limits[0]
     has_rows = any(m.point.op in ROW_OPERATIONS for m in measurements)
     dtypes = dict.fromkeys(a.dtype for a in results.accuracy)
+    # The fused operations have too few points for a plot each.
+    by_plot: dict[str, list[Measurement]] = {}
+    for op, chosen in _by_operation(results).items():
+        by_plot.setdefault("backward, entropy and KL" if op in FUSED_OPERATIONS else op, []).extend(chosen)
     return {
-        "speedup": {op: image(plots.speedup, chosen) for op, chosen in _by_operation(results).items()},
+        "speedup": {op: image(plots.speedup, chosen) for op, chosen in by_plot.items()},
         "roofline": image(plots.roofline, measurements, limits) if any(m.flops for m in measurements) else None,
         "bandwidth": image(plots.bandwidth, measurements, limits) if has_rows else None,
         "scaling": image(plots.scaling, results.measurements) if thread_scaling(results.measurements) else None,
@@ -85,14 +89,15 @@ def _plots(results: Results) -> dict[str, Any]:
 
 
 def _worst_errors(results: Results, dtype: str) -> dict[str, dict[str, float]]:
-    worst: dict[str, dict[str, float]] = {}
-    # No text of the user's goes into a plot.
-    candidates = list(dict.fromkeys(a.name for a in results.accuracy if a.role == "candidate"))
+    """Every plot lists every contender, so that each keeps its colour. No text of the user's goes into a plot."""
+    candidates = dict.fromkeys(a.name for a in results.accuracy if a.role == "candidate")
+    labels = {a.name: a.name for a in results.accuracy} | {
+        name: f"candidate {i}" for i, name in enumerate(candidates, 1)
+    }
+    worst: dict[str, dict[str, float]] = {label: {} for label in labels.values()}
     for a in results.accuracy:
         if a.dtype == dtype:
-            by_op = worst.setdefault(
-                f"candidate {candidates.index(a.name) + 1}" if a.name in candidates else a.name, {}
-            )
+            by_op = worst[labels[a.name]]
             by_op[a.op] = max(a.worst_ulp, by_op.get(a.op, 0))
     return worst
 

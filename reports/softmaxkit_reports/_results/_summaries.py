@@ -6,6 +6,7 @@ from functools import partial
 from statistics import geometric_mean
 
 from .._arrays import HALVES
+from . import _units as units
 from ._records import Measurement, Point
 
 ROW_OPERATIONS = ("softmax", "log_softmax", "logsumexp", "cross_entropy", "cross_entropy_grad")
@@ -26,7 +27,7 @@ class Group:
 
     def format(self, value: float) -> str:
         """The value and the sign that begins the unit."""
-        return f"{value:.0%}" if self.unit.startswith("%") else f"{value:.2f}×"
+        return units.percent(value) if self.unit.startswith("%") else units.ratio(value)
 
     @property
     def against(self) -> str:
@@ -72,12 +73,12 @@ _OVER_SKLEARN = partial(_over, "scikit-learn"), "× scikit-learn"
 _GROUPS = (
     Group("Softmax and cross-entropy", lambda m: _is(m, ROW_OPERATIONS, "", "soft")),
     Group(
-        "Softmax of 64 or more classes, with out=",
+        "Softmax with out=, K ≥ 64",
         lambda m: _is(m, ("softmax", "log_softmax"), "out") and m.point.shape[-1] >= 64,
         partial(_over, "ONNX Runtime"),
         "× ONNX Runtime",
     ),
-    Group("Fused: masks, backward, entropy, KL, cap", _is_fused),
+    Group("Fused operations and options", _is_fused),
     Group("Sampling", lambda m: m.point.op == "sample" and m.point.dtype not in HALVES),
     Group("16-bit numbers", lambda m: m.point.dtype in HALVES),
     Group("Through softmaxkit.torch", lambda m: _is(m, (m.point.op,), "tensors", "autograd")),

@@ -26,7 +26,7 @@ def verdicts(results: Results) -> list[Verdict]:
         else:
             found.append(Verdict(True, f"{subject} passed all {sum(check.cases for check in checks):,} cases."))
     if wrong := sum(not m.ok for m in results.measurements):
-        found.append(Verdict(False, f"A wrong result kept {units.counted(wrong, 'point')} from being timed."))
+        found.append(Verdict(False, f"A wrong result kept {units.counted(wrong, 'call')} from being timed."))
     return found + (_training_verdicts(results.training) if results.training else [])
 
 
