@@ -53,7 +53,7 @@ def measure_limits() -> Limits:
         return tuple(cost.bytes / _seconds(_traffic(cost)) for cost in costs)
 
     settle()
-    load = psutil.cpu_percent(interval=0.25) / 100
+    load, before = psutil.cpu_percent(interval=0.25) / 100, psutil.cpu_times()
     products = {dtype: 2 * _MATRIX_SIDE**3 / _seconds(_product(dtype)) for dtype in DTYPES}
     peak = {dtype: _arithmetic(dtype)[1] / _seconds(_arithmetic(dtype)[0]) for dtype in DTYPES}
     blas = {
@@ -62,7 +62,11 @@ def measure_limits() -> Limits:
         if pool["user_api"] == "blas"
     }
     names = ", ".join(sorted(blas))
-    return Limits(numba.get_num_threads(), _WORKING_SETS, rates(0.5), rates(0), products, names, load, peak)
+    copy, read, after = rates(0.5), rates(0), psutil.cpu_times()
+    # The time that a virtual machine's host gave to others, which Linux counts.
+    stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
+    load = max(load, stolen / (sum(after) - sum(before) - (after.idle - before.idle)))
+    return Limits(numba.get_num_threads(), _WORKING_SETS, copy, read, products, names, load, peak)
 
 
 def _traffic(cost: Cost) -> Call:

@@ -17,6 +17,9 @@ _BATCH_SECONDS = 0.0002
 _LONG_CALL_SECONDS = 0.06
 # A peer this many times slower than the fastest one cannot catch up, and sits out the later rounds.
 _HOPELESS = 2.0
+# A virtual machine's host can stall a thread for milliseconds, round after round. So a shorter time than this is
+# trusted only once a second round has come within this share of it, and a call gets a few more rounds for that.
+_STALL_SECONDS, _AGREEMENT, _EXTRA_ROUNDS = 0.02, 0.15, 6
 
 
 def host_seconds(call: Call, repeats: int = 1) -> float:
@@ -45,6 +48,11 @@ class Stopwatch:
     def spread(self) -> float:
         return statistics.median(self.rounds) / self.seconds - 1
 
+    @property
+    def is_trusted(self) -> bool:
+        agreeing = sum(seconds <= (1 + _AGREEMENT) * self.seconds for seconds in self.rounds)
+        return agreeing > 1 or self.seconds > _STALL_SECONDS
+
     def run_round(self) -> None:
         settle()
         once = self.rounds[-1] if self.rounds else 0.0
@@ -66,19 +74,14 @@ def race(watches: Sequence[Stopwatch], rounds: int) -> None:
     """Run the rounds. Each call must have run once already, so that nothing compiles."""
     gc.disable()
     try:
-        for done in range(rounds):
+        for done in range(rounds + _EXTRA_ROUNDS):
             best_peer = min((watch.seconds for watch in watches if watch.is_peer and watch.rounds), default=0.0)
             for watch in watches:
-                if not (done and watch.is_peer and _is_hopeless(watch, best_peer)):
+                may_stop = done >= rounds or (done and watch.is_peer and watch.seconds > _HOPELESS * best_peer)
+                if not (may_stop and watch.is_trusted):
                     watch.run_round()
     finally:
         gc.enable()
-
-
-def _is_hopeless(watch: Stopwatch, best_peer: float) -> bool:
-    # One short round may just have been unlucky.
-    sure = len(watch.rounds) > 1 or watch.seconds > _LONG_CALL_SECONDS
-    return sure and watch.seconds > _HOPELESS * best_peer
 
 
 def extra_bytes(call: Call) -> int:

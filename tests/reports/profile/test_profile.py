@@ -165,6 +165,18 @@ def test_contenders_take_turns_and_a_hopeless_peer_stops_early(monkeypatch):
     assert [watch.seconds for watch in watches] == [9, 1, 5]
 
 
+def test_a_best_round_needs_a_second_one_like_it():
+    def watch(*rounds):
+        times = iter(rounds)
+        found = _timing.Stopwatch(None)
+        found.run_round = lambda: found.rounds.append(next(times) / 1e6)
+        return found
+
+    steady, stalled = watch(70, 71, 900), watch(900, 1_500, 3_000, 70, 2_000, 71)
+    _timing.race([steady, stalled], rounds=3)
+    assert (len(steady.rounds), len(stalled.rounds), stalled.seconds) == (3, 6, 70e-6)
+
+
 def test_settle_waits_until_the_other_threads_sleep(monkeypatch, tmp_path):
     stat = tmp_path / "1" / "stat"
     stat.parent.mkdir()
