@@ -226,8 +226,9 @@ def survey(
     codes = queue.scratch((rows,), "int8" if classes <= queue.tuning.tile_classes else "int32")
     given = Targets(codes, distributions, *weights, queue.scratch((), "float64"), classes)
 
-    # The weights in a mean's denominator may have any scale. With distributions, the class weights are no part of it.
-    free = Weights(weights.of_classes if mean and has_labels else none, weights.of_rows if mean else none)
+    # The weights in a mean's denominator may have any scale.
+    named = zip(("weight", "sample_weight"), weights, strict=True)
+    free = Weights(*(array if objective.scales_freely(name) else none for name, array in named))
     largest, unlimited = float(np.finfo(dtype).max), float(np.finfo(np.float64).max)
     limits = _Limits(largest, *(unlimited if array.present else largest for array in free))
     grid, checks = _start_checks(queue, given, labels, options.ignore_index, limits)
