@@ -1,5 +1,6 @@
 """What the estimators share: reading the training data, predicting and saving."""
 
+import functools
 import inspect
 import os
 from abc import ABCMeta, abstractmethod
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..cpu.runtime._notice import compile_notice
@@ -31,6 +32,13 @@ SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
     "random_state": ["random_state"],
 }
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    """The parameters of one of these estimators, or of the one that a user's class derives from."""
+    own = next(base for base in kind.__mro__ if base.__module__.startswith(f"{__package__}."))
+    return {name: parameter.default for name, parameter in inspect.signature(own).parameters.items()}
 
 
 class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
@@ -124,9 +132,16 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the parameters that were added since."""
-        released = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
-        defaults = {name: parameter.default for name, parameter in inspect.signature(released).parameters.items()}
-        super().__setstate__(defaults | state)
+        super().__setstate__(_defaults(type(self)) | state)
+
+    def _validate_params(self) -> None:
+        """Only those that are not at their defaults, since checking all takes as long as a small fit."""
+        given = {
+            name: value
+            for name, default in _defaults(type(self)).items()
+            if (value := getattr(self, name)) is not default
+        }
+        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
 
     @abstractmethod
     def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:

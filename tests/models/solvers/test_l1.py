@@ -10,14 +10,16 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from softmaxkit import SoftmaxRegression
-from softmaxkit.models.solvers.newton import _coordinate_descent, _design, _step
+from softmaxkit.models.solvers.newton import _coordinate_descent, _design, _small_table, _step
 from support.models import documents, noisy_classes, objective, scores_of, unscaled
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture(params=["chosen by cost", "exact on copies", "descent on copies"])
+@pytest.fixture(params=["chosen by cost", "no head start", "exact on copies", "descent on copies"])
 def route(request, monkeypatch):
+    if request.param == "no head start":
+        monkeypatch.setattr(_small_table, "SMALL_HESSIAN", 0)
     if "copies" in request.param:
         monkeypatch.setattr(_design, "TABLE_VALUES", 0)
     if "exact" in request.param:

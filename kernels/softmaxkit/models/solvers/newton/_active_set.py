@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from ....cpu.runtime._compile import inlined, jit, kernel
-from ...data._column_passes import Array, reads
+from ...data._column_passes import Array
 from ._coordinate_descent import best_weight
 
 _ROUNDS, _SWEEPS = 40, 3
@@ -22,25 +22,28 @@ _LEAST_PIVOT = 1e-13
 
 def minimum(hessian: Array, gradient: Array, weights: Array, l1: Array) -> Array:
     """The v that minimises gᵀ(v − w) + ½ (v − w)ᵀ H (v − w) + Σ l1 |v|."""
-    n, best = len(weights), weights.copy()
-    scratch = np.empty(n * n), np.empty(n, np.int64), np.empty(n), np.empty(n)
-    _minimise().entry(hessian, gradient.copy(), best, l1, np.empty(n), scratch)
+    best = weights.copy()
+    _minimise().entry(hessian.ravel(), gradient.copy(), best, l1, scratch_for(len(best)))
     return best
 
 
+def scratch_for(n: int) -> tuple[Array, ...]:
+    return np.empty(n * n), np.empty(n, np.int64), *np.empty((3, n))
+
+
 @inlined
-def _subtract_multiple(target: Array, factor: float, source: Array) -> None:
+def subtract_multiple(target: Array, factor: float, source: Array) -> None:
     for i in range(len(target)):
         target[i] -= factor * source[i]
 
 
 @jit
-def _factorise(H: Array, free: Array, n: int, U: Array) -> None:
+def _factorise(H: Array, width: int, free: Array, n: int, U: Array) -> None:
     """The upper triangle, with rows of length n, for which Uᵀ U = H[free, free]."""
     for i in range(n):
         row = U[i * n + i : i * n + n]
         for j in range(n - i):
-            row[j] = H[free[i], free[i + j]]
+            row[j] = H[free[i] * width + free[i + j]]
         # Four rows at a time, since the pace is set by loading and storing `row`.
         for k in range(0, i - 3, 4):
             a, b, c, d = U[k * n + i :], U[k * n + n + i :], U[k * n + 2 * n + i :], U[k * n + 3 * n + i :]
@@ -48,8 +51,8 @@ def _factorise(H: Array, free: Array, n: int, U: Array) -> None:
             for j in range(n - i):
                 row[j] -= fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
         for k in range(i - i % 4, i):
-            _subtract_multiple(row, U[k * n + i], U[k * n + i :])
-        floor = _LEAST_PIVOT * H[free[i], free[i]]
+            subtract_multiple(row, U[k * n + i], U[k * n + i :])
+        floor = _LEAST_PIVOT * H[free[i] * (width + 1)]
         row[0] = row[0] if row[0] > floor else floor
         scale = 1 / np.sqrt(row[0])
         for j in range(n - i):
@@ -60,7 +63,7 @@ def _factorise(H: Array, free: Array, n: int, U: Array) -> None:
 def _solve(U: Array, n: int, x: Array) -> None:
     for i in range(n):
         x[i] /= U[i * n + i]
-        _subtract_multiple(x[i + 1 : n], x[i], U[i * n + i + 1 :])
+        subtract_multiple(x[i + 1 : n], x[i], U[i * n + i + 1 :])
     for i in range(n - 1, -1, -1):
         total, row, known = x[i], U[i * n + i + 1 : i * n + n], x[i + 1 :]
         for j in range(len(row)):
@@ -86,13 +89,13 @@ def _remove(U: Array, n: int, q: int) -> None:
 @jit
 def _descend_with_fixed_signs(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> float:
     """Return how far the objective fell."""
-    U, free, downhill, step = scratch
+    U, free, downhill, step, _ = scratch
     n, fall = 0, 0.0
     for e in range(len(w)):
         if w[e] or not l1[e]:
             free[n], downhill[n] = e, -gradient[e] - (l1[e] if w[e] > 0 else -l1[e])
             n += 1
-    _factorise(H, free, n, U)
+    _factorise(H, len(w), free, n, U)
     for _ in range(n):
         for i in range(n):
             step[i] = downhill[i]
@@ -114,19 +117,26 @@ def _descend_with_fixed_signs(H: Array, gradient: Array, w: Array, l1: Array, sc
 
 
 _VECTOR = types.float64[::1]
-_SCRATCH = types.Tuple([_VECTOR, types.int64[::1], _VECTOR, _VECTOR])
+SCRATCH = types.Tuple([_VECTOR, types.int64[::1], _VECTOR, _VECTOR, _VECTOR])
 
 
-@kernel(lambda: types.void(reads(types.float64, 2), _VECTOR, _VECTOR, reads(types.float64), _VECTOR, _SCRATCH))
-def _minimise(H: Array, gradient: Array, w: Array, l1: Array, before: Array, scratch: Any) -> None:
+@kernel(lambda: types.void(_VECTOR, _VECTOR, _VECTOR, _VECTOR, SCRATCH))
+def _minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
+    minimise(H, gradient, w, l1, scratch)
+
+
+@jit
+def minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
+    """`minimum` in place, for compiled code. H holds its rows end to end, and the gradient follows w."""
+    n, before = len(w), scratch[4]
     total = 0.0
     for turn in range(_ROUNDS * _SWEEPS):
         fall = 0.0
         for e in range(len(w)):
-            best = best_weight(w[e], gradient[e], H[e, e], l1[e])
+            best = best_weight(w[e], gradient[e], H[e * n + e], l1[e])
             if best != w[e]:
-                fall += H[e, e] * (best - w[e]) ** 2 / 2
-                _subtract_multiple(gradient, w[e] - best, H[e])
+                fall += H[e * n + e] * (best - w[e]) ** 2 / 2
+                subtract_multiple(gradient[:n], w[e] - best, H[e * n :])
                 w[e] = best
         total += fall
         if turn % _SWEEPS == 0 and fall <= _SETTLED * total:
@@ -136,4 +146,4 @@ def _minimise(H: Array, gradient: Array, w: Array, l1: Array, before: Array, scr
                 before[e] = w[e]
             total += _descend_with_fixed_signs(H, gradient, w, l1, scratch)
             for e in range(len(w)):
-                _subtract_multiple(gradient, before[e] - w[e], H[e])
+                subtract_multiple(gradient[:n], before[e] - w[e], H[e * n :])

@@ -166,17 +166,17 @@ def _pack(copies: Any, columns: Array, centres: Array, pairs: Any, packed: Any, 
                         count += 1
                 n_positions += count
             n_values += count
-            start[e + 1], seen[e] = n_values, _dot(out[:count], out)
+            start[e + 1], seen[e] = n_values, dot(out[:count], out)
 
 
 def _plain_dot(a: Array, b: Array) -> float:
-    total = np.float32(0)
+    total = a.dtype.type(0)
     for i in range(len(a)):
         total += a[i] * b[i]
     return total
 
 
-_dot = jit(_plain_dot, fastmath=SUMMING)
+dot = jit(_plain_dot, fastmath=SUMMING)
 
 
 @jit
@@ -219,7 +219,7 @@ def _sweep(pairs: Any, packed: Any, terms: Any, weights: Array, state: Any) -> f
                 z, weight = values[start[e] : start[e + 1]], weights[e]
                 slope = gradient[e] + unpacked[e] * (weight - first_weights[e])
                 if position_start[e] < 0:
-                    slope += _dot(z, slopes)
+                    slope += dot(z, slopes)
                 else:
                     at = positions[position_start[e] :]
                     for i in range(len(z)):

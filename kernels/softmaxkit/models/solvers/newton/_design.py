@@ -44,11 +44,12 @@ class Design:
         self.inverse_scale = (mean_square > 0) / np.sqrt(mean_square + (mean_square == 0))
         #: A constant column says nothing that the intercept does not, so its weights stay at exactly 0.
         self.live = np.append(mean_square > 0, fit_intercept)
-        self._table = None
+        #: The standardised columns as rows, if X is small.
+        self.table: Array | None = None
         if is_table:
-            self._table = np.ones((n_features + 1, self.n_rows))
-            np.subtract(dense(X).T, self.centre[:, None], out=self._table[:-1])
-            self._table[:-1] *= self.inverse_scale[:, None]
+            self.table = np.ones((n_features + 1, self.n_rows))
+            np.subtract(dense(X).T, self.centre[:, None], out=self.table[:-1])
+            self.table[:-1] *= self.inverse_scale[:, None]
         self._copies: ColumnCopies | None = None
 
     def standardised(self, coef: Array, intercept: Array) -> Array:
@@ -62,8 +63,8 @@ class Design:
 
     def gradient(self, residual: Array) -> Array:
         """The loss's gradient in all of θ, from that in the scores."""
-        if self._table is not None:
-            return residual @ self._table.T
+        if self.table is not None:
+            return residual @ self.table.T
         gradient = np.zeros((len(residual), len(self.live)))
         gradient[:, -1] = residual.sum(1)
         if self._stays_sparse:
@@ -80,18 +81,18 @@ class Design:
 
     def scores(self, entries: Entries, weights: Array) -> Array:
         """The scores that these weights of the entries give."""
-        if self._table is None:
+        if self.table is None:
             scores = np.zeros((len(entries.bounds) - 1, self.n_rows))
             self.copies(entries).add_scores(entries.classes, entries.columns, weights, scores)
             return scores
         theta = np.zeros((len(entries.bounds) - 1, len(self.live)))
         theta[entries.classes, entries.columns] = weights
-        return theta @ self._table
+        return theta @ self.table
 
     def values(self, entries: Entries, span: slice) -> Array:
         """A new array with each entry's standardised column, over a span of the rows."""
-        if self._table is not None:
-            return self._table[entries.columns, span]
+        if self.table is not None:
+            return self.table[entries.columns, span]
         columns, which = np.unique(entries.columns, return_inverse=True)
         features = columns[columns < len(self.centre)]
         Z = np.ones((len(columns), span.stop - span.start))

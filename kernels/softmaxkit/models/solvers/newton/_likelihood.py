@@ -35,7 +35,7 @@ class Likelihood:
         target = np.arange(n_classes)[:, None] == rows.target if rows.target.ndim == 1 else rows.target.T
         if label_smoothing:
             target = (1 - label_smoothing) * target + label_smoothing / n_classes
-        self._target = np.multiply(target, self.weight, order="C")
+        self.weighted_target = np.multiply(target, self.weight, order="C")
         self._scored = slice(n_classes == 2, None)
 
     def __call__(self, scores: Array) -> tuple[float, Array]:
@@ -51,11 +51,11 @@ class Likelihood:
             # The largest term, 1, is left out of the sum, where it would swallow a confident row's loss.
             is_top = log_p == 0
             log_p -= np.log1p((np.exp(log_p) - is_top).sum(0) + (is_top.sum(0) - 1))
-        return -float(np.vdot(self._target, log_p)), log_p[self._scored]
+        return -float(np.vdot(self.weighted_target, log_p)), log_p[self._scored]
 
     def derivatives(self, log_p: Array, caution: float) -> Derivatives:
         """Overwrites `log_p`."""
-        target = self._target[self._scored]
+        target = self.weighted_target[self._scored]
         np.maximum(log_p, _LEAST_LOG_PROBABILITY, out=log_p)
         p, minus_rest = np.exp(log_p), np.expm1(log_p, out=log_p)
         # p − t = p (1 − t) − t (1 − p), in which nothing cancels for a confident row.

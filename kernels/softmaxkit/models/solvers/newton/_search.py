@@ -6,6 +6,7 @@ import numpy as np
 
 from ...data._blocks import Array
 from .._task import Fit, Task
+from . import _small_table
 from ._design import Design, Entries
 from ._likelihood import Likelihood
 from ._step import Quadratic, Stepper
@@ -34,11 +35,16 @@ def minimise(
     l1, l2 = task.l1 * scale, task.l2 * scale * scale
     allowed = np.where(l1 > 0, 10 * np.sqrt(task.tol) * l1 + _GRADIENT_NOISE, np.inf)
     always = np.broadcast_to(design.live & (l1 == 0), theta.shape)
+    gain, n_iter, is_stuck = np.inf, 0, False
+    if task.l1 and design.table is not None and design.n_rows * theta.size**2 <= _small_table.SMALL_HESSIAN:
+        data = design.table, likelihood.weighted_target, likelihood.weight, (np.where(design.live, l1, np.inf), l2)
+        n_iter, gain = _small_table.head_start(*data, theta, task.tol / 10, task.max_iter)
     entries = Entries.of(always | (theta != 0))
     scores = design.scores(entries, theta[entries[:2]])
     loss, log_p = likelihood(scores)
     value = loss + float((l1 * abs(theta) + l2 / 2 * theta * theta).sum())
-    gain, n_iter, is_stuck = np.inf, 0, False
+    for _ in range(n_iter):
+        report(value)
     caution = _MOST_CAUTION if task.l1 and not theta[:, :-1].any() else 0.0
     while True:
         derivatives = likelihood.derivatives(log_p, caution)
