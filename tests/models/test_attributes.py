@@ -58,3 +58,9 @@ def test_attributes_that_make_no_model_are_refused(make, name, value, message):
     setattr(model, name, value)
     with pytest.raises(ValueError, match=message):
         model.predict(X)
+
+
+def test_a_stream_starts_from_weights_that_were_set():
+    model = SoftmaxSGD(eta0=1e-9)
+    model.coef_, model.intercept_ = np.array([[1.0, -2.0]]), np.array([0.5])
+    assert_allclose(model.partial_fit(X, X[:, 0] > 0, classes=[False, True]).coef_, [[1, -2]], atol=1e-6)

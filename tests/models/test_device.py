@@ -14,18 +14,21 @@ SIMULATED = """
 import warnings
 import numpy as np
 from softmaxkit import SoftmaxRegression, SoftmaxSGD
-from softmaxkit.ops import _gpu
+from softmaxkit.models.data import _device
+from softmaxkit.models.solvers import _exact
 
 warnings.simplefilter("ignore")
-calls = []
-for name in ("linear_cross_entropy_grad", "sgd_epoch"):
-    setattr(_gpu, name, lambda *args, name=name, kernel=getattr(_gpu, name): calls.append(name) or kernel(*args))
+# The CPU takes the same steps only if it too uses L-BFGS.
+_exact._SMALL_HESSIAN = 0
+fetched = []
+_device.to_host = lambda array, to_host=_device.to_host: fetched.append(array) or to_host(array)
 X = np.random.default_rng(0).integers(0, 200, (12, 2), np.uint8)
 y, weight = np.arange(12) % 3, np.arange(12) % 2 + 1
 for model in SoftmaxRegression(max_iter=2), SoftmaxSGD(max_iter=2, batch_size=6, random_state=0):
     expected = model.fit(X, y, weight).predict_proba(X)
     np.testing.assert_allclose(model.set_params(device="cuda").fit(X, y, weight).predict_proba(X), expected, atol=1e-5)
-assert set(calls) == {"linear_cross_entropy_grad", "sgd_epoch"}
+    assert fetched, "nothing came back from the device"
+    fetched.clear()
 """
 
 

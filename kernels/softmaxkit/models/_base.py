@@ -153,7 +153,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _fit(self, X: Any, y: Any, weight: Any, soft: tuple[Array, Array] | None, **extras: Any) -> Self:
         with self._all_or_nothing():
-            earlier = {name: vars(self).pop(name) for name in self._stored if name in vars(self)}
+            earlier = {name: self.__dict__.pop(name) for name in self._stored if name in vars(self)}
             self._train(self._read(X, y, weight, *(soft or ())), earlier, **extras)
         return self
 

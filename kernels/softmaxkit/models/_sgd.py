@@ -143,6 +143,8 @@ class SoftmaxSGD(SoftmaxClassifier):
         The first call needs `classes`, every label that the stream will hold. A batch may lack some of them.
         """
         with self._all_or_nothing():
+            if hasattr(self, "coef_") and not hasattr(self, "classes_"):
+                self.classes_ = self._stream_classes(classes, None)
             model = self._model() if hasattr(self, "coef_") else None
             classes = self._stream_classes(classes, model)
             data = self._read(X, y, sample_weight, classes, model=model)

@@ -48,7 +48,7 @@ def test_equals_logistic_regression(n_classes, container, options, rng, either_s
         assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", pytest.param("digits", marks=pytest.mark.slow)])
 def test_converges_on_raw_tables_in_few_iterations(name, either_solver):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     model = SoftmaxRegression().fit(X, y)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._blocks import Array, DataBlock, Dataset
+from ._blocks import Array, DataBlock, Dataset, add_each
 
 # Weights are used as they are while the largest lies within this factor of 1.
 _PLAIN_RANGE = 1e6
@@ -98,12 +98,12 @@ def _weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
 
 def effective_rows(data: Dataset) -> float:
     """How many rows of equal weight would give as steady a mean (Kish)."""
-    total, squares = data.reduce(_weight_sums, np.add)
+    total, squares = data.reduce(_weight_sums, add_each)
     return float(total * total / squares)
 
 
-def _weight_sums(rows: DataBlock) -> Array:
-    return np.array([rows.total_weight(), np.square(rows.weights()).sum()])
+def _weight_sums(rows: DataBlock) -> tuple[float, float]:
+    return rows.total_weight(), float(np.square(rows.weights()).sum())
 
 
 def count_rows(data: Dataset) -> int:

@@ -123,7 +123,7 @@ class Problem:
         return fit._replace(converged=fit.converged or (not task.l1 and fit.gain <= task.tol))
 
     def _by_lbfgs(self, task: Task, start: Start, report: Report) -> Fit:
-        n_classes, *options = self.settings
+        n_classes, options = self.settings.n_classes, self.settings[1:]
         objective = Objective(self.data, self.moments, kernel_penalty(task.l2, n_classes), *options)
         theta = objective.standardised(*map(row_for_each_class, start or self.cold_start()))
         point, n_iter, gain, converged = _lbfgs.minimise(objective, theta, task, start is not None, report)

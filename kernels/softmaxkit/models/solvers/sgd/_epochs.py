@@ -103,7 +103,8 @@ def _velocity(stream: Stream, plan: Plan, V: Array, b: Array | None) -> tuple[Ar
     """The stream's, unless the model has changed shape since."""
     if not plan.momentum:
         return None
-    if np.shape(stream.velocity_V) == V.shape and np.shape(stream.velocity_b) == np.shape(b):
+    shapes = [getattr(array, "shape", None) for array in (stream.velocity_V, stream.velocity_b, V, b)]
+    if shapes[:2] == shapes[2:]:
         return plan.basis.rotate(stream.velocity_V), stream.velocity_b
     return np.zeros_like(V), None if b is None else np.zeros_like(b)
 

@@ -1,11 +1,11 @@
 """What `SoftmaxSGD` remembers of the rows so far, so that `partial_fit` can go on. The weights are not among it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ...data._blocks import Array, DataBlock, Dataset
+from ...data._blocks import Array, DataBlock, Dataset, add_each
 from ...data._moments import BUFFER_VALUES, Moments, merge
 from ...data._used_columns import all_used_columns, widened
 
@@ -49,7 +49,9 @@ class Stream(NamedTuple):
         if len(used) == len(self.used):
             return self
         old = used.searchsorted(self.used), len(used)
-        columns = {name: widened(getattr(self.moments, name), *old) for name in ("mean", "scatter", "low", "high")}
+        columns: dict[str, Any] = {
+            name: widened(getattr(self.moments, name), *old) for name in ("mean", "scatter", "low", "high")
+        }
         velocity = None if self.velocity_V is None else widened(self.velocity_V, *old)
         return self._replace(moments=self.moments._replace(**columns), used=used, velocity_V=velocity)
 
@@ -76,16 +78,16 @@ def density(data: Dataset, n_features: int) -> float:
     """The share of non-zeros in a sample of the rows, which is the same for dense and sparse X."""
     if n_features <= WHITENED_FEATURES:
         return 1.0
-    n_non_zero, n_rows = data.reduce(_count_sample, np.add)
+    n_non_zero, n_rows = data.reduce(_count_sample, add_each)
     return float(n_non_zero / n_rows / n_features)
 
 
-def _count_sample(rows: DataBlock) -> Array:
+def _count_sample(rows: DataBlock) -> tuple[int, int]:
     stride = len(rows.target) // _COUNTED_ROWS + 1
     sample = rows.X if stride == 1 else rows.X[::stride]
     if rows.is_sparse and not sample.has_canonical_format:
         sample = sample.tocoo().tocsr()
-    return np.array([np.count_nonzero(sample.data if rows.is_sparse else sample), sample.shape[0]])
+    return int(np.count_nonzero(sample.data if rows.is_sparse else sample)), sample.shape[0]
 
 
 def as_sparse(rows: DataBlock) -> DataBlock:
