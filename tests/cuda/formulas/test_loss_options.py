@@ -72,6 +72,13 @@ def test_a_mean_does_not_depend_on_the_scale_of_its_weights(gpu, rng, dtype, by_
     assert_close(actual[1], exact[1], limit)
 
 
+@pytest.mark.parametrize("size", [2.0**-20, 40])
+def test_class_weights_divide_the_z_loss_but_do_not_multiply_it(gpu, rng, size):
+    x = rng.normal(0, 3, (4, 10)).astype(np.float32)
+    weight = (size * rng.uniform(1, 2, 10)).astype(np.float32)
+    check_loss(gpu, x, "labels+sample_weight", rng, "mean", weight=weight, z_loss=0.05)
+
+
 def test_weights_that_count_for_nothing_do_not_set_the_scale(gpu, rng):
     x, labels = rng.normal(size=(3, 3)).astype(np.float32), np.array([0, -100, 0])
     weights = {"sample_weight": np.array([2.0**-99, 1e200, 2.0**-99]), "weight": np.array([2.0**-170, 1, 1e200])}

@@ -67,6 +67,10 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
         return targets.sample_weight[row] if present(targets.sample_weight) else one
 
     @device
+    def z_loss(targets: Targets) -> Real:
+        return targets.relative_z_loss[0] if present(targets.relative_z_loss) else real(targets.z_loss)
+
+    @device
     def evaluate(targets: Targets, context: Any, summary: Summary) -> Real:
         (picked, label, row), (top, rest, mass, cost) = context, summary
         if label < 0:
@@ -78,7 +82,7 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
         loss = cost + mass * log_sum
         if has_z_loss:
             log_sum += finish(targets.scaling, top)
-            loss += real(targets.z_loss) * log_sum * log_sum
+            loss += z_loss(targets) * log_sum * log_sum
         # A logit of +inf makes `rest` infinite, and the row NaN.
         return row_weight(targets, row) * loss + (rest - rest)
 
@@ -92,7 +96,7 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
             mass = class_weight(targets, label)
             p_less_one = p_less_one if picked == top else exp(targets.scaling, picked, top) * per_unit * p_top - one
         multiplier = zero if label < 0 else row_weight(targets, row) * real(targets.multiplier[0])
-        pull = real(targets.z_loss) * (finish(targets.scaling, top) + log1p(rest)) if has_z_loss else zero
+        pull = z_loss(targets) * (finish(targets.scaling, top) + log1p(rest)) if has_z_loss else zero
         return context, multiplier, mass, p_top * per_unit, p_less_one, top, pull + pull
 
     @device

@@ -72,6 +72,8 @@ class Targets(NamedTuple):
     floor: float = 0.0
     scaling: Scaling = Scaling()
     z_loss: float = 0.0
+    # If present, this replaces `z_loss`: see `relative_weights`.
+    relative_z_loss: DevicePointer = absent("float32")
 
     @property
     def variant(self) -> LossVariant:
@@ -234,7 +236,9 @@ def survey(
     grid, checks = _start_checks(queue, given, labels, options.ignore_index, limits)
 
     rescaled = free.of_classes.present or free.of_rows.present
-    free = relative_weights(queue, grid, free, codes, dtype) if rescaled else free
+    free, relative_z_loss = (
+        relative_weights(queue, grid, free, codes, dtype, options.z_loss) if rescaled else (free, none)
+    )
     targets = given._replace(
         distributions=contiguous(queue, distributions, dtype),
         weight=free.of_classes if free.of_classes.present else contiguous(queue, weights.of_classes, dtype),
@@ -243,6 +247,7 @@ def survey(
         floor=options.label_smoothing / max(classes, 1),
         scaling=scaling_for(dtype, options.temperature, options.softcap),
         z_loss=options.z_loss,
+        relative_z_loss=relative_z_loss,
     )
     counts = checks
     if rescaled and not in_batches:

@@ -68,21 +68,39 @@ def _convert(target: DevicePointer, source: DevicePointer, count: int, factor: R
 
 
 def _divide_weights(
-    converted: Weights, given: Weights, rows: int, classes: int, largest: DevicePointer, limit: float
+    converted: Weights,
+    given: Weights,
+    rows: int,
+    classes: int,
+    largest: DevicePointer,
+    limit: float,
+    z_loss: float,
+    relative_z_loss: DevicePointer,
 ) -> None:
     """Only a weight that counts for nothing can reach the `limit`."""
     of_class = of_row = SMALLEST_NORMAL
     for i in stepping(thread_index(), grid_size(), block_size()):
         of_class, of_row = fmax(of_class, largest[2 * i]), fmax(of_row, largest[2 * i + 1])
     of_class, of_row = _block_maxima(of_class, of_row)
-    _convert(converted.of_classes, given.of_classes, classes, reciprocal(without_fraction(of_class)), limit)
+    class_factor = reciprocal(without_fraction(of_class))
+    if present(relative_z_loss) and block_index() == 0 and thread_index() == 0:
+        relative_z_loss[0] = z_loss * class_factor
+    _convert(converted.of_classes, given.of_classes, classes, class_factor, limit)
     _convert(converted.of_rows, given.of_rows, rows, reciprocal(without_fraction(of_row)), limit)
 
 
-def relative_weights(queue: Queue, grid: Grid, given: Weights, codes: DeviceArray, dtype: str) -> Weights:
-    """The weights in that dtype, such that the largest among the rows with a code of 0 or more lies in [1, 2)."""
+def relative_weights(
+    queue: Queue, grid: Grid, given: Weights, codes: DeviceArray, dtype: str, z_loss: float
+) -> tuple[Weights, DeviceArray]:
+    """The weights in that dtype, such that the largest among the rows with a code of 0 or more lies in [1, 2).
+
+    Class weights are in the z-loss's denominator but do not scale it, so it must be divided as they are. The second
+    result holds that quotient, and is absent if there is nothing to divide.
+    """
+    relative_z_loss = queue.scratch((), dtype) if z_loss and given.of_classes.present else absent(dtype)
     converted = Weights(*(queue.scratch(array.shape, dtype) if array.present else absent(dtype) for array in given))
     largest, limit = queue.scratch((grid.blocks, 2), "float64"), float(np.finfo(dtype).max)
     queue.launch(Kernel(_find_largest), grid, given, codes, codes.size, largest)
-    queue.launch(Kernel(_divide_weights), grid, converted, given, codes.size, given.of_classes.size, largest, limit)
-    return converted
+    arguments = converted, given, codes.size, given.of_classes.size, largest, limit, z_loss, relative_z_loss
+    queue.launch(Kernel(_divide_weights), grid, *arguments)
+    return converted, relative_z_loss
