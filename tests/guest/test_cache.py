@@ -158,7 +158,9 @@ def everything_without_the_compiler():
     work()
     assert halves(np.zeros(2, np.float32)).tolist() == [0.5, 0.5]
     X, y = np.float32([[0, 1], [1, 0]] * 20), np.array([0, 1] * 20)
-    assert softmaxkit.SoftmaxRegression().fit(X, y).score(X, y) == 1
+    assert softmaxkit.sample(X, top_k=1).tolist() == (1 - y).tolist()
+    for estimator in (softmaxkit.SoftmaxRegression(), softmaxkit.SoftmaxSGD()):
+        assert estimator.fit(X, y).score(X, y) == 1
     assert numba.config.DISABLE_JIT
     assert not hasattr(halves, "py_func")
 

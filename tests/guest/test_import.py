@@ -72,6 +72,37 @@ def test_no_side_effects():
     run_function(side_effects, OPTIONAL)
 
 
+def side_effects_of_fits():
+    import multiprocessing
+    import os
+
+    import numpy as np
+    from threadpoolctl import threadpool_info
+
+    from softmaxkit import SoftmaxRegression, SoftmaxSGD
+
+    def thread_counts():
+        return {library["filepath"]: library["num_threads"] for library in threadpool_info()}
+
+    X = np.random.default_rng(0).normal(size=(3000, 50)).astype(np.float32)
+    before, threads = thread_counts(), len(os.listdir("/proc/self/task"))
+    for estimator in (SoftmaxRegression(), SoftmaxSGD(random_state=0)):
+        estimator.fit(X, X[:, :3].argmax(1)).predict_proba(X)
+    assert before.items() <= thread_counts().items()
+    assert multiprocessing.get_start_method(allow_none=True) is None
+    print(len(os.listdir("/proc/self/task")) - threads)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
+def test_fits_have_no_side_effects_and_obey_omp_num_threads():
+    run_function(side_effects_of_fits)
+    threads_started = run_function(
+        side_effects_of_fits, OMP_NUM_THREADS=1, NUMBA_NUM_THREADS=None, OPENBLAS_NUM_THREADS=None
+    )
+    assert int(threads_started) == 0
+
+
 def without_extras(optional):
     import importlib
     import sys

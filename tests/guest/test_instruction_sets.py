@@ -33,6 +33,41 @@ def meet_the_contract(dtype):
     print(_instruction_set.VECTOR_BYTES)
 
 
+def fused_operations_and_halves():
+    import ml_dtypes
+    import numpy as np
+
+    import softmaxkit
+    import softmaxkit_reference as reference
+
+    def check(name, x, *others, tolerance=1e-5, **options):
+        actual, exact = (
+            getattr(softmaxkit, name)(x, *others, **options),
+            getattr(reference, name)(x.astype(float), *others, **options),
+        )
+        for got, wanted in zip(actual, exact, strict=True) if name.endswith("grad") else [(actual, exact)]:
+            np.testing.assert_allclose(
+                got.astype(float), wanted, tolerance, 1e-6, err_msg=f"{name} {x.shape} {x.dtype}"
+            )
+
+    rng = np.random.default_rng(0)
+    for width in (3, 101):
+        (x, other), labels = rng.normal(0, 2, (2, 21, width)).astype(np.float32), rng.integers(width, size=21)
+        check("entropy", x, temperature=0.5, where=other > 0)
+        check("softmax_backward", softmaxkit.softmax(x), other)
+        check("cross_entropy_grad", x, labels, softcap=3.0, z_loss=0.25)
+        check("kl_divergence_grad", x, other)
+        check("sample", x, 0, top_k=20, top_p=0.9)
+        for dtype in (np.float16, ml_dtypes.bfloat16):
+            check("softmax", x.astype(dtype), tolerance=float(ml_dtypes.finfo(dtype).eps))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_fused_operations_and_halves(target):
+    run_function(fused_operations_and_halves, **TARGETS[target])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("target", TARGETS)

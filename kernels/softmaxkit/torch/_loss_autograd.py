@@ -39,10 +39,11 @@ def fused_loss(name: str, inputs: tuple[Any, ...], objective: Objective, deferre
 def _save(ctx: Any, call: tuple[str, list[bool], Objective], inputs: tuple[Any, ...], *results: Any) -> None:
     """Save the results, then the objective's tensors, then the inputs."""
     ctx.name, ctx.wanted, objective = call
-    ctx.options, tensors = objective[N_TENSORS:], (*objective[:N_TENSORS], *inputs)
+    ctx.options = objective[N_TENSORS:]
+    tensors: Sequence[Any] = (*objective[:N_TENSORS], *inputs)
     if not torch.compiler.is_dynamo_compiling():
         # torch will not save what was made in inference mode, as a teacher's logits may be.
-        tensors = tuple([each if each is None or not each.is_inference() else each.clone() for each in tensors])
+        tensors = [each if each is None or not each.is_inference() else each.clone() for each in tensors]
     ctx.save_for_backward(*results, *tensors)
 
 

@@ -72,7 +72,7 @@ def kl_divergence(logits: Tensor, wanted: Sequence[bool], *fields: Any) -> list[
 def linear_cross_entropy(X: Tensor, W: Tensor, b: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
     objective = Objective(*fields)
     arrays = as_array(X), as_array(W), as_array(b), as_array(objective.target)
-    flags = {"input_grad": wanted[0], "weight_grad": wanted[1], "bias_grad": wanted[2]}
+    flags: dict[str, Any] = {"input_grad": wanted[0], "weight_grad": wanted[1], "bias_grad": wanted[2]}
     loss_dtype = FLOAT64 if W.dtype == torch.float64 else FLOAT32
     loss, dW, db, dX = api.linear_gradients(
         *arrays, l2=objective.l2, loss_dtype=loss_dtype, **flags, **_keywords(objective)

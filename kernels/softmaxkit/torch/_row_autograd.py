@@ -100,7 +100,7 @@ class Entropy(torch.autograd.Function):
         return (slope * _spread_over_classes(-upstream, x, ctx.dim)).to(x.dtype), None, None, None
 
 
-_ROUTES = {
+_ROUTES: dict[str, tuple[Any, Any, Any]] = {
     "softmax": (Softmax, _row_kernels.softmax, _composed.softmax),
     "log_softmax": (LogSoftmax, _row_kernels.log_softmax, _composed.log_softmax),
     "logsumexp": (LogSumExp, _row_kernels.logsumexp, _composed.logsumexp),

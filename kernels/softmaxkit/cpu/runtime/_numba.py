@@ -167,7 +167,7 @@ def load_compiled(function: Any, dumped: bytes) -> None:
 def openmp_layer_file() -> str | None:
     """The extension module through which Numba uses OpenMP."""
     spec = importlib.util.find_spec("numba.np.ufunc.omppool")
-    return spec and spec.origin
+    return spec.origin if spec else None
 
 
 def start_pool() -> tuple[Callable[[], int], Callable[[int], None]]:
