@@ -68,7 +68,8 @@ def to_device(array: Any) -> Any:
 
 
 def to_host(value: Any) -> Any:
-    """A NumPy copy of any array on a GPU. bfloat16 becomes float32."""
+    """A NumPy copy of any array on a GPU. torch's bfloat16, which NumPy does not know, becomes float32."""
     array, _ = admit("array", value)
     with open_queue(array=array) as queue:
-        return on_host(queue, array)
+        host = on_host(queue, array)
+    return host.astype(value.dtype) if array.dtype == "bfloat16" and not is_tensor(value) else host

@@ -49,7 +49,7 @@ def test_bfloat16(gpu, rng, width):
         result = gpu.get(result.float())
     else:
         result = softmaxkit.log_softmax(gpu.put(x))
-        assert result.dtype == ml_dtypes.bfloat16
+        assert result.dtype == gpu.get(result).dtype == ml_dtypes.bfloat16
         result = gpu.get(result).astype(np.float32)
     np.testing.assert_allclose(result, reference.log_softmax(x.astype(np.float64)), rtol=2**-8)
 

@@ -22,7 +22,7 @@ def test_a_bfloat16_head(gpu, rng, shape):
     assert api.to_host(loss) == pytest.approx(exact.loss, rel=1e-6)
     for actual, expected in zip(gradients, exact[1:], strict=True):
         assert actual.dtype == placed[1].dtype
-        np.testing.assert_allclose(api.to_host(actual), expected, atol=2**-7 * np.abs(expected).max())
+        np.testing.assert_allclose(api.to_host(actual).astype(float), expected, atol=2**-7 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("classes", [5, 40], ids=["fused", "wide"])
