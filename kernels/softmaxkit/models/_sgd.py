@@ -20,7 +20,7 @@ from .data._used_columns import narrowed, used_columns, widened
 from .solvers._binary import as_published
 from .solvers._evaluation import mean_loss
 from .solvers.sgd import _surprises
-from .solvers.sgd._basis import is_evenly_scaled
+from .solvers.sgd._basis import is_evenly_scaled, needs_centring
 from .solvers.sgd._epochs import Run, Settings, run_epochs
 from .solvers.sgd._stream import WHITENED_FEATURES, Stream, as_sparse, density
 
@@ -187,7 +187,8 @@ class SoftmaxSGD(SoftmaxClassifier):
         stream = self._new_stream(data, self._measure(data), weighing.n_counted, used, weighing.unit)
         is_even = is_evenly_scaled(stream)
         fences = None if is_even else find_fences(data, stream.moments, _surprises.OUTLIER_GAP)
-        stream = stream._replace(standardize=bool(self.standardize) and not is_even)
+        stays_raw = not self.standardize or (is_even and not needs_centring(data, stream.moments.mean))
+        stream = stream._replace(standardize=not stays_raw)
         intercept = as_published(_weights.log_prior(weighing.class_totals, self.label_smoothing)) * self.fit_intercept
         start = np.zeros((len(intercept), data.n_features)), intercept
         run = self._run(data, stream, start) if fences is None else self._run_with_outliers(data, stream, start, fences)

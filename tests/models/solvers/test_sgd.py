@@ -265,3 +265,10 @@ def test_a_column_that_truly_widens_is_learnt_anew():
 def test_a_column_that_is_constant_but_for_rounding_gets_no_weight(rng):
     X, y = noisy_classes()
     assert not SoftmaxSGD(0, random_state=0).fit(np.c_[X, rng.dirichlet(np.ones(9), 400).sum(1)], y).coef_[:, -1].any()
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_many_evenly_scaled_counts_whose_signal_is_their_total(container, rng):
+    y = np.arange(1700) % 2
+    X = rng.poisson(0.5 + 0.15 * y[:, None], (1700, 1000)).astype(float)
+    assert SoftmaxSGD(random_state=0).fit(container(X[:1200]), y[:1200]).score(X[1200:], y[1200:]) > 0.97

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from .... import linear_scores
 from ...data._blas import blas_threads_for
-from ...data._blocks import Array
-from ...data._column_passes import gather, gather_sparse
+from ...data._blocks import Array, DataBlock, Dataset
+from ...data._column_passes import dense, gather, gather_sparse
 from ...data._moments import Moments
-from ._stream import WHITENED_FEATURES, Stream
+from ._stream import WHITENED_FEATURES, Stream, sampled_rows
 
 # Scales include the penalty, so that in a faint column it never curves more than a typical loss does.
 _TYPICAL_CURVATURE = 0.1
@@ -25,6 +25,8 @@ PREPARED_VALUES = 1 << 20
 _EVEN_DENSITY = 0.1
 # The variance of about this few rows can be far too small, and would lead to huge weights.
 _FEW_ROWS = 4
+# Columns may stay uncentred if their mean has at most this squared length, or the rows vary along it by this share.
+_SMALL_OFFSET, _VARIED_OFFSET = 4, 0.35
 
 
 class Basis(NamedTuple):
@@ -87,6 +89,21 @@ def is_evenly_scaled(stream: Stream) -> bool:
     return bool(ranges.max() <= 20 * ranges.min() and offset <= 2 * variance and 4 <= variance <= 4 * len(ranges))
 
 
+def needs_centring(data: Dataset, mean: Array) -> bool:
+    """Whether the rows share a large offset of nearly constant size, as counts do. Images vary in brightness.
+
+    Such an offset acts as a second, far larger intercept, whose noise drowns what lies along it.
+    """
+    offset = float(np.square(mean).sum())
+    if offset <= _SMALL_OFFSET:
+        return False
+    return bool(data.reduce(_sampled_projections, np.append, mean).std() < _VARIED_OFFSET * offset)
+
+
+def _sampled_projections(rows: DataBlock, mean: Array) -> Array:
+    return np.einsum("id,d->i", dense(sampled_rows(rows)), mean)
+
+
 def raw_basis(moments: Moments, l2: float, is_thin: bool) -> Basis:
     ones = np.ones_like(moments.mean)
     return Basis(0 * ones, ones, l2 * ones, float(np.sum(moments.variance + moments.mean**2)), is_thin)
@@ -98,11 +115,11 @@ def standard_basis(
     """`is_open` says that more rows may come."""
     mean, variance = moments.mean, moments.variance
     # A column whose mean exceeds its deviation is stored in most rows, so centring it adds few values.
-    dense = mean**2 > variance if is_thin else np.ones(len(mean), bool)
-    centre = mean * (dense & fit_intercept)
+    is_full = mean**2 > variance if is_thin else np.ones(len(mean), bool)
+    centre = mean * (is_full & fit_intercept)
     mean_square = variance + (mean - centre) ** 2
     live, scale_square = mean_square > 0, mean_square.copy()
-    if (thin := live & ~dense).any():
+    if (thin := live & ~is_full).any():
         # Unit variance would turn a rare word into a huge feature; its largest value tempers that.
         tempered = np.sqrt(mean_square[thin]) * np.maximum(moments.high, -moments.low)[thin]
         scale_square[thin] = tempered * np.sum(mean_square[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())

@@ -13,7 +13,7 @@ from ...data._used_columns import all_used_columns, widened
 WHITENED_FEATURES = 100
 # Wider data with a smaller share of non-zeros is stepped on as sparse, whatever container it comes in.
 _THIN_DENSITY = 0.25
-_COUNTED_ROWS = 128
+_SAMPLED_ROWS = 128
 
 
 class Stream(NamedTuple):
@@ -82,9 +82,13 @@ def density(data: Dataset, n_features: int) -> float:
     return float(n_non_zero / n_rows / n_features)
 
 
+def sampled_rows(rows: DataBlock) -> Any:
+    stride = len(rows.target) // _SAMPLED_ROWS + 1
+    return rows.X if stride == 1 else rows.X[::stride]
+
+
 def _count_sample(rows: DataBlock) -> tuple[int, int]:
-    stride = len(rows.target) // _COUNTED_ROWS + 1
-    sample = rows.X if stride == 1 else rows.X[::stride]
+    sample = sampled_rows(rows)
     if rows.is_sparse and not sample.has_canonical_format:
         sample = sample.tocoo().tocsr()
     return int(np.count_nonzero(sample.data if rows.is_sparse else sample)), sample.shape[0]
