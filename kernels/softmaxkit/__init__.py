@@ -13,6 +13,7 @@ from .api._rows import entropy, log_softmax, log_softmax_backward, logsumexp, so
 from .api._sample import sample
 from .api._sgd import sgd_epoch, sgd_update
 from .api._warmup import warmup
+from .cpu._numba import COMPILER_LOCK as _COMPILER_LOCK
 
 if TYPE_CHECKING:
     from .models import SoftmaxRegression as SoftmaxRegression
@@ -50,10 +51,16 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load what needs scikit-learn or torch on first use."""
     if name == "torch":
-        return importlib.import_module(".torch", __name__)
+        return _load(".torch")
     if name not in ("SoftmaxRegression", "SoftmaxRegressionCV", "SoftmaxSGD", "load"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(importlib.import_module(".models", __name__), name)
+        return getattr(_load(".models"), name)
     except ModuleNotFoundError as error:
         raise ImportError(f"softmaxkit.{name} needs {error.name}: install softmaxkit[sklearn]") from error
+
+
+def _load(module: str) -> Any:
+    # A fork waits for this lock, so no child inherits half an import.
+    with _COMPILER_LOCK:
+        return importlib.import_module(module, __name__)

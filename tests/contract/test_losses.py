@@ -97,6 +97,10 @@ class LossRules:
         weights = {"weight": np.full(5, 1e39), "sample_weight": np.ones(way.rows)}
         refuse(ValueError, r"^weight\[0\] is 1e\+39.*float32", *batch(way), **weights, reduction="sum")
 
+    @pytest.mark.parametrize("scale", [1e-9, 1e9])
+    def test_class_weights_divide_the_z_loss(self, way, batch, check, scale):
+        check(*batch(way), weight=np.arange(1.0, 6) * scale, z_loss=0.1)
+
     def test_weights(self, way, batch, check, rng):
         sample_weight = rng.uniform(0.5, 2, way.rows) * (np.arange(way.rows) != 1)
         check(*batch(way), weight=rng.uniform(0.5, 2, 5), sample_weight=sample_weight)

@@ -141,4 +141,4 @@ def test_numbas_private_names_stay_in_one_module():
     users = [path for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))]
     modules = {path.relative_to(PACKAGE).as_posix() for path in users}
     # The CUDA back end has a module of its own, which tests/cuda checks.
-    assert {module for module in modules if not module.startswith("cuda/")} == {"cpu/runtime/_numba.py"}
+    assert {module for module in modules if not module.startswith("cuda/")} == {"cpu/_numba.py"}

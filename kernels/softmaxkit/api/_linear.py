@@ -100,6 +100,7 @@ def linear_gradients(
     W: Any,
     b: Any,
     target: Any,
+    /,
     *,
     weight_grad: bool = True,
     bias_grad: bool = True,

@@ -2,7 +2,7 @@
 
 import platform
 
-from .runtime._numba import target_features
+from ._numba import target_features
 
 FEATURES = target_features()
 

@@ -90,3 +90,10 @@ def test_shapes():
     assert softmaxkit.sample(np.zeros((0, 3))).shape == (0,)
     with pytest.raises(ValueError, match="no class left"):
         softmaxkit.sample(np.zeros((2, 0)))
+
+
+@pytest.mark.parametrize("top_k", [2, 100])
+def test_far_more_ties_at_a_cut_than_it_asks_for(top_k):
+    x = np.tile(np.r_[3.0, 2.0, np.zeros(4000), np.full(200_000, -9.0)], (8, 1))
+    options = {"top_k": top_k + 1, "top_p": 0.5}
+    np.testing.assert_array_equal(softmaxkit.sample(x, 1, **options), reference.sample(x, 1, **options))

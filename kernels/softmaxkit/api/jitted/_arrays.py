@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from ..._calls import Form
 from ..._dtypes import compute_dtype
-from ...cpu.runtime._numba import as_dtype, cgutils, impl_ret_borrowed
+from ...cpu._numba import as_dtype, cgutils, impl_ret_borrowed
 from ...cpu.runtime._pointers import PointerType, address_of, data_of
 from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
 from ..rules._memory import writes_safely

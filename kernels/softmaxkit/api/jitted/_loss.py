@@ -9,11 +9,11 @@ from numba import types
 
 from ..._calls import MEAN, NONE
 from ..._dtypes import compute_dtype
+from ...cpu._numba import as_dtype
 from ...cpu.formulas import _reduction, _targets
 from ...cpu.formulas._reduction import LossPlan, LossVariant
-from ...cpu.formulas._targets import INVALID, balancing_exponent
+from ...cpu.formulas._targets import INVALID, balancing_exponent, for_scaled_classes
 from ...cpu.runtime._linking import linked
-from ...cpu.runtime._numba import as_dtype
 from ...cpu.runtime._pointers import call
 from ...cpu.runtime._threads import alone
 from .._loss import cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad
@@ -25,6 +25,7 @@ from ._layouts import by_shape
 from ._registration import helper, implement, overloads
 
 helper(balancing_exponent)
+helper(for_scaled_classes)
 
 # A record of arguments starts with these, in the order that `loss_options` takes them.
 _OPTIONS = {name: default for name, default in LOSS_DEFAULTS.items() if name != "reduction"}
@@ -51,18 +52,19 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
     )
     census, reduced_loss = linked(_targets, "census", dtype), linked(_reduction, "reduced_loss", dtype)
 
+    variant_has_z_loss = variant.z_loss
+
     def loss(a: Any) -> Any:
         options = loss_options(limits, reduction, *a[:n_options]) if checked_later else known
         target, weight, sample_weight = as_array(a.target), as_array(a.weight), as_array(a.sample_weight)
         check_target_shapes(a.logits.shape, target, weight, sample_weight, options, teacher)
         logits = ready(a.logits, real)
         values = (
-            _labels(target) if labelled else ready(target, real) if teacher else _weights(target, real, False, False)
+            _labels(target) if labelled else ready(target, real) if teacher else _weights(target, real, False, False)[0]
         )
-        by_class, by_row = (
-            _weights(weight, real, averaged and labelled, True),
-            _weights(sample_weight, real, averaged, True),
-        )
+        by_class, exponent = _weights(weight, real, averaged and labelled, True)
+        by_row, _ = _weights(sample_weight, real, averaged, True)
+        options = for_scaled_classes(options, exponent) if variant_has_z_loss else options
         out = destination(a.out, logits, values, by_class, by_row) if gradient else None
         losses = np.zeros(logits.shape[:-1], real) if per_row else None
         n_rows, n_classes = rows_of(logits), logits.shape[-1]
@@ -113,7 +115,7 @@ def _weights(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
 @overloads(_weights)
 def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
     if values == types.none:
-        return lambda values, real, any_scale, unchecked: None
+        return lambda values, real, any_scale, unchecked: (None, 0)
     exact, limit = compute_dtype(as_dtype(values.dtype)), float(np.finfo(as_dtype(real.dtype)).max)
     largest_weight, wide, is_rounded = (
         linked(_targets, "largest_weight", exact),
@@ -129,12 +131,12 @@ def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) ->
                 refuse("a weight is bad")
             exponent = balancing_exponent(largest) if any_scale else 0
         if not exponent:
-            return ready(given, real)
+            return ready(given, real), exponent
         scaled = np.empty(given.shape, real)
         for i in range(given.size):
             pointer_to(scaled, real)[i] = math.ldexp(pointer_to(given, wide)[i], exponent)
         keep(given)
-        return scaled
+        return scaled, exponent
 
     return weights
 

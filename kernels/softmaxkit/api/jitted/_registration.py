@@ -12,7 +12,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, overload
 
-from ...cpu.runtime import _numba
+from ...cpu import _numba
 from ...cpu.runtime._compile import jit, named
 from ...cpu.runtime._pointers import narrow_stores
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from ...cpu._numba import tuple_setitem
 from ...cpu.formulas import _softmax
 from ...cpu.formulas._softmax import FORMULAS, RowPlan, RowTask
 from ...cpu.layouts._shares import whole_rows
 from ...cpu.layouts._where import steps_table
 from ...cpu.runtime._linking import linked
-from ...cpu.runtime._numba import tuple_setitem
 from ...cpu.runtime._pointers import call
 from .._rows import entropy, log_softmax, log_softmax_backward, logsumexp, softmax, softmax_backward
 from ..rules._forms import check_booleans, check_shape

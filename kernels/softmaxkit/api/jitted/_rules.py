@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from ...cpu.runtime import _numba
+from ...cpu import _numba
 from ...cpu.runtime._pointers import address_of, data_of
 from ..rules import _forms, _options  # noqa: F401  (they fill RULES)
 from ..rules._memory import in_step, may_overlap, share_elements

@@ -34,7 +34,7 @@ def _index(position: tuple[int, ...]) -> str:
 def _bad_target(objective: Objective, target: Any, weight: Any, sample_weight: Any) -> ValueError | None:
     distributions = target if objective.against == "distributions" else None
     for name, values in (("weight", weight), ("sample_weight", sample_weight), ("target", distributions)):
-        dtype = FLOAT64 if objective.scales_freely(name) else objective.dtype
+        dtype: Any = FLOAT64 if objective.scales_freely(name) else objective.dtype
         rule = f"it must be non-negative and finite in {dtype}"
         if values is not None and (
             error := _first(name, values, ~is_weight(_numbers(values), np.finfo(dtype).max), rule)

@@ -17,7 +17,11 @@ def checked_csr(X: Any) -> Csr:
     if X.format != "csr":
         check_sparse_structure(X)
         X = X.tocsr()
-    return Csr(X.shape, *_checked_structure(X.indptr, X.indices, *X.shape, len(X.data)), np.ascontiguousarray(X.data))
+    return Csr(
+        X.shape,
+        *_checked_structure(X.indptr, X.indices, X.shape[0], X.shape[1], len(X.data)),
+        np.ascontiguousarray(X.data),
+    )
 
 
 def _checked_structure(indptr: Any, indices: Any, n_rows: int, n_columns: int, n_values: int) -> tuple[Any, Any]:

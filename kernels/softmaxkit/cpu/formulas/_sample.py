@@ -13,6 +13,7 @@ from numba import types
 from ..._calls import SampleOptions
 from ..._dtypes import compute_dtype, dtype_named
 from .. import _tuning
+from ..layouts._folds import Maximum
 from ..layouts._shares import routine, routine_type, run_routine
 from ..layouts._where import Where
 from ..runtime._compile import Kernel, kernel
@@ -116,7 +117,7 @@ def _highest_cut(
 ) -> Value:
     """The highest logit between the `ends` from which up the classes' number, or weight, reaches `goal`.
 
-    Bisection narrows the ends, which `size` classes lie between. Once those are few they move to `spare`.
+    Bisection narrows the ends, which about `size` classes lie between. Once those are few they move to `spare`.
     """
     low, high, goal_left = Variable(ends[0]), Variable(ends[1]), Variable(goal)
     from_low, over_high, weight_over_high = Variable(size.to(np.float64)), _zero(), _zero()
@@ -127,7 +128,7 @@ def _highest_cut(
         for few in either(between * _tuning.SAMPLE_SHRINKAGE < count.value.to(np.float64)):
             if few:
                 count.value, moved.value = _gather(classes, spare, low.value, high.value), True
-                goal_left.value, from_low.value = goal_left.value - weight_over_high.value, between
+                goal_left.value, from_low.value = goal_left.value - weight_over_high.value, count.value.to(np.float64)
                 over_high.value, weight_over_high.value = 0, 0
                 continue
             middle = low.value * 0.5 + high.value * 0.5
@@ -169,31 +170,35 @@ def _draw(row: _Classes, run_sums: Pointer, goal: Value) -> Value:
 
 
 def _read(row: _Classes, x: Pointer, where: Where | None) -> tuple[Value, Value]:
-    """Fill in the logits. Returns the least finite one, and the greatest, which is not finite if any is NaN."""
+    """Fill in the logits. Returns the least finite one, and each lane's greatest, which is +inf if any is NaN."""
     dtype, width = x.dtype, lanes_of(x.dtype)
-    least, greatest = _vector(np.inf, dtype), _vector(-np.inf, dtype)
+    least, greatest = _vector(np.inf, dtype), Maximum()
+    greatest.start(dtype, width, _tuning.ROW_REGISTERS)
     for k, registers, mask in spans(0, row.size, width, _tuning.ROW_REGISTERS):
         z = (x + k).load(width, registers, mask, -np.inf)
         if where:
             z = select(where.along_row(constant(0), k, row.size - k, width, registers, mask), z, -np.inf)
         (row.z + k).store(z)
         least.value = minimum(tree(minimum, select(z == -np.inf, np.inf, z).registers()), least.value)
-        greatest.value = maximum(tree(maximum, minimum(z, np.inf).registers()), greatest.value)
+        greatest.add(minimum(z, np.inf))
     row.pad()
-    return across_lanes(minimum, least.value), across_lanes(maximum, greatest.value)
+    return across_lanes(minimum, least.value), greatest.lanes()
 
 
 def _sample_row(
     row: _Classes, spare: _Classes, run_sums: Pointer, ends: tuple[Value, Value], plan: Any, share: Value
 ) -> Value:
-    (least, top), options, dtype = ends, plan.options, row.z.dtype
+    (least, leaders), options, dtype = ends, plan.options, row.z.dtype
+    top = across_lanes(maximum, leaders)
     rate = (1 / options.temperature).to(dtype)
     cut, size = Variable(least), Variable(row.size)
     with when((options.top_k > 0) & (options.top_k < row.size)):
-        cut.value, size.value = (
-            _highest_cut(row, spare, ends, row.size, options.top_k.to(np.float64), False),
-            options.top_k,
-        )
+        # There are as many logits from the least of the lanes' leaders up as there are lanes, and seldom many more.
+        led = options.top_k <= leaders.width * len(leaders.parts)
+        low = select(led, maximum(across_lanes(minimum, leaders), least), least)
+        size.value = select(low > least, options.top_k, row.size)
+        cut.value = _highest_cut(row, spare, (low, top), size.value, options.top_k.to(np.float64), False)
+        size.value = options.top_k
     # A sum that reaches its goal but for rounding counts as reaching it.
     slack = 4 * float(np.finfo(dtype).eps)
     with when(options.top_p < 1):
@@ -264,14 +269,15 @@ def sample_routine(stored: str, masked: bool) -> Kernel:
         for i in loop(own.start, own.stop):
             where = Where(task.where, plan.steps, i, constant(1), 1) if masked else None
             x = floats_at(task.logits, stored) + i * plan.n_classes
-            least, top = _read(row, x, where)
+            least, leaders = _read(row, x, where)
+            top = across_lanes(maximum, leaders)
             task.drawn[i], sound = NOTHING, abs(top) < np.inf
             failures.value = failures.value + (~sound).unsigned(np.float64)
             with when(sound & greedy):
                 task.drawn[i] = _first_maximum(row, top)
             with when(sound & ~greedy):
                 run_sums = Pointer.at(last.number(), np.float64)
-                task.drawn[i] = _sample_row(row, spare, run_sums, (least, top), plan, task.shares[i])
+                task.drawn[i] = _sample_row(row, spare, run_sums, (least, leaders), plan, task.shares[i])
         return failures.value
 
     return routine(body, _TASK, f"sample_{stored}_{masked}")

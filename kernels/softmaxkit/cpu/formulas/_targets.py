@@ -9,12 +9,15 @@ from numba import types
 from ..._calls import LossOptions, is_label, is_weight
 from ..runtime._compile import inlined, jit, kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, data_of, present, record_type
-from ..runtime._threads import TEAM, run_parts, share
+from ..runtime._threads import TEAM, run_parts
 from ..simd._flow import Variable, spans
 from ..simd._values import Pointer, Value, across_lanes, any_lane, constant, lanes_of, maximum, select, traced
 
 INVALID = -1.0
 LOSS_OPTIONS = record_type(LossOptions)
+# Numba has no `_replace`, and slices a tuple only at constants.
+_Z_LOSS = LossOptions._fields.index("z_loss")
+_AFTER_Z_LOSS = _Z_LOSS + 1
 
 _is_label = inlined(is_label)
 
@@ -52,11 +55,19 @@ def balancing_exponent(largest: float) -> int:
     return 0 if 2.0**-16 <= largest <= 2.0**16 else -math.frexp(largest)[1]
 
 
+def for_scaled_classes(options: LossOptions, exponent: int) -> LossOptions:
+    """Class weights divide the z-loss but do not multiply it, so it takes their power of two. Also for jitted code."""
+    if not (exponent and options.z_loss):
+        return options
+    z_loss = options.z_loss * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2)
+    return LossOptions(*(options[:_Z_LOSS] + (z_loss,) + options[_AFTER_Z_LOSS:]))  # type: ignore[arg-type]  # noqa: RUF005
+
+
 @kernel(lambda real: types.float64(TEAM, targets_type(real), types.int64, types.int64))
 def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
     """The denominator of the mean, or INVALID if any label or distribution is."""
     if team[1] == 1:
-        return _count(targets, n_classes, 0, n_rows)
+        return _count(targets, n_classes, np.int64(0), n_rows)
     counts = np.empty(team[1])
     run_parts(team, _census_part, (targets, n_rows, n_classes, data_of(counts)))
     total = 0.0
@@ -69,12 +80,12 @@ def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
 
 @jit
 def _census_part(targets: Targets, n_rows: int, n_classes: int, counts: Any, part: int, parts: int) -> None:
-    start, stop = share(n_rows, 1, part, parts)
+    start, stop = n_rows * part // parts, n_rows * (part + 1) // parts
     counts[part] = _count(targets, n_classes, start, stop)
 
 
 @jit
-def _count(targets: Targets, n_classes: int, start: int, stop: int) -> float:
+def _count(targets: Targets, n_classes: int, start: Any, stop: int) -> float:
     ignored, valid, ignore_index = 0, True, targets.options.ignore_index
     if present(targets.labels):
         for row in range(start, stop):

@@ -151,8 +151,9 @@ def linear_loss(call: LinearLossCall) -> Run:
         total = run(entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor, db)
         # Free the copy of W before the gradient's last one is made.
         del model, by_class, outputs
-        copied = dW is not None and (layout.aligned or layout.transposed)
-        return total, converted(unpacked(dW, layout), dtype) if copied else dW
+        if dW is not None and (layout.aligned or layout.transposed):
+            dW = converted(unpacked(dW, layout), dtype)
+        return total, dW
 
     def run_linear_loss(X: Any, W: Array, b: Any, target: Array, weight: Any, sample_weight: Any, l2: float) -> Any:
         targets, count = prepare(target, weight, sample_weight)

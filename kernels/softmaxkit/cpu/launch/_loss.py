@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import empty
 
-from ..._calls import NONE, BadTargets, LossCall, OneHotCall, Run
+from ..._calls import NONE, BadTargets, LossCall, LossOptions, OneHotCall, Run
 from ..._dtypes import name_of, result_dtype
 from .. import _tuning
 from ..formulas import _one_hot
@@ -39,7 +39,10 @@ def loss(call: LossCall) -> Run:
     loss_dtype, labelled = stored if call.rounded else dtype, objective.against == "labels"
     # The kernel that sums the losses can also check a target that needs no conversion.
     plain = objective.against != "teacher" and is_plain(objective) and is_ready(call.logits, stored)
-    launch, prepare = _launcher(call, math.prod(shape[:-1]), None) if plain else None, preparer(objective)
+    launch, prepare = (
+        _launcher(call, math.prod(shape[:-1]), None, objective.options) if plain else None,
+        preparer(objective),
+    )
 
     def run_loss(logits: Array, target: Array, out: Any, weight: Any, sample_weight: Any) -> Any:
         if gradient and out is None:
@@ -57,7 +60,7 @@ def loss(call: LossCall) -> Run:
     return run_loss
 
 
-def _launcher(call: LossCall, n_rows: int, count: float | None) -> Run:
+def _launcher(call: LossCall, n_rows: int, count: float | None, options: LossOptions) -> Run:
     """`reduced_loss`, as a function of its arrays. Without the mean's denominator, it checks the targets to find it."""
     objective, stored = call.objective, name_of(result_dtype(call.logits.dtype))
     dtype, n_classes = objective.dtype, objective.shape[-1]
@@ -67,7 +70,7 @@ def _launcher(call: LossCall, n_rows: int, count: float | None) -> Run:
     def plan(segments: bool) -> LossPlan:
         rows = loss_routine(variant, stored, "segments" if segments else layout_of(n_rows, n_classes, dtype)).address
         counting = (census(dtype).address, 0.0) if count is None else (0, count)
-        return LossPlan(*counting, rows, segments * (2 + call.gradient), n_rows, n_classes, objective.options)
+        return LossPlan(*counting, rows, segments * (2 + call.gradient), n_rows, n_classes, options)
 
     if cycles < _tuning.THREADED_CYCLES:
         return functools.partial(entry, ALONE, plan(False))
@@ -94,6 +97,6 @@ def _in_stages(call: LossCall, logits: Array, out: Any, losses: Any, targets: Ta
             None if array is None else ready(array[index], target_dtype)
             for array in (targets.distributions, targets.teacher)
         )
-        launch = _launcher(call, math.prod(piece.shape[:-1]), count)
+        launch = _launcher(call, math.prod(piece.shape[:-1]), count, targets.options)
         total += launch(piece, *outputs, labels, *per_class, targets.weight, sample_weight)
     return total

@@ -9,7 +9,7 @@ import numpy as np
 from ..._calls import BadIndices, BadTargets, LossOptions, Objective
 from ..._dtypes import FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from .. import _tuning
-from ..formulas._targets import INVALID, Targets, balancing_exponent, census, largest_weight
+from ..formulas._targets import INVALID, Targets, balancing_exponent, census, for_scaled_classes, largest_weight
 from ..runtime._threads import parts_for, run
 from ._arrays import Array, is_ready, ready, record, stages
 
@@ -41,15 +41,15 @@ def preparer(objective: Objective) -> Callable[[Array, Any, Any], tuple[Targets,
 
     def prepare(target: Array, weight: Any, sample_weight: Any) -> tuple[Targets, float]:
         try:
-            by_class = None if weight is None else _weights(weight, dtype, objective.scales_freely("weight"))
-            by_row = (
-                None
-                if sample_weight is None
-                else _weights(sample_weight, dtype, objective.scales_freely("sample_weight"))
-            )
+            by_class, by_row, scaled = None, None, options
+            if weight is not None:
+                by_class, exponent = _weights(weight, dtype, objective.scales_freely("weight"))
+                scaled = for_scaled_classes(options, exponent)
+            if sample_weight is not None:
+                by_row, _ = _weights(sample_weight, dtype, objective.scales_freely("sample_weight"))
             read = target if as_it_lies else _whole_numbers(target) if labelled else None
             labels, distributions = (read, None) if labelled else (None, read)
-            targets = record(Targets, (labels, distributions, None, by_class, by_row, options))
+            targets = record(Targets, (labels, distributions, None, by_class, by_row, scaled))
             if read is not None:
                 return targets, count(targets)
             if against == "distributions":
@@ -95,13 +95,13 @@ def _whole_numbers(values: Array) -> Array:
     return result
 
 
-def _weights(values: Array, dtype: np.dtype, any_scale: bool) -> Array:
-    """A mean is the same at `any_scale`, so it takes one at which nothing overflows or underflows."""
-    exponent = balancing_exponent(_largest(values, FLOAT64 if any_scale else dtype))
-    if exponent and any_scale:
+def _weights(values: Array, dtype: np.dtype, any_scale: bool) -> tuple[Array, int]:
+    """A mean is the same at `any_scale`, so it takes a power of two that keeps all in range, which is returned."""
+    exponent = any_scale * balancing_exponent(_largest(values, FLOAT64 if any_scale else dtype))
+    if exponent:
         with np.errstate(under="ignore"):
             values = np.asarray(np.ldexp(ready(values, FLOAT64), exponent))
-    return ready(values, dtype)
+    return ready(values, dtype), exponent
 
 
 def _largest(values: Array, dtype: np.dtype) -> float:

@@ -40,7 +40,9 @@ class Rows(Block):
     @classmethod
     def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, streamed: bool = False) -> Iterator[Block]:
         dtype = arrays.logits.dtype
-        step = minimum(maximum(_tuning.BLOCK_BYTES // dtype.itemsize // n_classes, 1), lanes_of(dtype))
+        # A second input shares the cache with the logits.
+        size = _tuning.BLOCK_BYTES // dtype.itemsize // (4 if arrays.targets else 1)
+        step = minimum(maximum(size // n_classes, 1), lanes_of(dtype))
         spare = Pointer.on_stack(dtype, _tuning.BLOCK_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
         outbox = Outbox(arrays.out + start * n_classes) if streamed and arrays.out else None
         from_memory = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize

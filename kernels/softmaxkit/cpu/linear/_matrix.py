@@ -36,7 +36,7 @@ MATRIX = types.NamedTuple([BYTES, types.int64, types.int64, types.int64, BYTES, 
 
 
 @inlined
-def index_at(X: Matrix, indices: Any, position: int) -> int:
+def index_at(X: Matrix, indices: Any, position: int) -> Any:
     """An entry of a sparse matrix's `indptr` or `indices`, whose size is the step from row to row."""
     if X.row_stride == 4:
         return np.int64(pointer_at(indices, np.int32)[position])

@@ -16,7 +16,7 @@ import numba
 
 from ..._cache_files import read_cached, write_cached
 from ..._sources import source_digest
-from . import _numba
+from .. import _numba
 
 source_digest("cpu")
 _usable = True

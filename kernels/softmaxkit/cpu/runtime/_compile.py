@@ -7,7 +7,8 @@ from typing import Any
 import numba
 
 from ..._sources import source_digest
-from . import _cache, _notice, _numba
+from .. import _numba
+from . import _cache, _notice
 
 # Not fastmath=True: `nnan` and `ninf` delete the checks for NaN and infinity, `reassoc` undoes exp's range
 # reduction and the compensated sums, and `arcp` and `afn` allow an approximate division.

@@ -35,7 +35,7 @@ def _kernel() -> Kernel:
     return Kernel(_fingerprint, types.int64(OBJECT, OBJECT, types.int64, OBJECT, OBJECT), nogil=False)
 
 
-def _fingerprint(array_type: Any, float_type: Any, n_arrays: int, arrays: Any, options: Any) -> int:
+def _fingerprint(array_type: Any, float_type: Any, n_arrays: int, arrays: Any, options: Any) -> Any:
     state = np.int64(options[_BODY])
     for i in range(n_arrays + options[_BODY]):
         item = pointer_at(arrays[_ITEMS + i] if i < n_arrays else options[_ITEMS + i - n_arrays], np.int64)
@@ -52,7 +52,7 @@ def _fingerprint(array_type: Any, float_type: Any, n_arrays: int, arrays: Any, o
 
 
 @inlined
-def _mix(state: int, word: int) -> int:
+def _mix(state: Any, word: int) -> Any:
     """Each bit of the word comes to affect every bit of the state, so two calls collide once in 2^64."""
     bits = np.uint64(state ^ word) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x94D049BB133111EB)

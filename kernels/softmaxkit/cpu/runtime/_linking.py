@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from numba.extending import intrinsic
 
 from ..._sources import source_digest
-from ._numba import cgutils, on_reload
+from .._numba import cgutils, on_reload
 from ._pointers import RoutineType
 
 # A caller holds compiled rules as well as the kernels' names.

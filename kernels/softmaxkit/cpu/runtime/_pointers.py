@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
 
-from ._numba import cgutils
+from .._numba import cgutils
 
 
 class PointerType(types.CPointer):

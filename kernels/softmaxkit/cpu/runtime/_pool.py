@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numba
 
-from . import _numba
+from .. import _numba
 
 # Numba's start-up changes both, which would undo a user's `torch.set_num_threads`, for example.
 _OPENMP_SETTINGS = {

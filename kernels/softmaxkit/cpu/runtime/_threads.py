@@ -14,8 +14,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from .. import _tuning
+from .._numba import cgutils, emit_on_threads, emit_thread_count
 from ._compile import Kernel, jit
-from ._numba import cgutils, emit_on_threads, emit_thread_count
 from ._pointers import RoutineType, emit_call
 from ._pool import pool, thread_limit
 

@@ -1,5 +1,6 @@
 """Run-time loops, branches and variables for traced code."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ..runtime._numba import cgutils
+from .._numba import cgutils
 from ._values import Value, broadcast, builder, constant, first_lanes, join, tree
 
 
@@ -54,7 +55,7 @@ def each_true_lane(flags: Value) -> Iterator[Value]:
     """The numbers of the true lanes, in order, of at most 64. It is quick where they are few."""
     word = ir.IntType(64)
     masks = [builder().zext(builder().bitcast(part, ir.IntType(flags.width)), word) for part in flags.parts]
-    left = Variable(tree(Value.__or__, [Value([mask]) << i * flags.width for i, mask in enumerate(masks)]))
+    left = Variable(tree(operator.or_, [Value([mask]) << i * flags.width for i, mask in enumerate(masks)]))
     for _ in loop_while(lambda: left.value != 0):
         yield Value([builder().cttz(left.value.parts[0], ir.IntType(1)(1))])
         left.value = left.value & left.value - 1

@@ -9,6 +9,7 @@ lowers to AVX-512, AVX2, NEON and SSE2.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._instruction_set import CACHE_LINE, VECTOR_BYTES
-from ..runtime._numba import cgutils
+from .._numba import cgutils
 
 _ELEMENTS: dict[np.dtype, Any] = {
     np.dtype(np.float32): ir.FloatType(),
@@ -224,7 +225,7 @@ def minimum(a: Any, b: Any) -> Value:
 
 
 def any_lane(flags: Value) -> Value:
-    merged = tree(Value.__or__, flags.registers()).parts[0]
+    merged = tree(operator.or_, flags.registers()).parts[0]
     return Value([call_llvm(f"llvm.vector.reduce.or.v{flags.width}i1", ir.IntType(1), merged)])
 
 
