@@ -30,7 +30,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # These run from the checkout, offline, with the Python of a machine that has a GPU, numba-cuda, torch and pytest.
-# Time there is scarce, so each part is stopped within 6 minutes, and saves its results as they come.
+# Each part is stopped within 6 minutes, and saves its results as they come.
 RESULTS ?= build/gpu-check
 GPU_SECONDS ?= 320
 GPU_PYTHON = PYTHONPATH="$(CURDIR)/kernels:$(CURDIR)/reference:$(CURDIR)/reports" PYTHONUNBUFFERED=1 \

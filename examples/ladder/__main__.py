@@ -7,23 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import steps
 
 from softmaxkit_reports import verify
 
 NAMES = [name for name in vars(steps) if name.startswith("step")]
-PROFILE = ["profile", "--op", "softmax"]
+PROFILE = ["profile", "--op", "softmax", "--no-peers"]
 
 
 def verdict(name: str) -> dict[str, str]:
     """A step's worst error, and whether it passes each level. The report at `usual` is printed in full."""
-
-    def softmax(x: np.ndarray) -> np.ndarray:
-        rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
-        return getattr(steps, name)(rows).reshape(x.shape)
-
-    runs = {level: verify(softmax, "softmax", level, dtypes=["float32"]) for level in ("usual", "strict")}
+    softmax = getattr(steps, name)
+    runs = {level: verify(softmax, "softmax", level, dtypes=["float32"], ndim=2) for level in ("usual", "strict")}
     print(f"{name}: {runs['usual']}", flush=True)
     passed = {level: "passes" if run.ok else "fails" for level, run in runs.items()}
     return {"worst ULP": f"{runs['strict'].worst_ulp:,.0f}", **passed}
@@ -56,8 +51,8 @@ def print_table(rows: list[dict[str, str]]) -> None:
 
 def climb(names: list[str], options: list[str]) -> None:
     candidates = {name: f"{steps.__file__}:{name}" for name in names}
-    timed = {name: times(spec, profile(*options, "--candidate", spec)) for name, spec in candidates.items()}
-    print_table([{"step": name, **timed[name], **verdict(name)} for name in names])
+    measurements = profile(*options, "--candidate", *candidates.values())
+    print_table([{"step": name, **times(candidates[name], measurements), **verdict(name)} for name in names])
 
 
 if __name__ == "__main__":

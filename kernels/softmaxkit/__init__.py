@@ -57,7 +57,9 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(_load(".models"), name)
     except ModuleNotFoundError as error:
-        raise ImportError(f"softmaxkit.{name} needs {error.name}: install softmaxkit[sklearn]") from error
+        raise ImportError(
+            f"softmaxkit.{name} needs {error.name}, from softmaxkit[sklearn]: in a clone, pip install '.[sklearn]'"
+        ) from error
 
 
 def _load(module: str) -> Any:

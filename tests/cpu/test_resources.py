@@ -11,6 +11,8 @@ import softmaxkit
 from support.accuracy import assert_ulp
 from support.linear import linear_problem
 
+pytestmark = pytest.mark.slow
+
 MB = 2**20
 
 

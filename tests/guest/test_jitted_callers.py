@@ -11,6 +11,8 @@ from support.losses import target_and_options
 from support.processes import run_function
 from support.rows import mixed_labels, mixed_rows
 
+pytestmark = pytest.mark.slow
+
 
 def every_operation(x, target):
     loss, grad = cross_entropy_grad(x, target, reduction="none")

@@ -57,7 +57,7 @@ def linear_cross_entropy(
     softcap: float | None = None,
     z_loss: float = 0.0,
 ) -> Any:
-    """`cross_entropy(linear_scores(X, W, b), target) + l2 / 2 * sum(W**2)`, without storing the scores.
+    """`cross_entropy(linear_scores(X, W, b), target) + l2 / 2 * sum(W**2)`, holding only a block of scores.
 
     >>> print(f"{linear_cross_entropy([[1.0]], [[1.0], [1.0]], None, [0], l2=0.5):.4f}")
     1.1931

@@ -7,7 +7,7 @@ try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "softmaxkit.torch needs PyTorch: pip install 'softmaxkit[torch]'", name="torch"
+        "softmaxkit.torch needs PyTorch, which the extra softmaxkit[torch] brings: pip install torch", name="torch"
     ) from error
 
 from ._losses import cross_entropy, kl_divergence, linear_cross_entropy

@@ -84,7 +84,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of `X Wᵀ + b`, plus `l2/2 · ‖W‖²`, differentiable with respect to `X`, `W` and `b`.
 
-    `X` is `(..., D)`, and `W` and `b` are as in `torch.nn.Linear`. The scores are never stored.
+    `X` is `(..., D)`, and `W` and `b` are as in `torch.nn.Linear`. Only a block's scores are held at a time.
 
     >>> import torch, softmaxkit.torch
     >>> W = torch.zeros(2, 2, requires_grad=True)

@@ -1,6 +1,6 @@
 """Time the public functions on a GPU with device events, beside torch, Liger and a device copy.
 
-A GPU is often borrowed for a short while, so the most telling points come first, and no failure ends the run.
+So that a short run is of use, the most telling points come first, and no failure ends the run.
 """
 
 import math

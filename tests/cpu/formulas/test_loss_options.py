@@ -8,14 +8,14 @@ import softmaxkit
 import softmaxkit_reference as reference
 from support.accuracy import assert_close, assert_same, assert_ulp, widen
 from support.losses import exactly, target_and_options
-from support.rows import DTYPES, mixed_labels, mixed_rows
+from support.rows import mixed_labels, mixed_rows
 
 SHAPES = [(50, 3), (40, 21), (20, 61), (10, 700), (10, 4101), (1, 200_003)]
 FUSED = {"temperature": 0.7, "softcap": 5.0, "z_loss": 0.01}
 
 
 @pytest.mark.parametrize("names", ["labels+weight+sample_weight+ignored", "soft+weight+sample_weight+smoothing"])
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_all_the_options_at_once(rng, names, dtype):
     for shape in SHAPES:
         x = rng.normal(0, 4, shape).astype(dtype)
@@ -52,7 +52,7 @@ def test_special_values_under_the_cap(target):
         np.testing.assert_allclose(actual, wanted, 1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float16, marks=pytest.mark.slow), ml_dtypes.bfloat16])
 def test_halves_are_float32_results_rounded(rng, dtype):
     for shape in SHAPES:
         x, teacher = rng.normal(0, 2, (2, *shape)).astype(dtype)
@@ -75,7 +75,7 @@ def check_divergence(x, teacher):
     assert_ulp(grad, exact_grad, scale=np.nan_to_num(np.maximum(reference.softmax(z), reference.softmax(t))))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_divergence(rng, shape, dtype):
     x, teacher = (mixed_rows(rng, -(-shape[0] // 10), shape[1], dtype)[: shape[0]] for _ in range(2))

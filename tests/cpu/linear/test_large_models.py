@@ -15,6 +15,8 @@ from support.linear import check_gradient, linear_problem
 from support.losses import OPTION_SETS, target_and_options
 from support.rows import DTYPES
 
+pytestmark = pytest.mark.slow
+
 PARTS = 3
 N_CLASSES = PARTS * _tuning.PART_CLASSES + 13
 TALL = 2 * _tuning.MAX_BLOCK_ROWS + 5

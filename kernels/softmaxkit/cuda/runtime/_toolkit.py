@@ -11,7 +11,7 @@ from numba.misc.appdirs import user_cache_dir
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
 
 if not SIMULATED and not importlib.util.find_spec("numba_cuda"):
-    raise ImportError("arrays on a GPU need the cuda extra: pip install 'softmaxkit[cuda]'")
+    raise ImportError("arrays on a GPU need softmaxkit[cuda]: in a clone, run pip install '.[cuda]'")
 
 if not hasattr(np, "row_stack"):
     # numba-cuda 0.30 looks this alias up at its first compile, and NumPy 2.5 removed it.
