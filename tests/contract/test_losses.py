@@ -101,6 +101,10 @@ class LossRules:
     def test_class_weights_divide_the_z_loss(self, way, batch, check, scale):
         check(*batch(way), weight=np.arange(1.0, 6) * scale, z_loss=0.1)
 
+    def test_a_huge_weight_that_no_row_takes(self, way, batch, check):
+        logits, labels = batch(way)
+        check(logits, np.maximum(labels, 1), weight=np.array([1e30, 1e-20, 2e-20, 3e-20, 4e-20]))
+
     def test_weights(self, way, batch, check, rng):
         sample_weight = rng.uniform(0.5, 2, way.rows) * (np.arange(way.rows) != 1)
         check(*batch(way), weight=rng.uniform(0.5, 2, 5), sample_weight=sample_weight)

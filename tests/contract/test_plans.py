@@ -39,3 +39,11 @@ def test_out_comes_back_whatever_its_class(tmp_path):
     out = np.memmap(tmp_path / "out", np.float64, "w+", shape=(2, 3))
     assert softmaxkit.softmax(np.zeros((2, 3)), out=out) is out
     assert softmaxkit.cross_entropy_grad(np.zeros((2, 3)), [0, 1], out=out)[1] is out
+
+
+@pytest.mark.filterwarnings("error")
+def test_broadcast_inputs_and_a_scalar_out():
+    x, where = np.broadcast_arrays(np.zeros((1, 2)), np.ones((3, 1), bool))
+    assert (softmaxkit.softmax(x, where=where) == 0.5).all()
+    out = np.empty(())
+    assert softmaxkit.softmax(np.array(3.0), out=out) is out

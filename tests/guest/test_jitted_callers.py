@@ -206,3 +206,19 @@ def test_results_outlive_temporary_arguments(rng):
     p, grad, _ = results(x)
     np.testing.assert_array_equal(p, softmaxkit.softmax(x + 1))
     np.testing.assert_array_equal(grad, softmaxkit.cross_entropy_grad(x + 1, np.zeros(5, int))[1])
+
+
+def test_options_as_jitted_code_has_them():
+    @numba.njit
+    def calls(x, param, rate, cut):
+        sgd_update(param, param.copy(), lr=rate)
+        loss = cross_entropy(x, np.array([0, 1]), weight=(1, 2.5), label_smoothing=0.25 if cut else None)
+        return loss, softmaxkit.sample(x, top_k=1 if cut else None)
+
+    x, param = np.array([[0.0, 1.0], [2.0, 0.0]]), np.ones(3)
+    loss, drawn = calls(x, param, np.array(0.5), True)
+    assert (param == 0.5).all()
+    assert loss == cross_entropy(x, [0, 1], weight=[1, 2.5], label_smoothing=0.25)
+    assert drawn.tolist() == [1, 0]
+    with pytest.raises(TypeError, match="label_smoothing must be a real number"):
+        calls(x, param, np.array(0.5), False)

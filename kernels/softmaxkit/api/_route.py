@@ -140,7 +140,8 @@ def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tupl
             form = Form(array.shape, None, array.values.dtype, False)
         else:
             array = _host_array(name, value, name in written)
-            form = Form(array.shape, array.strides, array.dtype, array.flags.writeable)
+            # Asking a result of np.broadcast_arrays whether it is writable warns.
+            form = Form(array.shape, array.strides, array.dtype, name in written and array.flags.writeable)
         arrays.append(array)
         forms.append(form)
     return backend, arrays, forms

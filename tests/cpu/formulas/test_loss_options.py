@@ -88,3 +88,11 @@ def test_divergence(rng, shape, dtype):
 def test_divergence_of_special_rows():
     rows = np.float32([[0, 1], [0, -np.inf], [0, -500], [0, np.nan], [0, np.inf], [-np.inf, -np.inf]])
     check_divergence(np.repeat(rows, len(rows), 0), np.tile(rows, (len(rows), 1)))
+
+
+def test_a_second_array_is_not_rounded_to_16_bits():
+    logits, teacher = np.float16([[1000, 1000]]), np.float32([[1000.2, 999.8]])
+    for function, first in ((softmaxkit.kl_divergence_grad, logits), (softmaxkit.softmax_backward, logits / 2000)):
+        for actual, wide in zip(function(first, teacher), function(first.astype(np.float32), teacher), strict=True):
+            assert wide.all()
+            assert_same(actual, wide.astype(np.float16))

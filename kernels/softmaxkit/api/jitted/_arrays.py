@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from ..._calls import Form
 from ..._dtypes import compute_dtype
-from ...cpu._numba import as_dtype, cgutils, impl_ret_borrowed
+from ...cpu._numba import TypingError, as_dtype, cgutils, impl_ret_borrowed
 from ...cpu.runtime._pointers import PointerType, address_of, data_of
 from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
 from ..rules._memory import writes_safely
@@ -52,7 +52,10 @@ def as_array(typing_context: Any, values: Any) -> Any:
     if isinstance(values, types.Array | types.NoneType):
         return values(values), lambda context, builder, _, args: impl_ret_borrowed(context, builder, values, args[0])
     if not isinstance(values, types.Number | types.Boolean):
-        signature = types.Array(values.dtype, 1, "C")(values)
+        if not isinstance(values, types.BaseTuple | types.List | types.ListType):
+            raise TypingError(f"expected an array, a sequence, a number or None, got {values}")
+        element = typing_context.unify_types(*values) if isinstance(values, types.BaseTuple) else values.dtype
+        signature = types.Array(element, 1, "C")(values)
         return signature, lambda context, builder, _, args: context.compile_internal(
             builder, _from_sequence, signature, args
         )

@@ -12,7 +12,7 @@ from ..._dtypes import compute_dtype
 from ...cpu._numba import as_dtype
 from ...cpu.formulas import _reduction, _targets
 from ...cpu.formulas._reduction import LossPlan, LossVariant
-from ...cpu.formulas._targets import INVALID, balancing_exponent, for_scaled_classes
+from ...cpu.formulas._targets import INVALID, balancing_exponent, for_scaled_classes, sparing_exponent
 from ...cpu.runtime._linking import linked
 from ...cpu.runtime._pointers import call
 from ...cpu.runtime._threads import alone
@@ -25,6 +25,7 @@ from ._layouts import by_shape
 from ._registration import helper, implement, overloads
 
 helper(balancing_exponent)
+helper(sparing_exponent)
 helper(for_scaled_classes)
 
 # A record of arguments starts with these, in the order that `loss_options` takes them.
@@ -34,6 +35,8 @@ _OPTIONS = {name: default for name, default in LOSS_DEFAULTS.items() if name != 
 def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
     dtype, reduction = dtype_of("logits", kinds["logits"]), reduction_code(constant(constants, "reduction"))
     real, ndim, limits, n_options = dtype.type, kinds["logits"].ndim, limits_of(dtype), len(_OPTIONS)
+    if isinstance(kinds["softcap"], types.Optional):
+        raise TypeError("softcap must be always a number or always None in jitted code, since it decides the kernel")
     check_output("out", kinds["out"], dtype, ndim)
     target_ndim = getattr(kinds["target"], "ndim", int(isinstance(kinds["target"], types.Sequence | types.BaseTuple)))
     against = "teacher" if teacher else "distributions" if target_ndim == ndim else "labels"
@@ -123,6 +126,8 @@ def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) ->
         exact != as_dtype(real.dtype),
     )
 
+    max_exponent = np.finfo(as_dtype(real.dtype)).maxexp
+
     def weights(values: Any, real: Any, any_scale: bool, unchecked: bool) -> Any:
         given, exponent = ready(values, wide), 0
         if unchecked or is_rounded:
@@ -130,6 +135,10 @@ def _weights_jitted(values: Any, real: Any, any_scale: bool, unchecked: bool) ->
             if largest == INVALID or (largest > limit and not any_scale):
                 refuse("a weight is bad")
             exponent = balancing_exponent(largest) if any_scale else 0
+            smallest = largest
+            for i in range(given.size if exponent < 0 else 0):
+                smallest = min(smallest, np.float64(pointer_to(given, wide)[i]) or smallest)
+            exponent = sparing_exponent(exponent, smallest, max_exponent) if exponent < 0 else exponent
         if not exponent:
             return ready(given, real), exponent
         scaled = np.empty(given.shape, real)

@@ -43,7 +43,7 @@ class Replay(Exception):
     def __new__(cls, description: str, values: tuple[Any, ...]) -> Any:
         module, function, *names = description.split()
         getattr(sys.modules[module], function)(**dict(zip(names, values, strict=True)))
-        return MemoryError(f"{function} could not allocate its arrays")
+        raise MemoryError(f"{function} could not allocate its arrays")
 
 
 @functools.cache

@@ -33,14 +33,26 @@ _numba.make_callable(refuse, _type_refusal, inspect.signature(refuse))
 
 
 def _overload_conversion(function: Any, accepted: Any, number: Any) -> None:
-    def converted(name: str, value: Any) -> Any:
-        return number(value)
+    def plain(name: str, value: Any) -> Any:
+        # The sum unwraps a value that may be None, and fails if it is.
+        return number(value + 0)
+
+    def from_array(name: str, value: Any) -> Any:
+        return number(value[()])
 
     def refused(name: str, value: Any) -> Any:
         refuse(name)
         return number(0)
 
-    overloads(function)(lambda name, value: converted if isinstance(value, accepted) else refused)
+    @overloads(function)
+    def choose(name: Any, value: Any) -> Any:
+        if not isinstance(value, types.Array):
+            return (
+                plain if isinstance(value.type if isinstance(value, types.Optional) else value, accepted) else refused
+            )
+        if value.ndim:
+            raise _numba.TypingError(f"an option must be a number, got {value}")
+        return from_array if isinstance(value.dtype, accepted) else refused
 
 
 _overload_conversion(as_real, types.Integer | types.Float | types.Boolean, np.float64)

@@ -55,6 +55,12 @@ def balancing_exponent(largest: float) -> int:
     return 0 if 2.0**-16 <= largest <= 2.0**16 else -math.frexp(largest)[1]
 
 
+def sparing_exponent(exponent: int, smallest: float, max_exponent: int) -> int:
+    """Scale down by less, if the smallest positive weight would underflow. The largest may belong to no counted row."""
+    room = max_exponent - 28
+    return min(max(exponent, -room - math.frexp(smallest)[1]), exponent + room, 0)
+
+
 def for_scaled_classes(options: LossOptions, exponent: int) -> LossOptions:
     """Class weights divide the z-loss but do not multiply it, so it takes their power of two. Also for jitted code."""
     if not (exponent and options.z_loss):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._calls import Form
-from ..._dtypes import FLOAT32, FLOAT64, is_half, name_of
+from ..._dtypes import FLOAT32, FLOAT64, compute_dtype, is_half, name_of, result_dtype
 from .. import _tuning
 from ..linear._matrix import transpose
 from ..simd._elements import cast_kernel
@@ -23,6 +23,12 @@ record: Any = tuple.__new__
 
 def is_ready(form: Form | None, dtype: np.dtype) -> bool:
     return form is None or (form.dtype == dtype and form.contiguous)
+
+
+def shared_dtype(first: Form, second: Form | None) -> np.dtype:
+    """In which a kernel reads both. Rounding the second to 16 bits would lose digits that count."""
+    same = second is None or name_of(second.dtype) == name_of(first.dtype)
+    return result_dtype(first.dtype) if same else compute_dtype(first.dtype)
 
 
 def ready(array: Array, dtype: np.dtype) -> Array:

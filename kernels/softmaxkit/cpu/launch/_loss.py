@@ -15,7 +15,7 @@ from ..formulas._reduction import LossPlan, LossVariant, loss_routine, reduced_l
 from ..formulas._targets import INVALID, Targets, census
 from ..layouts._shares import division, layout_of
 from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, converted, is_ready, ready, rounded, stages
+from ._arrays import Array, assign, converted, is_ready, ready, rounded, shared_dtype, stages
 from ._targets import indices, is_plain, preparer
 
 
@@ -60,9 +60,13 @@ def loss(call: LossCall) -> Run:
     return run_loss
 
 
+def _read_as(call: LossCall) -> np.dtype:
+    return shared_dtype(call.logits, call.objective.target if call.objective.against == "teacher" else None)
+
+
 def _launcher(call: LossCall, n_rows: int, count: float | None, options: LossOptions) -> Run:
     """`reduced_loss`, as a function of its arrays. Without the mean's denominator, it checks the targets to find it."""
-    objective, stored = call.objective, name_of(result_dtype(call.logits.dtype))
+    objective, stored = call.objective, name_of(_read_as(call))
     dtype, n_classes = objective.dtype, objective.shape[-1]
     variant = LossVariant.of(objective.against, call.gradient, objective.options)
     entry, cycles = reduced_loss(dtype).entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
@@ -83,14 +87,14 @@ def _launcher(call: LossCall, n_rows: int, count: float | None, options: LossOpt
 
 
 def _in_stages(call: LossCall, logits: Array, out: Any, losses: Any, targets: Targets, count: float) -> float:
-    objective, stored, total = call.objective, result_dtype(call.logits.dtype), 0.0
+    objective, stored, total = call.objective, _read_as(call), 0.0
     target_dtype = stored if objective.against == "teacher" else objective.dtype
     whole = is_ready(call.logits, stored) and (
         objective.against == "labels" or is_ready(objective.target, target_dtype)
     )
     for index in [(...,)] if whole else stages(logits.shape, logits.ndim - 1):
         piece = ready(logits[index], stored)
-        *outputs, labels, sample_weight = (
+        place, row_losses, labels, sample_weight = (
             None if array is None else array[index] for array in (out, losses, targets.labels, targets.sample_weight)
         )
         per_class = (
@@ -98,5 +102,8 @@ def _in_stages(call: LossCall, logits: Array, out: Any, losses: Any, targets: Ta
             for array in (targets.distributions, targets.teacher)
         )
         launch = _launcher(call, math.prod(piece.shape[:-1]), count, targets.options)
-        total += launch(piece, *outputs, labels, *per_class, targets.weight, sample_weight)
+        result = place if place is None or place.dtype == stored else np.empty(piece.shape, stored)
+        total += launch(piece, result, row_losses, labels, *per_class, targets.weight, sample_weight)
+        if place is not None and result is not None and result is not place:
+            assign(place, result)
     return total

@@ -17,7 +17,7 @@ from ..formulas._softmax import FORMULAS, RowPlan, row_routine
 from ..layouts._shares import GRAIN, division, layout_of
 from ..layouts._where import steps_table
 from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, assign, is_ready, ready, stages, streams
+from ._arrays import Array, assign, is_ready, ready, shared_dtype, stages, streams
 
 
 def along_rows(call: RowCall) -> Run:
@@ -40,15 +40,15 @@ def along_rows(call: RowCall) -> Run:
         compute = functools.partial(_in_stages, call, order, n_row_axes)
 
     def run_rows(x: Array, upstream: Any, out: Any, where: Any) -> Any:
-        if per_class and out is None:
-            out = empty(shape, dtype)
-        if not per_row:
-            compute(x, upstream, out, None, where)
-            return out if shape else out[()]
-        reduced = empty(reduced_shape, dtype)
-        compute(x, upstream, out, reduced, where)
-        result = reduced if reduced_shape else reduced[()]
-        return (out if shape else out[()], result) if per_class else result
+        result = empty(shape, dtype) if per_class and out is None else out
+        reduced = empty(reduced_shape, dtype) if per_row else None
+        compute(x, upstream, result, reduced, where)
+        if not shape and result is not out:
+            result = result[()]
+        if reduced is None:
+            return result
+        reduced = reduced if reduced_shape else reduced[()]
+        return (result, reduced) if per_class else reduced
 
     return run_rows
 
@@ -73,7 +73,7 @@ def _steps(where: Any, shape: tuple[int, ...], axis: int) -> Array:
 
 def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Array | None) -> Run:
     """`(x, upstream, out, per_row, where)`, for ready arrays of that folded shape."""
-    stored, dtype, n_rows = name_of(result_dtype(call.x.dtype)), compute_dtype(call.x.dtype), outer * inner
+    stored, dtype, n_rows = name_of(shared_dtype(call.x, call.upstream)), compute_dtype(call.x.dtype), outer * inner
     plan = RowPlan(n_rows, n_classes, inner, call.temperature, steps)
     entry, cycles = _softmax.along_rows().entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
 
@@ -109,7 +109,7 @@ def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Arra
 
 def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arrays: Any) -> None:
     x, upstream, out, per_row, where = arrays
-    dtype, last = result_dtype(call.x.dtype), n_row_axes + len(call.axes)
+    dtype, last = shared_dtype(call.x, call.upstream), n_row_axes + len(call.axes)
     where = None if where is None else np.broadcast_to(where, x.shape).transpose(order)
     upstream, out = (None if array is None else array.transpose(order) for array in (upstream, out))
     x = x.transpose(order)
@@ -122,7 +122,7 @@ def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arrays: Any) -
             steps = _steps(flags, flags.shape, n_row_axes)
         place: Any = None if out is None else out[index]
         result = place
-        if place is not None and not place.flags.c_contiguous:
+        if place is not None and not (place.flags.c_contiguous and place.dtype == dtype):
             result = np.empty(piece.shape, dtype)
         launch = _launcher(call, math.prod(rows), n_classes, math.prod(inner), steps)
         others = None if upstream is None else ready(upstream[index], dtype), result

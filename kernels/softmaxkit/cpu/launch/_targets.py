@@ -9,7 +9,15 @@ import numpy as np
 from ..._calls import BadIndices, BadTargets, LossOptions, Objective
 from ..._dtypes import FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from .. import _tuning
-from ..formulas._targets import INVALID, Targets, balancing_exponent, census, for_scaled_classes, largest_weight
+from ..formulas._targets import (
+    INVALID,
+    Targets,
+    balancing_exponent,
+    census,
+    for_scaled_classes,
+    largest_weight,
+    sparing_exponent,
+)
 from ..runtime._threads import parts_for, run
 from ._arrays import Array, is_ready, ready, record, stages
 
@@ -99,8 +107,11 @@ def _weights(values: Array, dtype: np.dtype, any_scale: bool) -> tuple[Array, in
     """A mean is the same at `any_scale`, so it takes a power of two that keeps all in range, which is returned."""
     exponent = any_scale * balancing_exponent(_largest(values, FLOAT64 if any_scale else dtype))
     if exponent:
+        values = ready(values, FLOAT64)
+        if exponent < 0:
+            exponent = sparing_exponent(exponent, values[values > 0].min(), np.finfo(dtype).maxexp)
         with np.errstate(under="ignore"):
-            values = np.asarray(np.ldexp(ready(values, FLOAT64), exponent))
+            values = np.asarray(np.ldexp(values, exponent))
     return ready(values, dtype), exponent
 
 
