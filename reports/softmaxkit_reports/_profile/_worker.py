@@ -28,10 +28,10 @@ _LARGEST_KEPT_BLOCK = 31 * 2**20
 def worker(threads: int) -> Iterator[Callable[..., Any]]:
     """Yield `run(function, *args)`, which calls the function in that process and returns its result."""
     context = multiprocessing.get_context("spawn")
-    with (
-        patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))),
-        ProcessPoolExecutor(1, context, _prepare, (threads,)) as pool,
-    ):
+    with ProcessPoolExecutor(1, context, _prepare, (threads,)) as pool:
+        # Only while the process starts, since this one's Numba reads the variables again at each compile.
+        with patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))):
+            pool.submit(int)
         yield lambda function, *args: pool.submit(function, *args).result()
 
 
