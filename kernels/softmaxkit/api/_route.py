@@ -82,10 +82,11 @@ def into_out(run: Run, backend: Backend, out: Form | None, result: int | None = 
         return run
     direct = out.contiguous and out.dtype.isnative
 
-    def run_into(source: Any, other: Any, out: Any, *rest: Any) -> Any:
-        if direct and writes_safely(out, source, other, rest[0], rest[-1]):
-            return run(source, other, out, *rest)
-        results = run(source, other, None, *rest)
+    def run_into(*arrays: Any) -> Any:
+        out = arrays[2]
+        if direct and writes_safely(out, arrays[0], arrays[1], arrays[3], arrays[-1]):
+            return run(*arrays)
+        results = run(*arrays[:2], None, *arrays[3:])
         if result is None:
             return backend.fill(out, results)
         return tuple(backend.fill(out, each) if i == result else each for i, each in enumerate(results))
