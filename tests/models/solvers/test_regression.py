@@ -40,7 +40,11 @@ def newton(X, y, sample_weight=None, solver="newton-cholesky", **options):
 def test_equals_logistic_regression(n_classes, container, options, rng, either_solver):
     X, y = noisy_classes(n_classes=n_classes)
     X, weight = np.maximum(X, 0), rng.integers(0, 4, len(y))
-    ours, theirs = SoftmaxRegression(**options).fit(container(X), y, weight), newton(X, y, weight, **options)
+    ours = SoftmaxRegression(**options).fit(container(X), y, weight)
+    if options.get("class_weight") == "balanced":
+        # Spelled out, since scikit-learn 1.6 leaves the rows' weights out of the balance.
+        options = {"class_weight": dict(enumerate(weight.sum() / n_classes / np.bincount(y, weight)))}
+    theirs = newton(X, y, weight, **options)
     assert ours.coef_.shape == theirs.coef_.shape
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
