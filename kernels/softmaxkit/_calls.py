@@ -82,6 +82,7 @@ class RowCall(NamedTuple):
     axes: tuple[int, ...]
     reduced_shape: tuple[int, ...]
     temperature: float
+    has_out: bool
 
     @property
     def per_class(self) -> bool:
@@ -120,6 +121,7 @@ class LossCall(NamedTuple):
     objective: Objective
     gradient: bool
     rounded: bool
+    has_out: bool
 
 
 class OneHotCall(NamedTuple):

@@ -160,7 +160,8 @@ def _route_for(target_name: str) -> Run:
         objective = objective_of(logits.shape, dtype, target, weight, sample_weight, options, target_name != "target")
         check_writable("out", out, result_dtype(logits.dtype))
         check_shape("out", out, logits.shape)
-        return into_out(backend.loss(LossCall(logits, objective, gradient, rounded)), backend, out, 1)
+        call = LossCall(logits, objective, gradient, rounded, out is not None)
+        return into_out(backend.loss(call), backend, out, 1)
 
     return plan
 

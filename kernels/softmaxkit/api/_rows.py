@@ -99,7 +99,7 @@ def _route_for(name: str, upstream: str) -> Run:
         axes = class_axes(axis, len(x.shape))
         reduced = tuple(1 if i in axes else length for i, length in enumerate(x.shape) if keepdims or i not in axes)
         temperature = factor("temperature", temperature, limits_of(compute_dtype(x.dtype)))
-        call = RowCall(operation, x, upstream, where, axes, reduced, temperature)
+        call = RowCall(operation, x, upstream, where, axes, reduced, temperature, out is not None)
         return into_out(backend.along_rows(call), backend, out, 0 if call.per_row else None)
 
     return plan

@@ -4,17 +4,19 @@ import platform
 
 from ._numba import target_features
 
-FEATURES = target_features()
+FEATURES = target_features().split(",")
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+# Whether a multiply-add rounds only once.
+FUSES = IS_ARM or "+fma" in FEATURES
 
 
 def _vector_unit() -> tuple[int, int]:
     """A register's bytes, and the number of registers: AVX-512, AVX2, NEON, or any other target."""
-    enabled = FEATURES.split(",")
-    if "+avx512f" in enabled:
+    if "+avx512f" in FEATURES:
         return 64, 32
-    if "+avx2" in enabled:
+    if "+avx2" in FEATURES:
         return 32, 16
-    return 16, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
+    return 16, 32 if IS_ARM else 16
 
 
 VECTOR_BYTES, VECTOR_REGISTERS = _vector_unit()

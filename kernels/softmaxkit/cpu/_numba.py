@@ -170,12 +170,12 @@ def openmp_layer_file() -> str | None:
     return spec.origin if spec else None
 
 
-def start_pool() -> tuple[Callable[[], int], Callable[[int], None]]:
-    """Return quick forms of `numba.get_num_threads` and `numba.set_num_threads`."""
+def start_pool() -> Callable[[], int]:
+    """Return a quick form of `numba.get_num_threads`."""
     # Numba would make a multiprocessing lock, which fixes the program's start method and can start a process.
     parallel._backend_init_process_lock = parallel._backend_init_process_lock or nullcontext()
     numba.get_num_threads()
-    return parallel._get_num_threads, parallel._set_num_threads
+    return parallel._get_num_threads
 
 
 def emit_thread_count(builder: Any) -> Any:

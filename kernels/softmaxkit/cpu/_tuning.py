@@ -47,9 +47,11 @@ UPDATE_REGISTERS = 2
 # A block's logits and exponentials just fit a 32 KiB L1 cache. Smaller blocks wait more often for their sums.
 BLOCK_BYTES = 16384
 # With fewer bytes of logits for a thread, they are likely to be in a cache, and asking for them only costs time.
-PREFETCHED_BYTES = 6 << 20
+PREFETCHED_BYTES = 3 << 20
 # An output this large, with its input, overflows the last cache of most processors.
 STREAMED_BYTES = 20 << 20
+# Results wait until this many more follow them, since a load that spans two recent stores stalls.
+OUTBOX_LAG = 256
 # Covers the latency of memory at one core's bandwidth.
 PREFETCH_BYTES = 4096
 

@@ -129,15 +129,23 @@ def test_bfloat16_without_ml_dtypes_and_in_any_layout(rng):
         assert_same(result.view(np.uint16), expected)
 
 
-@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+STREAMED = {
+    "softmax": softmaxkit.softmax,
+    "log_softmax": softmaxkit.log_softmax,
+    "labels": lambda x, **out: softmaxkit.cross_entropy_grad(x, x.argmin(-1), **out)[1],
+    "distributions": lambda x, **out: softmaxkit.cross_entropy_grad(x, softmaxkit.softmax(x / 2), **out)[1],
+    "teacher": lambda x, **out: softmaxkit.kl_divergence_grad(x, x / 2, **out)[1],
+}
+
+
+@pytest.mark.parametrize("name", STREAMED)
 def test_an_output_that_is_written_past_the_caches(rng, monkeypatch, name):
-    shapes = [(3001, 33), (303, 700), (41, 4099), (8, 20_001)]
-    inputs = [rows_of(rng, shape, np.float32) for shape in shapes]
-    expected = [getattr(softmaxkit, name)(x) for x in inputs]
     monkeypatch.setattr(_tuning, "STREAMED_BYTES", 0)
-    for offset, (x, wanted) in enumerate(zip(inputs, expected, strict=True)):
+    for offset, shape in enumerate([(3001, 33), (303, 700), (41, 4099), (8, 20_001)]):
+        x = rows_of(rng, shape, np.float32)
+        x[1] += 5000
         # One more axis makes it a call that has no plan yet.
         memory = np.full(x.size + 40, 7, np.float32)
         out = memory[17 + offset :][: x.size].reshape(1, *x.shape)
-        assert_same(getattr(softmaxkit, name)(x[None], out=out)[0], wanted)
+        assert_same(STREAMED[name](x[None], out=out)[0], STREAMED[name](x))
         assert (np.delete(memory, np.s_[17 + offset : 17 + offset + x.size]) == 7).all()

@@ -1,5 +1,6 @@
 """A block's logits as the options make them, and the sums of their exponentials."""
 
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from ..layouts._blocks import Block, Cell
 from ..layouts._folds import Count, Fold, Maximum, Sum
-from ..simd._elementary import Shift, log1p, negligible, scaled_tanh, shift_for, shifted_exp
-from ..simd._values import Value, constant, fma, select
+from ..simd._elementary import Shift, is_huge, log1p, negligible, scaled_tanh, shift_for, shifted_exp
+from ..simd._values import Value, constant, fma, select, tree
 
 
 class Logits:
@@ -40,6 +41,7 @@ class Logits:
             # The options keep the order, so they apply once to the maximum and not to every logit.
             logits.top = self.unless_empty(logits.transformed(top), 0)
             logits.shift = shift_for(logits.top)
+        self.block.unusual = tree(operator.or_, [is_huge(logits.top) for logits in everyone])
 
     def _sweep_for_tops(self, everyone: tuple["Logits", ...]) -> list[Value]:
         largest, allowed = [Maximum() for _ in everyone], [Maximum()] if self.block.where else []
@@ -74,7 +76,9 @@ class Logits:
 
     def exp(self, cell: Cell, z: Value | None = None) -> Value:
         """exp(z) times a factor common to the row."""
-        return shifted_exp(self.of(cell) if z is None else z, Shift(*map(cell.own, self.shift)))
+        offset, floor, rounder = self.shift
+        shift = Shift(None if offset is None or cell.usual else cell.own(offset), cell.own(floor), cell.own(rounder))
+        return shifted_exp(self.of(cell) if z is None else z, shift)
 
 
 class Exponentials(NamedTuple):

@@ -19,7 +19,7 @@ from ..runtime._pointers import BYTES, INDICES, record_type
 from ..runtime._threads import TEAM
 from ..simd._elementary import exp, log1p, negligible
 from ..simd._half import floats_at
-from ..simd._values import Value, constant, fma, minimum, select
+from ..simd._values import Value, constant, fma, integers_like, minimum, select
 from ._logits import Logits, exponentials
 
 
@@ -49,11 +49,11 @@ def _keep_and_add(cell: Cell, e: Value, total: Sum) -> None:
 def _normalise(logits: Logits, total: Value) -> None:
     total = logits.unless_empty(total, np.inf)
     inverse, floor = 1 / total, negligible(total)
+    # A certain class must get exactly 1, and e · (1 / e) can round to just under it.
+    inverse = select(total * inverse < 1, (inverse.view(integers_like(inverse.dtype)) + 1).view(inverse.dtype), inverse)
     for cell in logits.block.sweep():
         e = cell.kept(lambda: logits.exp(cell))
-        p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
-        # e · (1 / e) can round to just under 1.
-        cell.write(select(e == cell.own(total), 1, p))
+        cell.write(minimum(1, select(e > cell.own(floor), e, 0) * cell.own(inverse)))
 
 
 def log_softmax(logits: Logits) -> None:

@@ -91,6 +91,18 @@ def _transposes(out: Array, source: Array) -> bool:
     )
 
 
+def may_stream(layout: str, size: int, stored: str) -> bool:
+    """Whether an `out` of that many elements is large, and of a kind that can be written past the caches.
+
+    A new result gains nothing, since the system has just cleared its pages, which leaves them in the cache.
+    """
+    return (
+        layout == "rows"
+        and stored in ("float32", "float64")
+        and size * np.dtype(stored).itemsize >= _tuning.STREAMED_BYTES
+    )
+
+
 def streams(out: Array, source: Array) -> bool:
     """Whether a large output is better written past the caches. In place, its lines have been read already."""
     return out.flags.aligned and not np.may_share_memory(out, source)

@@ -14,8 +14,8 @@ from ..formulas import _one_hot
 from ..formulas._reduction import LossPlan, LossVariant, loss_routine, reduced_loss
 from ..formulas._targets import INVALID, Targets, census
 from ..layouts._shares import division, layout_of
-from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, assign, converted, is_ready, ready, rounded, shared_dtype, stages
+from ..runtime._threads import ALONE, parts_for, run, team_of, thread_count
+from ._arrays import Array, assign, converted, is_ready, may_stream, ready, rounded, shared_dtype, stages, streams
 from ._targets import indices, is_plain, preparer
 
 
@@ -71,17 +71,25 @@ def _launcher(call: LossCall, n_rows: int, count: float | None, options: LossOpt
     variant = LossVariant.of(objective.against, call.gradient, objective.options)
     entry, cycles = reduced_loss(dtype).entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
 
-    def plan(segments: bool) -> LossPlan:
-        rows = loss_routine(variant, stored, "segments" if segments else layout_of(n_rows, n_classes, dtype)).address
+    whole = layout_of(n_rows, n_classes, dtype)
+    large = call.has_out and may_stream(whole, n_rows * n_classes, stored)
+
+    def plan(layout: str) -> LossPlan:
         counting = (census(dtype).address, 0.0) if count is None else (0, count)
-        return LossPlan(*counting, rows, segments * (2 + call.gradient), n_rows, n_classes, options)
+        sweeps = (layout == "segments") * (2 + call.gradient)
+        return LossPlan(*counting, loss_routine(variant, stored, layout).address, sweeps, n_rows, n_classes, options)
 
     if cycles < _tuning.THREADED_CYCLES:
-        return functools.partial(entry, ALONE, plan(False))
+        return functools.partial(entry, ALONE, plan(whole))
 
-    def on_threads(*arrays: Any) -> float:
+    @functools.cache
+    def launch_for(threads: int, streamed: bool) -> Run:
         parts, segments = division(cycles, n_rows, dtype)
-        return run(entry, parts, plan(segments), *arrays)
+        layout = "segments" if segments else "streamed" if streamed else whole
+        return functools.partial(entry, team_of(parts), plan(layout))
+
+    def on_threads(logits: Array, out: Any, *others: Any) -> float:
+        return launch_for(thread_count(), large and streams(out, logits))(logits, out, *others)
 
     return on_threads
 

@@ -16,8 +16,8 @@ from ..formulas import _sample, _softmax
 from ..formulas._softmax import FORMULAS, RowPlan, row_routine
 from ..layouts._shares import GRAIN, division, layout_of
 from ..layouts._where import steps_table
-from ..runtime._threads import ALONE, parts_for, run
-from ._arrays import Array, assign, is_ready, ready, shared_dtype, stages, streams
+from ..runtime._threads import ALONE, parts_for, run, team_of, thread_count
+from ._arrays import Array, assign, is_ready, may_stream, ready, shared_dtype, stages, streams
 
 
 def along_rows(call: RowCall) -> Run:
@@ -78,31 +78,24 @@ def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Arra
     entry, cycles = _softmax.along_rows().entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
 
     whole = "columns" if inner > 1 else "rows" if steps is not None else layout_of(n_rows, n_classes, dtype)
-    large = n_rows * n_classes * dtype.itemsize >= _tuning.STREAMED_BYTES and call.per_class and stored == dtype.name
+    large = call.has_out and may_stream(whole, n_rows * n_classes, stored)
 
-    @functools.cache
     def address(layout: str) -> int:
         return row_routine(call.operation, stored, layout, call.temperature != 1, steps is not None).address
 
     if cycles < _tuning.THREADED_CYCLES:
         return functools.partial(entry, ALONE, address(whole), 0, plan)
 
-    def on_threads(x: Array, upstream: Any, out: Any, per_row: Any, where: Any) -> None:
-        # The thread count can change from call to call.
+    @functools.cache
+    def launch_for(threads: int, streamed: bool) -> Run:
         parts, segments = division(cycles, n_rows, dtype) if inner == 1 else (parts_for(cycles, n_rows // GRAIN), False)
-        layout = "segments" if segments else "streamed" if large and whole == "rows" and streams(out, x) else whole
-        run(
-            entry,
-            parts,
-            address(layout),
-            segments * FORMULAS[call.operation].sweeps,
-            plan,
-            x,
-            upstream,
-            out,
-            per_row,
-            where,
+        layout = "segments" if segments else "streamed" if streamed else whole
+        return functools.partial(
+            entry, team_of(parts), address(layout), segments * FORMULAS[call.operation].sweeps, plan
         )
+
+    def on_threads(x: Array, upstream: Any, out: Any, per_row: Any, where: Any) -> None:
+        launch_for(thread_count(), large and streams(out, x))(x, upstream, out, per_row, where)
 
     return on_threads
 

@@ -10,7 +10,7 @@ from ..formulas._reduction import LossVariant, loss_routine
 from ..formulas._softmax import row_routine
 from ..layouts._shares import LAYOUTS
 from ..linear import _by_class, _dense, _interleaved, _matrix, _panels
-from ..runtime._threads import launcher, parts_for
+from ..runtime._threads import parts_for, team_of
 
 
 def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
@@ -18,7 +18,7 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
     _matrix.transpose(dtype)
     layouts = [*LAYOUTS, *["segments"] * threaded]
     if threaded:
-        launcher()
+        team_of(2)
     for operation, layout in itertools.product(("softmax", "log_softmax", "logsumexp"), layouts):
         row_routine(operation, name_of(stored), layout, False, False)
     for operation in ("softmax", "log_softmax") * (stored == dtype):
@@ -30,6 +30,8 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
     ]
     for (against, options), gradient, layout in itertools.product(targets, (False, True), layouts):
         loss_routine(LossVariant.of(against, gradient, options), name_of(stored), layout)
+    for against, options in targets * (stored == dtype):
+        loss_routine(LossVariant.of(against, True, options), name_of(stored), "streamed")
     if linear:
         # Which products run depends on the shape.
         for product in (_dense.scores, _dense.gradient, _interleaved.scores, _panels.scores, _panels.gradient):

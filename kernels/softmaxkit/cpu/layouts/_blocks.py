@@ -70,6 +70,8 @@ class Cell:
     has_room: Value | None = None
     # What takes results in place of the output, if anything.
     put: Callable[[Value], None] | None = None
+    # Whether its rows are known not to be among the block's `unusual` ones.
+    usual: bool = False
 
     def logits(self) -> Value:
         logits = self._load(self.arrays.logits, -np.inf)
@@ -116,6 +118,8 @@ class Block(ABC):
 
     registers = 1
     where: Where | None = None
+    # The rows that need extra arithmetic, which a layout may then spare the others.
+    unusual: Value | None = None
 
     def __init__(self, arrays: Arrays, n_classes: Value, first: Value, count: Value) -> None:
         self.arrays, self.n_classes, self.first, self.count = arrays, n_classes, first, count

@@ -32,7 +32,7 @@ class Outbox:
         """Whole lines of about `count` elements, if there are so many."""
         count += -count % self._line
         sent = self._sent.value
-        with when((sent + count <= self._filled.value) & (sent & self._line - 1 == 0)):
+        with when((sent + count + _tuning.OUTBOX_LAG <= self._filled.value) & (sent & self._line - 1 == 0)):
             self._stream(sent, count)
             self._sent.value = sent + count
 

@@ -14,6 +14,7 @@ from ..simd._values import (
     across_each,
     broadcast,
     constant,
+    integers_like,
     lane_numbers,
     lanes_of,
     maximum,
@@ -24,6 +25,9 @@ from ..simd._values import (
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold, Maximum
 from ._outbox import Outbox
+
+# From whether a row is unusual to the spans that cover it, each with whether only usual rows reach it.
+Covering = Callable[[Value | None], Iterable[tuple[Span, bool]]]
 
 
 class Rows(Block):
@@ -74,7 +78,8 @@ class Rows(Block):
             for partial in partials:
                 partial.store(constant(0, self.dtype, self.width, self.width))
         size = self.count * self.n_classes
-        for row, row_spans, before_rows in self._rows():
+        flags = None if self.unusual is None else self.unusual.to(integers_like(self.dtype))
+        for row, covering, before_rows in self._rows():
             arrays = self.arrays.advanced(row * self.n_classes)
             spare, has_room = self._spare_row(row, arrays)
             for fold in folds:
@@ -82,13 +87,16 @@ class Rows(Block):
             if upcoming:
                 next_row = arrays.logits + select(self.first + self.count + row < self.stop, size, 0)
             own = self._lane_reader(row, before_rows, position())
-            for column, registers, mask in row_spans:
+            unusual = None if flags is None else own(flags).lane(0) != 0
+            for (column, registers, mask), usual in covering(unusual):
                 for fold in upcoming:
                     fold.add((next_row + column).load(self.width, registers, mask, -np.inf))
                 if prefetch:
                     self._prefetch(arrays.advanced(column), size, registers * self.width, bool(upcoming))
+                elif self.outbox and not folds:
+                    self._keep_memory_busy(self.outbox, arrays.logits + column, registers * self.width)
                 cell = self._cell(arrays, spare, column, registers, mask, own)
-                cell.has_room = has_room
+                cell.has_room, cell.usual = has_room, usual
                 if self.outbox:
                     cell.put = functools.partial(self.outbox.put, count=self.n_classes - column)
                 if self.where:
@@ -111,9 +119,16 @@ class Rows(Block):
             self.outbox.send_some(count)
         with when(self.from_memory):
             (here.logits + (size + distance if next_is_read else maximum(size, distance))).prefetch(count, level=2)
-            for other in (here.targets, None if self.outbox else here.out):
-                if other:
-                    (other + maximum(size, distance)).prefetch(count, level=2)
+            if here.targets:
+                (here.targets + maximum(size, distance)).prefetch(count, level=2)
+            if here.out and not self.outbox:
+                (here.out + distance).prefetch(count, level=2)
+
+    def _keep_memory_busy(self, outbox: Outbox, logits: Pointer, count: int) -> None:
+        """A long row's results cannot wait for the next heavy sweep. The row after it has been read already."""
+        with when(self.n_classes > _tuning.BLOCK_BYTES // self.dtype.itemsize):
+            outbox.send_some(count)
+            (logits + 2 * self.n_classes).prefetch(count, level=2)
 
     def _reduced(self, fold: Fold, partial: Pointer) -> Value:
         """From a register for each row to a lane for each."""
@@ -134,22 +149,31 @@ class Rows(Block):
         on_stack = self.spare + row * (self.n_classes + (self.width - 1) & -self.width)
         return (arrays.room.unless(fits, on_stack), None) if arrays.room and not self.outbox else (on_stack, fits)
 
-    def _rows(self) -> Iterator[tuple[Value, Iterable[Span], Any]]:
-        """Each row, the spans that cover it, and the place before the loop over rows."""
-        for row_spans in self._coverings():
+    def _rows(self) -> Iterator[tuple[Value, Covering, Any]]:
+        """Each row, how to cover it, and the place before the loop over rows."""
+        for covering in self._coverings():
             before_rows = position()
             for row in loop(0, self.count):
-                yield row, row_spans, before_rows
+                yield row, covering, before_rows
 
-    def _coverings(self) -> Iterator[Iterable[Span]]:
+    def _coverings(self) -> Iterator[Covering]:
         # Short rows get loops with no branch inside, which would cost as much as their arithmetic.
         for short in either(self.n_classes <= self.width * _tuning.ROW_REGISTERS):
             if short:
-                yield from (
-                    [span] for span in short_span(constant(0), self.n_classes, self.width, _tuning.ROW_REGISTERS)
-                )
+                for span in short_span(constant(0), self.n_classes, self.width, _tuning.ROW_REGISTERS):
+                    yield lambda unusual, span=span: [(span, False)]  # type: ignore[misc]
             else:
-                yield spans(0, self.n_classes, self.width, _tuning.ROW_REGISTERS)
+                yield functools.partial(self._cover, 0, self.n_classes)
+
+    def _cover(self, start: Any, stop: Value, unusual: Value | None) -> Iterator[tuple[Span, bool]]:
+        """An unusual row takes a register at a time, so that its code is short."""
+        if unusual is not None:
+            whole = select(unusual, stop - start & -self.width, 0)
+            for column in loop(start, start + whole, self.width):
+                yield Span(column, 1, None), False
+            start = start + whole
+        for span in spans(start, stop, self.width, _tuning.ROW_REGISTERS):
+            yield span, span.mask is None
 
     def _lane_reader(self, row: Value, before_rows: Any, before_columns: Any) -> Callable[[Value], Value]:
         def own(per_row: Value) -> Value:

@@ -6,6 +6,7 @@ a turn for each sweep: a turn carries out that sweep alone, and reads the earlie
 the segments left. No thread ever waits for another, so the parts may just as well run in turn.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,11 +18,11 @@ from .._instruction_set import CACHE_LINE, VECTOR_BYTES
 from ..runtime._compile import Kernel, inlined, jit
 from ..runtime._pointers import RoutineType, address_of, call, data_of, record_type
 from ..runtime._threads import parts_for, run_parts, share
-from ..simd._flow import Span, Variable, loop, spans, when
+from ..simd._flow import Variable, loop, when
 from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
-from ._rows import Rows
+from ._rows import Covering, Rows
 from ._singles import Single
 from ._tiles import Tile
 
@@ -148,10 +149,10 @@ class Segments(Rows):
             fold.result = whole.value.to(self.dtype)
         self._sweeps += 1
 
-    def _coverings(self) -> Iterator[Iterable[Span]]:
+    def _coverings(self) -> Iterator[Covering]:
         length = (self.n_classes // self._turn.parts | CACHE_LINE - 1) + 1
         start, stop = (minimum(length * (self._turn.part + i), self.n_classes) for i in (0, 1))
-        yield spans(start, stop, self.width, _tuning.ROW_REGISTERS)
+        yield functools.partial(self._cover, start, stop)
 
     def _place(self, slot: int, part: Value) -> Pointer:
         return Pointer.at(self._turn.results + (part * _SLOTS + slot) * VECTOR_BYTES, self.dtype)

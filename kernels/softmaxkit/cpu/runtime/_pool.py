@@ -24,7 +24,6 @@ _OMP_PAUSE_SOFT = 1
 class Pool(NamedTuple):
     # Numba's count is the calling thread's own, and can change between calls.
     get_thread_count: Callable[[], int]
-    set_thread_count: Callable[[int], None]
     is_slow_to_wake: bool
 
 
@@ -57,12 +56,12 @@ def pool() -> Pool:
     runtimes = list(_openmp_runtimes())
     # A fork waits for this lock, so no child inherits half a start.
     with _numba.COMPILER_LOCK, _settings_kept(runtimes):
-        get_thread_count, set_thread_count = _numba.start_pool()
+        get_thread_count = _numba.start_pool()
     if numba.threading_layer() == "omp" and hasattr(os, "register_at_fork"):
         # A child has none of the threads, and another library that shares the runtime would wait for them for ever.
         for pause in [each.omp_pause_resource_all for each in runtimes if hasattr(each, "omp_pause_resource_all")]:
             os.register_at_fork(before=functools.partial(pause, _OMP_PAUSE_SOFT))
-    return Pool(get_thread_count, set_thread_count, numba.threading_layer() == "workqueue")
+    return Pool(get_thread_count, numba.threading_layer() == "workqueue")
 
 
 def _openmp_runtimes() -> Iterator[Any]:

@@ -4,12 +4,12 @@ A kernel takes a team, `(launcher, parts)`, and hands its task to `run_parts`. W
 run one after another, through the same machine code and with the same result.
 """
 
+import ctypes
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -26,36 +26,30 @@ _PART = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, ir.IntType(64), ir.In
 TEAM = types.Tuple([_LAUNCHER, types.int64])
 ALONE: Team = (0, 1)
 
-# Numba's workqueue layer aborts on a second launch at once, and the others would oversubscribe the cores.
-_pool_in_use = threading.Lock()
+# Whether a launch is under way, and the limit on threads. The launcher finds them by name, so that it can be cached.
+_STATE, _STATE_NAME = (ctypes.c_int64 * 2)(), f"{__name__}.state"
+
+
+def thread_count() -> int:
+    """How many threads a call from this thread may use now. This starts Numba's pool, unless the limit is 1."""
+    return 1 if (limit := thread_limit()) == 1 else min(pool().get_thread_count(), limit)
 
 
 def parts_for(cycles: float, at_most: int) -> int:
     """Into how many parts to split work of about that many processor cycles."""
-    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or (limit := thread_limit()) == 1:
+    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or (threads := thread_count()) == 1:
         return 1
-    get_thread_count, _, is_slow_to_wake = pool()
-    least = _tuning.WORKQUEUE_PART_CYCLES if is_slow_to_wake else _tuning.PART_CYCLES
-    return min(get_thread_count(), limit, at_most, int(cycles // least) or 1)
+    least = _tuning.WORKQUEUE_PART_CYCLES if pool().is_slow_to_wake else _tuning.PART_CYCLES
+    return min(threads, at_most, int(cycles // least) or 1)
+
+
+def team_of(parts: int) -> Team:
+    return (0, parts) if parts == 1 or thread_limit() == 1 else (launcher().address, parts)
 
 
 def run(entry: Callable[..., Any], parts: int, *args: Any) -> Any:
     """Call a kernel, on threads if the pool is free."""
-    if parts == 1:
-        return entry(ALONE, *args)
-    address, (get_thread_count, set_thread_count, _), limit = launcher().address, pool(), thread_limit()
-    if limit == 1 or not _pool_in_use.acquire(blocking=False):
-        return entry((0, parts), *args)
-    try:
-        if (count := get_thread_count()) <= limit:
-            return entry((address, parts), *args)
-        set_thread_count(limit)
-        try:
-            return entry((address, parts), *args)
-        finally:
-            set_thread_count(count)
-    finally:
-        _pool_in_use.release()
+    return entry(team_of(parts), *args)
 
 
 @functools.cache
@@ -66,6 +60,8 @@ def launcher() -> Kernel:
         _deal_parts(task, args, parts)
 
     pool()
+    _STATE[1] = thread_limit()
+    binding.add_symbol(_STATE_NAME, ctypes.addressof(_STATE))
     return Kernel(launch, _LAUNCHER.signature, no_cpython_wrapper=True)
 
 
@@ -78,8 +74,19 @@ def _deal_parts(typing_context: Any, task: Any, args: Any, parts: Any) -> Any:
             builder.call(builder.bitcast(task, _PART.as_pointer()), [args, part, parts])
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        threads = emit_thread_count(builder)
-        emit_on_threads(builder, threads, [threads, *values], take_parts)
+        word = ir.IntType(64)
+        state = cgutils.add_global_variable(builder.module, ir.ArrayType(word, len(_STATE)), _STATE_NAME)
+        in_use, most = (cgutils.gep_inbounds(builder, state, 0, i) for i in range(len(_STATE)))
+        # Numba's workqueue layer aborts on a second launch at once, and the others would oversubscribe the cores.
+        was_in_use = builder.atomic_rmw("xchg", in_use, word(1), "acquire")
+        with builder.if_else(cgutils.is_null(builder, was_in_use)) as (on_threads, in_turn):
+            with on_threads:
+                count, limit = emit_thread_count(builder), builder.load(most)
+                threads = builder.select(builder.icmp_signed("<", count, limit), count, limit)
+                emit_on_threads(builder, threads, [threads, *values], take_parts)
+                builder.store_atomic(word(0), in_use, "release", 8)
+            with in_turn:
+                take_parts(builder, word(0), word(1), *values)
         return context.get_dummy_value()
 
     return types.void(task, args, types.int64), codegen

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._instruction_set import VECTOR_BYTES
+from .._instruction_set import FUSES, VECTOR_BYTES
 from ._flow import Variable
-from ._values import Value, broadcast, constant, fma, integers_like, maximum, minimum, permute, select, tree
+from ._values import Value, broadcast, constant, fma, integers_like, lanes_of, maximum, minimum, permute, select, tree
 
 
 class _Format(NamedTuple):
@@ -56,15 +56,20 @@ _FORMATS: dict[np.dtype, _Format] = {
 class Shift(NamedTuple):
     """What `shifted_exp` needs to know about a row's maximum."""
 
-    offset: Value
+    # What is first subtracted from each logit: 0 unless the maximum is huge, and None where it is known not to be.
+    offset: Value | None
     floor: Value
     rounder: Value
 
 
+def is_huge(top: Value) -> Value:
+    """Whether logits near `top` cannot be reduced as they stand."""
+    # Beyond twice the reach, x − top is exact for every x that matters. Without FMA, n · ln 2 would not be.
+    return abs(top) >= _FORMATS[top.dtype].reach * (16 if FUSES else 2)
+
+
 def shift_for(top: Value) -> Shift:
-    form = _FORMATS[top.dtype]
-    # Only beyond twice the reach is x − top exact for every x that matters. Nearer zero nothing is subtracted.
-    huge = abs(top) >= 2 * form.reach
+    form, huge = _FORMATS[top.dtype], is_huge(top)
     rest = select(huge, 0, top)
     rounder = fma(rest, -math.log2(math.e), _plain_rounder(top.dtype, _steps(top)) + form.headroom)
     return Shift(select(huge, top, 0), rest - form.reach, rounder)
@@ -76,7 +81,7 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
     The usual exp(x − top) rounds the difference, which costs up to |x − top| ULP. Here x = n ln 2 + r
     is reduced as it stands, and the shift is applied to n.
     """
-    x = maximum(shift.floor, x - shift.offset)
+    x = maximum(shift.floor, x if shift.offset is None else x - shift.offset)
     if _steps(x) > 1:
         return _exp_by_table(x, shift.rounder)
     power_of_two, rest = _exp_in_parts(x, shift.rounder)
@@ -85,11 +90,11 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
 
 def _steps(x: Value) -> int:
     """Into how many steps a table cuts each power of two: as many as one register holds, where that is quicker."""
-    return 16 if x.dtype == np.float32 and VECTOR_BYTES == 64 else 1
+    return lanes_of(x.dtype) if x.dtype == np.float32 and VECTOR_BYTES > 16 else 1
 
 
 def _exp_by_table(x: Value, rounder: Value) -> Value:
-    """With n in sixteenths, r is so small that a cubic will do."""
+    """With n in eighths or sixteenths, r is so small that a cubic will do."""
     steps, ln2, scalar = _steps(x), _FORMATS[x.dtype].ln2, not x.width
     x, place = broadcast(x, x.dtype, steps, len(x.parts)), 24 - steps.bit_length()
     rounded = fma(x, math.log2(math.e), rounder)
@@ -100,7 +105,9 @@ def _exp_by_table(x: Value, rounder: Value) -> Value:
         np.arange(steps) + 127 * steps << place
     )
     power = (permute(constant(table, np.int32, steps), bits) + (bits << place)).view(x.dtype)
-    result = fma(fma(fma(r, 1 / 6, 0.50001626), r * r, r), power, power)
+    # The square's coefficient stands in for the fourth power too, with the least largest error.
+    half = 0.5 + (math.sqrt(2) - 1) * (math.log(2) / steps) ** 2 / 48
+    result = fma(fma(fma(r, 1 / 6, half), r * r, r), power, power)
     return result.lane(0) if scalar else result
 
 

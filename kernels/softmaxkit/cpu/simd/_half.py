@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import platform
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from .._instruction_set import FEATURES
+from .._instruction_set import FEATURES, IS_ARM
 from ._values import Pointer, Value, builder, call_llvm, minimum, select
 
 _BIAS_GAP = 127 - 15
-_ENABLED = FEATURES.split(",")
 # Without the instructions LLVM would call a library that Numba does not link.
-_CONVERTS_FLOAT16 = "+f16c" in _ENABLED or platform.machine().lower() in ("aarch64", "arm64")
+_CONVERTS_FLOAT16 = "+f16c" in FEATURES or IS_ARM
 
 
 class _BFloatType(ir.Type):
@@ -44,7 +42,7 @@ def widened(bits: Value, name: str) -> Value:
 def narrowed(values: Value, name: str, may_flush: bool = False) -> Value:
     """Rounds to the nearest, and to even on a tie. If it `may_flush`, a subnormal bfloat16 may become 0."""
     bits, shorts = values.view(np.int32), _shaped(ir.IntType(16), values)
-    if name == "bfloat16" and may_flush and "+avx512bf16" in _ENABLED and values.width == 16:
+    if name == "bfloat16" and may_flush and "+avx512bf16" in FEATURES and values.width == 16:
         instruction, returns = "llvm.x86.avx512bf16.cvtneps2bf16.512", _shaped(_BFloatType(), values)
         return Value([builder().bitcast(call_llvm(instruction, returns, part), shorts) for part in values.parts])
     if name == "bfloat16":
