@@ -52,6 +52,36 @@ def test_single_rows(width, rng):
         assert_as_in_python(every_operation_jitted, row, int(row.argmax()))
 
 
+@numba.njit(fastmath=True)
+def on_one_row(x, label, temperature):
+    out, grad = np.empty_like(x), x.copy()
+    loss, _ = cross_entropy_grad(grad, label, out=grad, temperature=temperature, ignore_index=1)
+    p = softmax(x, out=out, temperature=temperature)
+    backward = softmaxkit.softmax_backward(p, grad)
+    return p, log_softmax(x), logsumexp(x), softmaxkit.entropy(x), cross_entropy(x, label), loss, grad, backward
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_short_rows_that_are_computed_inside_the_caller(dtype, rng):
+    for width in range(1, 19):
+        x = mixed_rows(rng, 2, width, dtype)
+        x[:3, -1], x[3] = (np.nan, np.inf, -np.inf), -np.inf
+        for row, label in zip(x, mixed_labels(rng, x), strict=True):
+            assert_as_in_python(on_one_row, row, label, 1.5)
+    with pytest.raises(ValueError, match="target"):
+        on_one_row(np.zeros(3, dtype), np.int64(3), 1.5)
+    with pytest.raises(ValueError, match="temperature must be positive"):
+        on_one_row(np.zeros(3, dtype), np.int64(0), 0.0)
+
+
+def test_a_short_row_into_an_out_that_does_not_fit_or_overlaps():
+    into, memory = numba.njit(lambda x, out: softmax(x, out=out)), np.arange(6.0)
+    with pytest.raises(ValueError, match="out has shape"):
+        into(memory[:3], memory[4:])
+    assert_same(memory, np.arange(6.0))
+    assert_same(into(memory[:4], memory[2:]), softmax(np.arange(4.0)))
+
+
 def test_strided_and_read_only_arrays(rng):
     x = rng.normal(size=(9, 14)).astype(np.float32)[:, ::2]
     x.flags.writeable = False

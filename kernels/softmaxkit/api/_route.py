@@ -15,7 +15,7 @@ from numpy import ndarray
 
 from .._calls import Backend, Form, Run
 from ..cpu import _backend as cpu
-from ..cpu.runtime._fingerprint import fingerprinter
+from ..cpu.launch._fingerprint import fingerprinter
 from .rules._entries import FINDINGS, error_for
 from .rules._memory import writes_safely
 from .rules._sparse import checked_csr

@@ -64,6 +64,11 @@ class _KernelLibrary(codegen.JITCodeLibrary):
         """The passes over the whole module repeat these."""
         module.data_layout = self._codegen._data_layout
 
+    def _optimize_final_module(self) -> None:
+        """Numba would optimise twice, the first time only to cancel reference counts, which kernels hardly have."""
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
 
 class _LinkedOnlyLibrary(_KernelLibrary):
     """Numba would optimise and assemble a function, and then do both again in each caller, at every depth."""
@@ -178,17 +183,28 @@ def start_pool() -> Callable[[], int]:
     return parallel._get_num_threads
 
 
-def emit_thread_count(builder: Any) -> Any:
-    """`numba.get_num_threads()`. Like `emit_on_threads`, it can be linked only once the pool has started."""
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(cgutils.int32_t, []), "get_num_threads")
-    return builder.sext(builder.call(function, []), cgutils.intp_t)
-
-
-def emit_on_threads(builder: Any, threads: Any, values: list[Any], emit_body: Callable[..., None]) -> None:
-    """Run the code of `emit_body(builder, thread, *values)` once for each thread.
+def emit_on_threads(builder: Any, limit: Any, values: list[Any], emit_body: Callable[..., None]) -> None:
+    """Run the code of `emit_body(builder, thread, threads, *values)` once for each of at most `limit` threads.
 
     This is what `prange` calls, without the schedule that it allocates and the GIL that it takes twice.
+    It can be linked only once the pool has started.
     """
+    get_count, set_count = (
+        cgutils.get_or_insert_function(builder.module, kind, name)
+        for name, kind in (
+            ("get_num_threads", ir.FunctionType(cgutils.int32_t, [])),
+            ("set_num_threads", ir.FunctionType(ir.VoidType(), [cgutils.int32_t])),
+        )
+    )
+    count = builder.call(get_count, [])
+    threads = builder.sext(count, cgutils.intp_t)
+    threads = builder.select(builder.icmp_signed("<", threads, limit), threads, limit)
+    _emit_launch(builder, threads, [threads, *values], emit_body)
+    # A launch leaves its own count as the calling thread's.
+    builder.call(set_count, [count])
+
+
+def _emit_launch(builder: Any, threads: Any, values: list[Any], emit_body: Callable[..., None]) -> None:
     word, address = cgutils.intp_t, cgutils.voidptr_t
     shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
 

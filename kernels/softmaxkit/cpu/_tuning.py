@@ -35,6 +35,11 @@ def tile_max_classes(dtype: np.dtype) -> int:
     return lanes + 12 if VECTOR_BYTES == 64 else 5 * lanes
 
 
+def single_max_classes(dtype: np.dtype) -> int:
+    """A lone row of up to this many stays in registers. Each further register is another copy of the formula."""
+    return min(16, 2 * VECTOR_BYTES // dtype.itemsize)
+
+
 # With fewer rows, most of a tile's lanes would idle.
 TILE_MIN_ROWS = 8
 # Along another axis, fewer adjacent rows than this leave most lanes idle, and a transposed copy is quicker.

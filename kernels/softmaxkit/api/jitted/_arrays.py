@@ -12,6 +12,7 @@ from ...cpu._numba import TypingError, as_dtype, cgutils, impl_ret_borrowed
 from ...cpu.runtime._pointers import PointerType, address_of, data_of
 from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
 from ..rules._memory import writes_safely
+from ..rules._shared import refuse
 from ._registration import helper, overloads
 
 
@@ -38,6 +39,26 @@ def check_output(name: str, kind: Any, dtype: np.dtype, ndim: int) -> None:
     check_writable(name, form, dtype)
     if form and len(form.shape) != ndim:
         raise TypeError(f"{name} must be a writable {ndim}-D array, got {kind}")
+
+
+def is_one_row(dtype: np.dtype, *kinds: Any) -> bool:
+    """Whether each of these is None, or a row that a kernel can take as it lies."""
+    return all(
+        kind == types.none
+        or (isinstance(kind, types.Array) and (kind.ndim, kind.layout, as_dtype(kind.dtype)) == (1, "C", dtype))
+        for kind in kinds
+    )
+
+
+@helper
+def check_short(row: Any, out: Any, other: Any, most: int) -> None:
+    """For a row, and two arrays like it or None."""
+    check_shape("out", out, row.shape)
+    check_shape("other", other, row.shape)
+    if not 0 < len(row) <= most:
+        refuse("the row is not short")
+    if out is not None and not writes_safely(out, row, other, None, None):
+        refuse("the result needs an array of its own")
 
 
 def constant(constants: dict[str, Any], name: str) -> Any:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...cpu._tuning import tile_max_classes
+from ...cpu._tuning import single_max_classes, tile_max_classes
 from ...cpu.layouts._shares import LAYOUTS, layout_number
 from ...cpu.runtime._compile import jit
-from ...cpu.simd._values import lanes_of
 from ._registration import helper, new_variant
 
 helper(layout_number)
@@ -17,10 +16,10 @@ helper(layout_number)
 def by_shape(link: Callable[[str], Any], dtype: np.dtype, unreached: tuple[str, ...] = ()) -> Any:
     """A jitted `(n_rows, n_classes) -> routine`. Layouts that a call's types leave `unreached` are not compiled."""
     rows, tiles, singles = (link("rows" if layout in unreached else layout) for layout in LAYOUTS)
-    tile_classes, lanes = tile_max_classes(dtype), lanes_of(dtype)
+    tile_classes, single_classes = tile_max_classes(dtype), single_max_classes(dtype)
 
     def routine(n_rows: int, n_classes: int) -> Any:
-        number = layout_number(n_rows, n_classes, tile_classes, lanes)
+        number = layout_number(n_rows, n_classes, tile_classes, single_classes)
         return rows() if number == 0 else tiles() if number == 1 else singles()
 
     return jit(routine, new_variant(), forceinline=True)

@@ -10,9 +10,11 @@ from numba import types
 from ..._calls import MEAN, NONE
 from ..._dtypes import compute_dtype
 from ...cpu._numba import as_dtype
+from ...cpu._tuning import single_max_classes
 from ...cpu.formulas import _reduction, _targets
-from ...cpu.formulas._reduction import LossPlan, LossVariant
-from ...cpu.formulas._targets import INVALID, balancing_exponent, for_scaled_classes, sparing_exponent
+from ...cpu.formulas._reduction import LossPlan, LossTask, LossVariant, loss_body
+from ...cpu.formulas._targets import INVALID, Targets, balancing_exponent, for_scaled_classes, sparing_exponent
+from ...cpu.layouts._shares import on_one_row
 from ...cpu.runtime._linking import linked
 from ...cpu.runtime._pointers import call
 from ...cpu.runtime._threads import alone
@@ -20,9 +22,22 @@ from .._loss import cross_entropy, cross_entropy_grad, kl_divergence, kl_diverge
 from ..rules._forms import check_target_shapes
 from ..rules._options import LOSS_DEFAULTS, limits_of, loss_options, reduction_code
 from ..rules._shared import refuse
-from ._arrays import as_array, check_output, constant, deliver, destination, dtype_of, keep, pointer_to, ready, rows_of
+from ._arrays import (
+    as_array,
+    check_output,
+    check_short,
+    constant,
+    deliver,
+    destination,
+    dtype_of,
+    is_one_row,
+    keep,
+    pointer_to,
+    ready,
+    rows_of,
+)
 from ._layouts import by_shape
-from ._registration import helper, implement, overloads
+from ._registration import Bodies, helper, implement, overloads
 
 helper(balancing_exponent)
 helper(sparing_exponent)
@@ -32,7 +47,7 @@ helper(for_scaled_classes)
 _OPTIONS = {name: default for name, default in LOSS_DEFAULTS.items() if name != "reduction"}
 
 
-def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
+def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
     dtype, reduction = dtype_of("logits", kinds["logits"]), reduction_code(constant(constants, "reduction"))
     real, ndim, limits, n_options = dtype.type, kinds["logits"].ndim, limits_of(dtype), len(_OPTIONS)
     if isinstance(kinds["softcap"], types.Optional):
@@ -47,15 +62,21 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
     stand_ins = (constants.get(name, default if name == "ignore_index" else 0.5) for name, default in _OPTIONS.items())
     known = loss_options(limits, reduction, *stand_ins)
     variant = LossVariant.of(against, gradient, known)
+    has_short = (
+        is_one_row(dtype, kinds["logits"], kinds["out"])
+        and isinstance(kinds["target"], types.Integer)
+        and kinds["weight"] == kinds["sample_weight"] == types.none
+        and not (teacher or variant.smoothed)
+    )
+    unreached = ("tiles", "singles") if has_short else ("tiles",) * (ndim == 1)
+    in_registers, most = on_one_row(loss_body(variant, dtype.name, "singles")), single_max_classes(dtype)
     plain, smoothed = (
-        by_shape(
-            functools.partial(linked, _reduction, "loss_routine", each, dtype.name), dtype, ("tiles",) * (ndim == 1)
-        )
+        by_shape(functools.partial(linked, _reduction, "loss_routine", each, dtype.name), dtype, unreached)
         for each in (variant._replace(smoothed=False), variant)
     )
     census, reduced_loss = linked(_targets, "census", dtype), linked(_reduction, "reduced_loss", dtype)
 
-    variant_has_z_loss = variant.z_loss
+    variant_has_z_loss, has_out = variant.z_loss, kinds["out"] != types.none
 
     def loss(a: Any) -> Any:
         options = loss_options(limits, reduction, *a[:n_options]) if checked_later else known
@@ -92,7 +113,19 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
         result = losses if per_row else real(total)
         return (result, deliver(out, a.out)) if gradient else result
 
-    return loss
+    def short_row(a: Any) -> Any:
+        options = loss_options(limits, reduction, *a[:n_options]) if checked_later else known
+        check_short(a.logits, a.out, None, most)
+        if not 0 <= a.target < len(a.logits) or a.target == options.ignore_index:
+            refuse("the row does not count")
+        label, loss, nothing = as_array(np.int64(a.target)), as_array(real(0)), pointer_to(None, real)
+        targets = Targets(pointer_to(label, np.int64), nothing, nothing, nothing, nothing, options)
+        out = None if not gradient else a.out if has_out else np.empty(len(a.logits), real)
+        logits, result = pointer_to(a.logits, real), pointer_to(loss, real)
+        in_registers(LossTask(logits, pointer_to(out, real), result, targets, 1.0, 1, len(a.logits)))
+        return (result[0], out) if gradient else result[0]
+
+    return Bodies(loss, short_row if has_short else None)
 
 
 def _labels(target: Any) -> Any:

@@ -5,8 +5,9 @@ import inspect
 import sys
 import uuid
 from collections import namedtuple
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numba
 from numba import types
@@ -16,8 +17,18 @@ from ...cpu import _numba
 from ...cpu.runtime._compile import jit, named
 from ...cpu.runtime._pointers import narrow_stores
 
-# The types of a call's arguments by name, and the values of those that are omitted or constant.
-Specialiser = Callable[[dict[str, Any], dict[str, Any]], Callable[..., Any]]
+
+class Bodies(NamedTuple):
+    """Functions of one named tuple, which holds a call's arguments."""
+
+    general: Callable[..., Any]
+    # The same for one short row, where a call would cost more than the arithmetic, so that this is inlined.
+    # To `refuse` is to leave the call to the general body.
+    short: Callable[..., Any] | None = None
+
+
+# From the types of a call's arguments by name, and the values of those that are omitted or constant.
+Specialiser = Callable[[dict[str, Any], dict[str, Any]], Bodies]
 
 
 def new_variant() -> str:
@@ -63,7 +74,7 @@ def record_of(*fields: str) -> Any:
 def implement(
     function: Callable[..., Any], specialise: Specialiser, absent: dict[str, Any], out_at: int = 0, /, **renamed: str
 ) -> None:
-    """`specialise` returns a function of one named tuple, which holds the arguments, `renamed`, and those `absent`."""
+    """The bodies see the arguments as `renamed`, and those that are `absent` from this function too."""
     parameters = [
         parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD)
         for parameter in inspect.signature(function).parameters.values()
@@ -71,7 +82,7 @@ def implement(
     signature = inspect.Signature(parameters)
 
     @functools.cache
-    def compiled(given: tuple[tuple[str, Any], ...]) -> tuple[Any, dict[str, Any]]:
+    def compiled(given: tuple[tuple[str, Any], ...]) -> tuple[Any, Any, dict[str, Any]]:
         constants = absent | {renamed.get(each.name, each.name): each.default for each in parameters}
         kinds = {name: numba.typeof(value) for name, value in constants.items() if value is not inspect.Parameter.empty}
         for name, kind in given:
@@ -82,13 +93,12 @@ def implement(
             else:
                 del constants[name]
         try:
-            body = _borrowing(jit(specialise(kinds, constants), new_variant(), forceinline=True))
+            general, short = specialise(kinds, constants)
         except (TypeError, ValueError) as error:
             raise _numba.TypingError(str(error)) from None
         fields = {name: kind for name, kind in kinds.items() if kind != types.unicode_type}
         record = types.NamedTuple(list(fields.values()), record_of(*fields))
-        body.compile((record,))
-        return body.overloads[record,], constants
+        return _compiled(general, record), short and _compiled(short, record, forceinline=True), constants
 
     def typer(*args: Any, **keywords: Any) -> Any:
         bound = signature.bind(*args, **keywords).arguments
@@ -98,7 +108,7 @@ def implement(
             name: kind if name == "axis" or not isinstance(kind, types.IntegerLiteral) else kind.literal_type
             for name, kind in given.items()
         }
-        body, constants = compiled(tuple(given.items()))
+        body, short, constants = compiled(tuple(given.items()))
         replay = _replayer(" ".join([function.__module__, function.__name__, *given]))
         given_tuple = types.Tuple([types.unliteral(kind) for kind in given.values()])
         replay.compile((given_tuple,))
@@ -114,11 +124,16 @@ def implement(
                 own[name] if name in own else context.get_constant_generic(builder, kind, constants[name])
                 for name, kind in zip(record.fields, record, strict=True)
             ]
-            status, result = _call_out_of_line(context, builder, body, context.make_tuple(builder, record, fields))
-            with builder.if_then(status.is_error, likely=False):
-                arguments = context.make_tuple(builder, given_tuple, [passed[name] for name in given])
-                raised, _ = _call_out_of_line(context, builder, replay.overloads[given_tuple,], arguments)
-                _numba.emit_raise(context, builder, raised)
+            packed, returns = context.make_tuple(builder, record, fields), body.signature.return_type
+            slot = _numba.cgutils.alloca_once(builder, context.get_value_type(returns))
+            with _unless_short(context, builder, short, packed, slot):
+                status, result = _call_out_of_line(context, builder, body, packed)
+                with builder.if_then(status.is_error, likely=False):
+                    arguments = context.make_tuple(builder, given_tuple, [passed[name] for name in given])
+                    raised, _ = _call_out_of_line(context, builder, replay.overloads[given_tuple,], arguments)
+                    _numba.emit_raise(context, builder, raised)
+                builder.store(result, slot)
+            result = builder.load(slot)
             if given.get("out", types.none) == types.none:
                 return result
             # The function returned the borrowed `out`, alone or at its place in a pair.
@@ -135,21 +150,44 @@ def implement(
     _numba.make_callable(function, typer, signature)
 
 
+@contextmanager
+def _unless_short(context: Any, builder: Any, short: Any, argument: Any, slot: Any) -> Iterator[None]:
+    """Emit what follows for when there is no short body, or it refuses. Otherwise its result goes to the slot."""
+    if not short:
+        yield
+        return
+    status, result = _call(context, builder, short, argument)
+    with builder.if_else(status.is_error, likely=False) as (refused, done):
+        with refused:
+            yield
+        with done:
+            builder.store(result, slot)
+
+
 def _call_out_of_line(context: Any, builder: Any, compiled: Any, argument: Any) -> Any:
     """Inlined code would keep Numba from cancelling the caller's own reference counts."""
+    return _call(context, builder, compiled, argument, "noinline")
+
+
+def _call(context: Any, builder: Any, compiled: Any, argument: Any, *attributes: str) -> Any:
     context.add_linking_libs([compiled.library])
     callee, signature = context.declare_function(builder.module, compiled.fndesc), compiled.signature
     return context.call_conv.call_function(
-        builder, callee, signature.return_type, signature.args, [argument], ("noinline",)
+        builder, callee, signature.return_type, signature.args, [argument], attributes
     )
 
 
-def _borrowing(body: Any) -> Any:
+def _compiled(function: Callable[..., Any], record: Any, forceinline: bool = False) -> Any:
+    body = jit(function, new_variant(), forceinline=True)
+
     def borrowing(arguments: Any) -> Any:
-        narrow_stores()
+        if not forceinline:
+            narrow_stores()
         return body(_borrowed(arguments))
 
-    return jit(borrowing, new_variant())
+    dispatcher = jit(borrowing, new_variant(), forceinline=forceinline)
+    dispatcher.compile((record,))
+    return dispatcher.overloads[record,]
 
 
 @intrinsic

@@ -7,9 +7,10 @@ import numpy as np
 from numba import types
 
 from ...cpu._numba import tuple_setitem
+from ...cpu._tuning import single_max_classes
 from ...cpu.formulas import _softmax
-from ...cpu.formulas._softmax import FORMULAS, RowPlan, RowTask
-from ...cpu.layouts._shares import whole_rows
+from ...cpu.formulas._softmax import FORMULAS, RowPlan, RowTask, row_body
+from ...cpu.layouts._shares import on_one_row, whole_rows
 from ...cpu.layouts._where import steps_table
 from ...cpu.runtime._linking import linked
 from ...cpu.runtime._pointers import call
@@ -17,14 +18,27 @@ from .._rows import entropy, log_softmax, log_softmax_backward, logsumexp, softm
 from ..rules._forms import check_booleans, check_shape
 from ..rules._options import factor, limits_of
 from ..rules._shared import refuse
-from ._arrays import check_output, constant, deliver, destination, dtype_of, form_of, keep, pointer_to, ready
+from ._arrays import (
+    as_array,
+    check_output,
+    check_short,
+    constant,
+    deliver,
+    destination,
+    dtype_of,
+    form_of,
+    is_one_row,
+    keep,
+    pointer_to,
+    ready,
+)
 from ._layouts import by_shape
-from ._registration import helper, implement, overloads
+from ._registration import Bodies, helper, implement, overloads
 
 helper(steps_table)
 
 
-def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
+def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
     dtype, axis = dtype_of(name, kinds["x"]), kinds["axis"]
     real, ndim, limits = dtype.type, kinds["x"].ndim, limits_of(dtype)
     if not (axis == types.none or isinstance(axis, types.Integer)):
@@ -42,9 +56,16 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
     def link(layout: str) -> Any:
         return linked(_softmax, "row_routine", operation, dtype.name, layout, scaled, masked)
 
-    rows = by_shape(link, dtype, ("tiles", "singles") if masked else ("tiles",) if ndim == 1 or whole else ())
+    keepdims, most = constant(constants, "keepdims"), single_max_classes(dtype)
+    allocates = keepdims or (per_class and per_row)
+    has_short = is_one_row(dtype, kinds["x"], kinds["out"], kinds["upstream"]) and not (masked or allocates)
+    has_out = kinds["out"] != types.none
+    unreached = ("tiles", "singles") if masked or has_short else ("tiles",) if ndim == 1 or whole else ()
+    rows, in_registers = (
+        by_shape(link, dtype, unreached),
+        on_one_row(row_body(operation, dtype.name, "singles", scaled, False)),
+    )
     columns = link("rows" if always_last else "columns")
-    keepdims = constant(constants, "keepdims")
     scalar, of_no_classes = not keepdims and (whole or ndim == 1), 0.0 if operation == "entropy" else -np.inf
 
     def along_rows(a: Any) -> Any:
@@ -76,7 +97,16 @@ def _specialise(operation: str, name: str, kinds: dict[str, Any], constants: dic
         result = reduced[0] if scalar else reduced
         return (deliver(out, a.out), result) if per_class else result
 
-    return along_rows
+    def short_row(a: Any) -> Any:
+        _checked_axis(a.axis, 1)
+        check_short(a.x, a.out, a.upstream, most)
+        temperature, reduced = factor("temperature", a.temperature, limits) if scaled else 1.0, as_array(real(0))
+        out = None if per_row else a.out if has_out else np.empty(len(a.x), real)
+        x, upstream, plan = pointer_to(a.x, real), pointer_to(a.upstream, real), RowPlan(1, len(a.x), 1, temperature, 0)
+        in_registers(RowTask(x, upstream, pointer_to(out, real), pointer_to(reduced, real), 0, plan))
+        return pointer_to(reduced, real)[0] if per_row else out
+
+    return Bodies(along_rows, short_row if has_short else None)
 
 
 @helper

@@ -15,14 +15,14 @@ from ..rules._forms import check_booleans
 from ..rules._options import limits_of, sample_options
 from ..rules._shared import refuse
 from ._arrays import dtype_of, form_of, keep, pointer_to, ready, rows_of
-from ._registration import helper, implement
+from ._registration import Bodies, helper, implement
 from ._rows import described_mask
 
 helper(sample_plan)
 helper(scratch_size)
 
 
-def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
+def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
     dtype = dtype_of("logits", kinds["logits"])
     real, limits, ndim, own_stream = dtype.type, limits_of(dtype), kinds["logits"].ndim, kinds["rng"] != types.none
     if own_stream and not isinstance(kinds["rng"], types.NumPyRandomGeneratorType):
@@ -51,7 +51,7 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
         keep((logits, flags, steps, shares, scratch))
         return drawn[()] if one_row else drawn
 
-    return draw
+    return Bodies(draw)
 
 
 implement(sample, _specialise, {})

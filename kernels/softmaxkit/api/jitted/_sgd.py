@@ -11,10 +11,10 @@ from ..rules._forms import check_shape
 from ..rules._memory import check_separate, out_of_step
 from ..rules._options import check_momentum, step_options
 from ._arrays import check_output, deliver, dtype_of, keep, pointer_to, ready
-from ._registration import implement
+from ._registration import Bodies, implement
 
 
-def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
+def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
     dtype = dtype_of("param", kinds["param"])
     dtype_of("grad", kinds["grad"])
     for name in ("param", "velocity"):
@@ -35,7 +35,7 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Any:
         deliver(param, a.param)
         deliver(velocity, a.velocity)
 
-    return update
+    return Bodies(update)
 
 
 implement(sgd_update, _specialise, {})

@@ -7,7 +7,8 @@ from numba import types
 from .. import _tuning
 from ..runtime._compile import jit, kernel
 from ..runtime._pointers import INDICES, PointerType
-from ..runtime._threads import TEAM, run_parts, share
+from ..runtime._threads import TEAM, run_parts
+from ..simd._tracing import share
 
 
 @kernel(lambda bits: types.void(TEAM, INDICES, PointerType(bits), PointerType(bits), types.int64, types.int64))

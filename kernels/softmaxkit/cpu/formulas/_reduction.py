@@ -12,13 +12,14 @@ from ..._calls import MEAN, LossOptions
 from ..._dtypes import compute_dtype, dtype_named
 from .. import _tuning
 from ..layouts._blocks import Arrays, Block
-from ..layouts._shares import blocks, routine, routine_type, run_routine
+from ..layouts._shares import Body, blocks, routine, routine_type, sum_over_rows
 from ..runtime._compile import Kernel, kernel
-from ..runtime._pointers import BYTES, PointerType, RoutineType, call, narrow_stores, present, record_type
-from ..runtime._threads import TEAM, alone
+from ..runtime._pointers import BYTES, PointerType, RoutineType, narrow_stores, record_type
+from ..runtime._threads import TEAM
 from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable, when
 from ..simd._half import floats_at
+from ..simd._tracing import traced
 from ..simd._values import Value, across_lanes, constant, integers_like, lanes_of, select
 from ._logits import Logits
 from ._loss import RowTerms, Scale, against_distributions, against_labels, against_teacher
@@ -69,6 +70,11 @@ def loss_routine_type(real: Any) -> RoutineType:
 @functools.cache
 def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
     """Sums the losses of rows whose dtype is named `stored`, in a layout of `blocks`."""
+    task_type = _task_type(numba.from_dtype(compute_dtype(dtype_named(stored))))
+    return routine(loss_body(variant, stored, layout), task_type, "_".join(map(str, (*variant, stored, layout))))
+
+
+def loss_body(variant: LossVariant, stored: str, layout: str) -> Body:
     dtype = compute_dtype(dtype_named(stored))
     formula = {"labels": against_labels, "distributions": against_distributions, "teacher": against_teacher}[
         "distributions" if variant.smoothed else variant.against
@@ -88,10 +94,10 @@ def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
             loss = select(rows.counted, formula(Logits(block, temperature, softcap), targets, rows, scale), 0)
             with when(task.losses.present()):
                 block.write(task.losses, loss)
-            total.add(loss.to(np.float64))
+            total.add(block.each_once(loss).to(np.float64))
         return across_lanes(Value.__add__, total.value)
 
-    return routine(body, _task_type(numba.from_dtype(dtype)), "_".join(map(str, (*variant, stored, layout))))
+    return body
 
 
 def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms:
@@ -141,14 +147,20 @@ def reduced_loss(
 ) -> float:
     """The mean or the sum. INVALID, with nothing written, if a label or distribution is."""
     narrow_stores()
-    targets, count = Targets(labels, distributions, teacher, weight, sample_weight, plan.options), plan.denominator
-    if present(plan.census):
-        heavy = plan.n_rows * (plan.n_classes if present(distributions) else 2) > _tuning.CENSUS_ALONE_VALUES
-        count = call(plan.census, (team if heavy else alone(), targets, plan.n_rows, plan.n_classes))
-        if count == INVALID:
-            return INVALID
-    divisor = count if plan.options.reduction == MEAN else 1.0
-    task, total = LossTask(logits, out, losses, targets, divisor, plan.n_rows, plan.n_classes), 0.0
-    if plan.n_rows and plan.n_classes:
-        total = run_routine(team, plan.rows, task, plan.n_rows, plan.sweeps)
-    return total / divisor if divisor else np.nan
+    targets = Targets(labels, distributions, teacher, weight, sample_weight, plan.options)
+    return _reduce(team, plan, LossTask(logits, out, losses, targets, 1.0, plan.n_rows, plan.n_classes))
+
+
+@traced(types.float64)
+def _reduce(team: Any, plan: Any, task: Any) -> Value:
+    count, result = Variable(plan.denominator), Variable(constant(INVALID, np.float64))
+    with when(plan.census.present()):
+        values = plan.n_rows * select(task.targets.distributions.present(), plan.n_classes, 2)
+        counters = team[0], select(values > _tuning.CENSUS_ALONE_VALUES, team[1], 1)
+        count.value = plan.census(counters, task.targets, plan.n_rows, plan.n_classes)
+    with when(count.value != INVALID):
+        divisor, result.value = select(plan.options.reduction == MEAN, count.value, 1), 0
+        with when((plan.n_rows > 0) & (plan.n_classes > 0)):
+            result.value = sum_over_rows(team, plan.rows, task._replace(divisor=divisor), plan.n_rows, plan.sweeps)
+        result.value = select(divisor == 0, np.nan, result.value / divisor)
+    return result.value

@@ -8,9 +8,10 @@ from ..._calls import StepOptions
 from .. import _tuning
 from ..runtime._compile import jit, kernel
 from ..runtime._pointers import PointerType, record_type
-from ..runtime._threads import TEAM, run_parts, share
+from ..runtime._threads import TEAM, run_parts
 from ..simd._flow import cases, either, spans
-from ..simd._values import Pointer, Value, fma, lanes_of, select, traced
+from ..simd._tracing import share, traced
+from ..simd._values import Pointer, Value, fma, lanes_of, select
 
 STEP = record_type(StepOptions)
 # Parts meet at whole cache lines.

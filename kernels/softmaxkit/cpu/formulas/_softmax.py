@@ -12,7 +12,7 @@ from numba import types
 
 from ..layouts._blocks import Arrays, Block, Cell
 from ..layouts._folds import Sum
-from ..layouts._shares import blocks, routine, routine_type, run_routine
+from ..layouts._shares import Body, blocks, routine, routine_type, run_routine
 from ..layouts._tiles import Columns
 from ..runtime._compile import Kernel, kernel
 from ..runtime._pointers import BYTES, INDICES, record_type
@@ -152,6 +152,11 @@ ROW_ROUTINE = routine_type(ROW_TASK)
 @functools.cache
 def row_routine(operation: str, stored: str, layout: str, scaled: bool, masked: bool, /) -> Kernel:
     """For arrays of the dtype named `stored`, as "columns" or in a layout of `blocks`."""
+    body = row_body(operation, stored, layout, scaled, masked)
+    return routine(body, ROW_TASK, f"{operation}_{stored}_{layout}_{scaled}_{masked}")
+
+
+def row_body(operation: str, stored: str, layout: str, scaled: bool, masked: bool) -> Body:
     formula = FORMULAS[operation]
 
     def body(task: RowTask, own: Any) -> Value:
@@ -165,7 +170,7 @@ def row_routine(operation: str, stored: str, layout: str, scaled: bool, masked: 
                 block.write(per_row, result)
         return constant(0, np.float64)
 
-    return routine(body, ROW_TASK, f"{operation}_{stored}_{layout}_{scaled}_{masked}")
+    return body
 
 
 def _blocks_of(layout: str, arrays: Arrays, plan: Any, own: Any) -> Iterable[Block]:

@@ -3,23 +3,24 @@
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba import types
 
 from ..._calls import LossOptions, is_label, is_weight
-from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import BYTES, INDICES, PointerType, data_of, present, record_type
-from ..runtime._threads import TEAM, run_parts
-from ..simd._flow import Variable, spans
-from ..simd._values import Pointer, Value, across_lanes, any_lane, constant, lanes_of, maximum, select, traced
+from ..runtime._compile import kernel
+from ..runtime._pointers import BYTES, DOUBLES, INDICES, PointerType, record_type
+from ..runtime._threads import TEAM
+from ..simd._elementary import CompensatedSum
+from ..simd._flow import Variable, loop, spans, when
+from ..simd._tracing import in_parts, traced
+from ..simd._values import Pointer, Value, across_lanes, any_lane, constant, lanes_of, maximum, minimum, select
 
 INVALID = -1.0
 LOSS_OPTIONS = record_type(LossOptions)
 # Numba has no `_replace`, and slices a tuple only at constants.
 _Z_LOSS = LossOptions._fields.index("z_loss")
 _AFTER_Z_LOSS = _Z_LOSS + 1
-
-_is_label = inlined(is_label)
 
 
 class Targets(NamedTuple):
@@ -44,7 +45,7 @@ def targets_type(real: Any) -> Any:
 @kernel(lambda real: types.float64(PointerType(real), types.int64))
 def largest_weight(values: Any, size: int) -> float:
     """Or INVALID, if any value is negative or not finite."""
-    return _largest(values, 0, size)
+    return _traced_largest(values, 0, size)
 
 
 def balancing_exponent(largest: float) -> int:
@@ -72,49 +73,58 @@ def for_scaled_classes(options: LossOptions, exponent: int) -> LossOptions:
 @kernel(lambda real: types.float64(TEAM, targets_type(real), types.int64, types.int64))
 def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
     """The denominator of the mean, or INVALID if any label or distribution is."""
-    if team[1] == 1:
-        return _count(targets, n_classes, np.int64(0), n_rows)
-    counts = np.empty(team[1])
-    run_parts(team, _census_part, (targets, n_rows, n_classes, data_of(counts)))
-    total = 0.0
-    for count in counts:
-        if count == INVALID:
-            return INVALID
-        total += count
-    return total
-
-
-@jit
-def _census_part(targets: Targets, n_rows: int, n_classes: int, counts: Any, part: int, parts: int) -> None:
-    start, stop = n_rows * part // parts, n_rows * (part + 1) // parts
-    counts[part] = _count(targets, n_classes, start, stop)
-
-
-@jit
-def _count(targets: Targets, n_classes: int, start: Any, stop: int) -> float:
-    ignored, valid, ignore_index = 0, True, targets.options.ignore_index
-    if present(targets.labels):
-        for row in range(start, stop):
-            ignored += targets.labels[row] == ignore_index
-            valid &= _is_label(targets.labels[row], n_classes, ignore_index)
-    if not valid or (
-        present(targets.distributions) and _largest(targets.distributions, start * n_classes, stop * n_classes) < 0
-    ):
-        return INVALID
-    if not (present(targets.weight) or present(targets.sample_weight)):
-        return np.float64(stop - start - ignored)
-    # Short plain sums, joined by Kahan's, are both quick and free of drift.
-    total = lost = 0.0
-    for first in range(start, stop, 16):
-        term = lost
-        for row in range(first, min(first + 16, stop)):
-            term += share_of_mean(targets, row)
-        before, total = total, total + term
-        lost = term - (total - before)
-    return total
+    return _census(team, targets, n_rows, n_classes)
 
 
 @traced(types.float64)
+def _census(team: Any, targets: Targets, n_rows: Value, n_classes: Value) -> Value:
+    def count_part(
+        targets: Targets, counts: Pointer, n_rows: Value, n_classes: Value, part: Value, parts: Value
+    ) -> None:
+        counts[part] = _count(targets, n_classes, n_rows * part // parts, n_rows * (part + 1) // parts)
+
+    counts, total = Pointer.on_stack_here(np.float64, team[1]), Variable(constant(0, np.float64))
+    shared = (targets_type(numba.from_dtype(targets.weight.dtype)), targets), (DOUBLES, counts)
+    in_parts(team, count_part, *shared, (types.int64, n_rows), (types.int64, n_classes))
+    for part in loop(0, team[1]):
+        total.value = select((total.value == INVALID) | (counts[part] == INVALID), INVALID, total.value + counts[part])
+    return total.value
+
+
+def _count(targets: Targets, n_classes: Value, start: Value, stop: Value) -> Value:
+    count = Variable((stop - start).to(np.float64))
+    with when(targets.labels.present()):
+        count.value = _count_labels(targets, n_classes, start, stop)
+    with (
+        when(targets.distributions.present()),
+        when(_largest(targets.distributions, start * n_classes, stop * n_classes) < 0),
+    ):
+        count.value = INVALID
+    with when((count.value != INVALID) & (targets.weight.present() | targets.sample_weight.present())):
+        # Short plain sums, joined by Kahan's, are both quick and free of drift.
+        total = CompensatedSum(np.dtype(np.float64), 0)
+        for first in loop(start, stop, 16):
+            term = Variable(constant(0, np.float64))
+            for row in loop(first, minimum(first + 16, stop)):
+                term.value = term.value + _share_of_mean(targets, row)
+            total.add(term.value)
+        count.value = total.value
+    return count.value
+
+
+def _count_labels(targets: Targets, n_classes: Value, start: Value, stop: Value) -> Value:
+    width, ignore_index = lanes_of(np.int64), targets.options.ignore_index
+    ignored, valid = Variable(constant(0, np.int64, width)), Variable(constant(True, np.bool_, width))
+    for row, _, mask in spans(start, stop, width, 1):
+        labels = (targets.labels + row).load(width, mask=mask)
+        skipped, right = labels == ignore_index, is_label(labels, n_classes, ignore_index)
+        if mask is not None:
+            skipped, right = skipped & mask, right | ~mask
+        ignored.value, valid.value = ignored.value + skipped.to(np.int64), valid.value & right
+    counted = stop - start - across_lanes(Value.__add__, ignored.value)
+    return select(any_lane(~valid.value), INVALID, counted.to(np.float64))
+
+
 def _largest(values: Pointer, start: Value, stop: Value) -> Value:
     width = lanes_of(values.dtype)
     largest, valid = Variable(constant(0, values.dtype, width)), Variable(constant(True, np.bool_, width))
@@ -125,19 +135,27 @@ def _largest(values: Pointer, start: Value, stop: Value) -> Value:
     return select(any_lane(~valid.value), INVALID, across_lanes(maximum, largest.value).to(np.float64))
 
 
-@inlined
-def is_counted(targets: Targets, row: int) -> bool:
-    if present(targets.labels) and targets.labels[row] == targets.options.ignore_index:
-        return False
-    return not present(targets.sample_weight) or targets.sample_weight[row] != 0
+def _is_counted(targets: Targets, row: Value) -> Value:
+    counted = Variable(constant(True, np.bool_))
+    with when(targets.labels.present()):
+        counted.value = targets.labels[row] != targets.options.ignore_index
+    with when(targets.sample_weight.present()):
+        counted.value = counted.value & (targets.sample_weight[row] != 0)
+    return counted.value
 
 
-@inlined
-def share_of_mean(targets: Targets, row: int) -> float:
+def _share_of_mean(targets: Targets, row: Value) -> Value:
     """As in PyTorch, a labelled row counts as much as its class weighs, and a distribution counts once."""
-    if not is_counted(targets, row):
-        return 0.0
-    count = np.float64(targets.sample_weight[row]) if present(targets.sample_weight) else np.float64(1)
-    if present(targets.labels) and present(targets.weight):
-        count *= targets.weight[targets.labels[row]]
-    return count
+    count = Variable(constant(0, np.float64))
+    with when(_is_counted(targets, row)):
+        count.value = 1
+        with when(targets.sample_weight.present()):
+            count.value = targets.sample_weight[row].to(np.float64)
+        with when(targets.labels.present() & targets.weight.present()):
+            count.value = count.value * targets.weight[targets.labels[row]].to(np.float64)
+    return count.value
+
+
+# For jitted code.
+is_counted, share_of_mean = traced(types.boolean)(_is_counted), traced(types.float64)(_share_of_mean)
+_traced_largest = traced(types.float64)(_largest)

@@ -151,6 +151,10 @@ class Block(ABC):
     def is_row(self) -> Value:
         return first_lanes(self.count, self.width, self.registers)
 
+    def each_once(self, per_row: Value) -> Value:
+        """For a sum over the lanes, in a layout that holds a row in several."""
+        return per_row
+
     def read(self, per_row: Pointer) -> Value:
         """This block's entries of an array with one for each row; 0 in idle lanes."""
         result = Variable(constant(0, per_row.dtype, self.width, self.registers))

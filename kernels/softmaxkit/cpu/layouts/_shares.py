@@ -15,11 +15,12 @@ from numba import types
 
 from .. import _tuning
 from .._instruction_set import CACHE_LINE, VECTOR_BYTES
-from ..runtime._compile import Kernel, inlined, jit
-from ..runtime._pointers import RoutineType, address_of, call, data_of, record_type
-from ..runtime._threads import parts_for, run_parts, share
+from ..runtime._compile import Kernel, inlined
+from ..runtime._pointers import DOUBLES, RoutineType
+from ..runtime._threads import parts_for
 from ..simd._flow import Variable, loop, when
-from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
+from ..simd._tracing import Routine, in_parts, share_of, traced
+from ..simd._values import Pointer, Value, constant, lanes_of, maximum, minimum, select
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
 from ._rows import Covering, Rows
@@ -36,19 +37,23 @@ _SLOTS = 8
 class Share(NamedTuple):
     """Rows `start` to `stop`. On segments, the turn's `sweep`, and the address of all the parts' `results`."""
 
-    start: int
-    stop: int
-    sweep: int
-    results: int
-    part: int
-    parts: int
+    start: Any
+    stop: Any
+    sweep: Any
+    results: Any
+    part: Any
+    parts: Any
+
+
+# A routine as traced code.
+Body = Callable[[Any, Any], Value]
 
 
 def routine_type(task_type: Any) -> RoutineType:
-    return RoutineType(types.float64(task_type, record_type(Share)))
+    return RoutineType(types.float64(task_type, types.NamedUniTuple(types.int64, len(Share._fields), Share)))
 
 
-def routine(body: Callable[[Any, Any], Value], task_type: Any, variant: str) -> Kernel:
+def routine(body: Body, task_type: Any, variant: str) -> Kernel:
     apply = traced(types.float64)(body)
 
     def rows(task: Any, own: Share) -> float:
@@ -57,19 +62,28 @@ def routine(body: Callable[[Any, Any], Value], task_type: Any, variant: str) -> 
     return Kernel(rows, routine_type(task_type).signature, variant, no_cpython_wrapper=True)
 
 
+def on_one_row(body: Body) -> Any:
+    """The body as a function of its task, for jitted code, in which it takes the place of a call."""
+
+    def apply(task: Any) -> None:
+        body(task, Share(0, constant(1), 0, 0, 0, 1))
+
+    return traced()(apply)
+
+
 @inlined
 def whole_rows(start: int, stop: int) -> Share:
     return Share(start, stop, 0, 0, 0, 1)
 
 
 def layout_of(n_rows: int, n_classes: int, dtype: np.dtype) -> str:
-    return LAYOUTS[layout_number(n_rows, n_classes, _tuning.tile_max_classes(dtype), lanes_of(dtype))]
+    return LAYOUTS[layout_number(n_rows, n_classes, _tuning.tile_max_classes(dtype), _tuning.single_max_classes(dtype))]
 
 
-def layout_number(n_rows: int, n_classes: int, tile_classes: int, lanes: int) -> int:
+def layout_number(n_rows: int, n_classes: int, tile_classes: int, single_classes: int) -> int:
     """Which of the `LAYOUTS` suits that shape. This runs in Python and in jitted code."""
     if n_rows < _tuning.TILE_MIN_ROWS:
-        return 2 if n_classes <= lanes else 0
+        return 2 if n_classes <= single_classes else 0
     return 1 if 2 <= n_classes <= tile_classes else 0
 
 
@@ -97,29 +111,32 @@ def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:
     return parts_for(cycles, n_rows), False
 
 
-@inlined
-def run_routine(team: Any, rows: Any, task: Any, n_rows: int, sweeps: int) -> float:
+def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, sweeps: Value) -> Value:
     """The routine's sum over all the rows. `sweeps` is 0, unless it works on segments."""
-    parts = team[1]
-    if parts == 1:
-        return call(rows, (task, whole_rows(0, n_rows)))
-    memory = np.empty(parts * (1 + _SLOTS * VECTOR_BYTES // 8))
-    sums = data_of(memory)
-    for sweep in range(max(sweeps, 1)):
-        run_parts(team, _run_share, (rows, task, n_rows, sweep, sums))
-    if sweeps:
-        # One more turn, with no sweep left, finishes each row's own results.
-        sums[0] = call(rows, (task, Share(0, n_rows, sweeps, address_of(sums + parts), 0, parts)))
-    total = 0.0
-    for part in range(1 if sweeps else parts):
-        total += memory[part]
-    return total
+    parts, total = team[1], Variable(constant(0, np.float64))
+    with when(parts == 1):
+        total.value = rows(task, Share(0, n_rows, 0, 0, 0, 1))
+    with when(parts > 1):
+        sums = Pointer.on_stack_here(
+            np.float64, parts * select(sweeps > 0, 1 + _SLOTS * VECTOR_BYTES // 8, constant(1))
+        )
+        for sweep in loop(0, maximum(sweeps, 1)):
+            shared = (rows.kind, rows), (rows.kind.signature.args[0], task), (DOUBLES, sums)
+            in_parts(team, _run_share, *shared, (types.int64, n_rows), (types.int64, sweep))
+        with when(sweeps > 0):
+            # One more turn, with no sweep left, finishes each row's own results.
+            sums[0] = rows(task, Share(0, n_rows, sweeps, (sums + parts).number(), 0, parts))
+        for part in loop(0, select(sweeps > 0, 1, parts)):
+            total.value = total.value + sums[part]
+    return total.value
 
 
-@jit
-def _run_share(rows: Any, task: Any, n_rows: int, sweep: int, sums: Any, part: int, parts: int) -> None:
-    start, stop = share(n_rows, GRAIN if n_rows >= 8 * GRAIN * parts else 1, part, parts)
-    sums[part] = call(rows, (task, Share(start, stop, sweep, address_of(sums + parts), part, parts)))
+run_routine = traced(types.float64)(sum_over_rows)
+
+
+def _run_share(rows: Routine, task: Any, sums: Pointer, n_rows: Value, sweep: Value, part: Value, parts: Value) -> None:
+    start, stop = share_of(n_rows, select(n_rows >= 8 * GRAIN * parts, GRAIN, constant(1)), part, parts)
+    sums[part] = rows(task, Share(start, stop, sweep, (sums + parts).number(), part, parts))
 
 
 class Segments(Rows):

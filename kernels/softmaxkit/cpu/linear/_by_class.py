@@ -10,7 +10,8 @@ import numpy as np
 from ..formulas._sgd import GRAIN
 from ..runtime._compile import inlined, jit, kernel
 from ..runtime._pointers import call, data_of, present
-from ..runtime._threads import run_parts, share
+from ..runtime._threads import run_parts
+from ..simd._tracing import share
 from ._by_row import Outputs, add_column_sums, merge_sums, objective_signature, write_input_gradient, write_losses
 from ._pipeline import Problem, loss_of_scores, scratch_of, take_block
 from ._products import Model, RowBlock, Update

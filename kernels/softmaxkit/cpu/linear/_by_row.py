@@ -9,9 +9,10 @@ from .. import _tuning
 from ..formulas._sgd import GRAIN
 from ..runtime._compile import FASTMATH, inlined, jit, kernel
 from ..runtime._pointers import PointerType, call, present
-from ..runtime._threads import TEAM, run_parts, share
+from ..runtime._threads import TEAM, run_parts
 from ..simd._flow import Variable, loop
-from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, traced, tree
+from ..simd._tracing import share, traced
+from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, tree
 from . import _frequent
 from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
 from ._products import Model, RowBlock, Update, input_gradient_routine, model_type

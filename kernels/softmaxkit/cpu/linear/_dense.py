@@ -10,7 +10,8 @@ from typing import Any
 from .. import _tuning
 from ..runtime._compile import kernel
 from ..simd._flow import loop, spans
-from ..simd._values import Pointer, Value, constant, lanes_of, maximum, minimum, select, traced
+from ..simd._tracing import traced
+from ..simd._values import Pointer, Value, constant, lanes_of, maximum, minimum, select
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, scores_routine
 from ._register_tiles import QUAD, class_groups, dot_tile, outer_tile, write_gradient

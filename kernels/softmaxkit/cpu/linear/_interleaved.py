@@ -11,8 +11,9 @@ from typing import Any
 from .. import _tuning
 from ..runtime._compile import kernel
 from ..simd._flow import Variable, loop, when
+from ..simd._tracing import traced
 from ..simd._transpose import concatenate, strip_width
-from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, minimum, shuffle, traced, tree
+from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, minimum, shuffle, tree
 from ._dense import prefetch_slots
 from ._matrix import Matrix
 from ._products import Model, RowBlock, scores_routine

@@ -14,8 +14,9 @@ from ..runtime._compile import Kernel, inlined, kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, RoutineType, pointer_at
 from ..simd._elements import element
 from ..simd._flow import loop
+from ..simd._tracing import traced
 from ..simd._transpose import strip_width, transpose_rows
-from ..simd._values import Pointer, Value, first_lanes, lanes_of, minimum, traced
+from ..simd._values import Pointer, Value, first_lanes, lanes_of, minimum
 
 
 class Matrix(NamedTuple):

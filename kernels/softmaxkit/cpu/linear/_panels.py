@@ -13,8 +13,9 @@ from typing import Any
 from .. import _tuning
 from ..runtime._compile import kernel
 from ..simd._flow import Span, loop, spans, when
+from ..simd._tracing import traced
 from ..simd._transpose import transpose_rows
-from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select, traced
+from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, input_gradient_routine, scores_routine
 from ._register_tiles import QUAD, class_groups, outer_tile, write_gradient

@@ -11,7 +11,8 @@ from ..formulas._targets import Targets
 from ..layouts._shares import whole_rows
 from ..runtime._compile import inlined, jit, kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, call, pointer_at, present
-from ..runtime._threads import TEAM, run_parts, share
+from ..runtime._threads import TEAM, run_parts
+from ..simd._tracing import share
 from ._matrix import MATRIX, Matrix
 from ._pipeline import Plan, Problem, plan_type, scratch_of, take_block
 from ._products import Model, model_type

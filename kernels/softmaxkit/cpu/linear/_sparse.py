@@ -12,7 +12,8 @@ from .. import _tuning
 from ..runtime._compile import Kernel
 from ..simd._elements import element
 from ..simd._flow import Variable, cases, loop, when
-from ..simd._values import Pointer, Value, constant, first_lanes, fma, join, lanes_of, minimum, traced
+from ..simd._tracing import traced
+from ..simd._values import Pointer, Value, constant, first_lanes, fma, join, lanes_of, minimum
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, scores_routine
 

@@ -14,8 +14,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from .. import _tuning
-from .._numba import cgutils, emit_on_threads, emit_thread_count
-from ._compile import Kernel, jit
+from .._numba import cgutils, emit_on_threads
+from ._compile import Kernel
 from ._pointers import RoutineType, emit_call
 from ._pool import pool, thread_limit
 
@@ -76,14 +76,12 @@ def _deal_parts(typing_context: Any, task: Any, args: Any, parts: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = ir.IntType(64)
         state = cgutils.add_global_variable(builder.module, ir.ArrayType(word, len(_STATE)), _STATE_NAME)
-        in_use, most = (cgutils.gep_inbounds(builder, state, 0, i) for i in range(len(_STATE)))
+        in_use, limit = (cgutils.gep_inbounds(builder, state, 0, i) for i in range(len(_STATE)))
         # Numba's workqueue layer aborts on a second launch at once, and the others would oversubscribe the cores.
         was_in_use = builder.atomic_rmw("xchg", in_use, word(1), "acquire")
         with builder.if_else(cgutils.is_null(builder, was_in_use)) as (on_threads, in_turn):
             with on_threads:
-                count, limit = emit_thread_count(builder), builder.load(most)
-                threads = builder.select(builder.icmp_signed("<", count, limit), count, limit)
-                emit_on_threads(builder, threads, [threads, *values], take_parts)
+                emit_on_threads(builder, builder.load(limit), values, take_parts)
                 builder.store_atomic(word(0), in_use, "release", 8)
             with in_turn:
                 take_parts(builder, word(0), word(1), *values)
@@ -108,38 +106,34 @@ def run_parts(typing_context: Any, team: Any, task: Any, args: Any) -> Any:
     args = types.unliteral(args)
     task_signature = task.get_call_type(typing_context, (*args, types.int64, types.int64), {})
 
-    def define_part(context: Any, module: Any, packed_type: Any) -> Any:
-        function = ir.Function(module, _PART, module.get_unique_name("part"))
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        builder = ir.IRBuilder(function.append_basic_block())
-        packed, part, parts = function.args
-        values = cgutils.unpack_tuple(builder, builder.load(builder.bitcast(packed, packed_type)))
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         compiled = task.dispatcher.overloads[task_signature.args]
         context.add_linking_libs([compiled.library])
-        context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, [*values, part, parts])
-        builder.ret_void()
-        return function
 
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        launch, parts = cgutils.unpack_tuple(builder, values[0])
-        slot = cgutils.alloca_once_value(builder, values[2])
-        function = define_part(context, builder.module, slot.type)
-        packed = builder.bitcast(slot, cgutils.voidptr_t)
-        with builder.if_else(cgutils.is_null(builder, launch)) as (in_turn, on_threads):
-            with in_turn, cgutils.for_range(builder, parts) as loop:
-                builder.call(function, [packed, loop.index, parts])
-            with on_threads:
-                emit_call(context, builder, _LAUNCHER, launch, [builder.bitcast(function, packed.type), packed, parts])
+        def emit_part(builder: Any, packed: Any, *numbers: Any) -> None:
+            arguments = [*cgutils.unpack_tuple(builder, packed), *numbers]
+            context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)
+
+        emit_parts(context, builder, values[0], values[2], emit_part)
         return context.get_dummy_value()
 
     return types.void(team, task, args), codegen
 
 
-@jit
-def share(count: int, grain: int, part: int, parts: int) -> tuple[int, int]:
-    """The range of one part of `count` items, cut at multiples of `grain`."""
-    if parts == 1:
-        return 0, count
-    grains = (count + grain - 1) // grain
-    return min(grains * part // parts * grain, count), min(grains * (part + 1) // parts * grain, count)
+def emit_parts(context: Any, builder: Any, team: Any, shared: Any, emit_part: Callable[..., None]) -> None:
+    """Run the code of `emit_part(builder, shared, part, parts)` for each of the team's parts."""
+    slot = cgutils.alloca_once_value(builder, shared)
+    function = ir.Function(builder.module, _PART, builder.module.get_unique_name("part"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    inner, (address, *numbers) = ir.IRBuilder(function.append_basic_block()), function.args
+    emit_part(inner, inner.load(inner.bitcast(address, slot.type)), *numbers)
+    inner.ret_void()
+
+    (launch, parts), packed = cgutils.unpack_tuple(builder, team), builder.bitcast(slot, cgutils.voidptr_t)
+    is_alone = builder.or_(cgutils.is_null(builder, launch), builder.icmp_signed("==", parts, parts.type(1)))
+    with builder.if_else(is_alone) as (in_turn, on_threads):
+        with in_turn, cgutils.for_range(builder, parts) as loop:
+            builder.call(function, [packed, loop.index, parts])
+        with on_threads:
+            emit_call(context, builder, _LAUNCHER, launch, [builder.bitcast(function, packed.type), packed, parts])

@@ -12,7 +12,8 @@ from ..runtime._compile import Kernel
 from ..runtime._pointers import BYTES
 from ._flow import spans
 from ._half import floats_at, widened
-from ._values import Pointer, Value, call_llvm, lanes_of, maximum, minimum, select, traced
+from ._tracing import traced
+from ._values import Pointer, Value, call_llvm, lanes_of, maximum, minimum, select
 
 
 def element(start: Pointer, index: Any, stored: np.dtype, dtype: np.dtype) -> Value:

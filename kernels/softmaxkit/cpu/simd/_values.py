@@ -1,8 +1,6 @@
 """Explicit SIMD: values whose operators emit LLVM vector instructions.
 
-A function under `@traced` runs once, while Numba compiles its caller, and what it does to its values
-becomes the machine code. Python's own `for` and `if` therefore unroll and specialise; `loop` and `when`
-(in _flow.py) are the ones that run later. Only LLVM's generic vector operations are used, so one source
+They exist in traced code, which _tracing.py explains. Only LLVM's generic vector operations are used, so one source
 lowers to AVX-512, AVX2, NEON and SSE2.
 """
 
@@ -10,13 +8,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from .._instruction_set import CACHE_LINE, VECTOR_BYTES
 from .._numba import cgutils
@@ -41,32 +38,13 @@ def builder() -> Any:
     return _builders[-1]
 
 
-def traced(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function of `Value`s, `Pointer`s and named tuples of them callable from jitted code."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        def codegen(context: Any, ir_builder: Any, signature: Any, args: Any) -> Any:
-            _builders.append(ir_builder)
-            try:
-                result = function(*_wrap(signature.args[0], args[0]))
-            finally:
-                _builders.pop()
-            return context.get_dummy_value() if result is None else result.parts[0]
-
-        def typer(typing_context: Any, *args: Any) -> Any:
-            return returns(types.StarArgTuple.from_types(args)), codegen
-
-        typer.__name__ = function.__name__
-        return intrinsic(typer)
-
-    return decorate
-
-
-def _wrap(numba_type: Any, value: Any) -> Any:
-    if isinstance(numba_type, types.BaseTuple):
-        fields = [_wrap(field, builder().extract_value(value, i)) for i, field in enumerate(numba_type)]
-        return numba_type.instance_class(*fields) if isinstance(numba_type, types.BaseNamedTuple) else fields
-    return Pointer(value) if isinstance(numba_type, types.CPointer) else Value([value])
+@contextmanager
+def emitting(ir_builder: Any) -> Iterator[None]:
+    _builders.append(ir_builder)
+    try:
+        yield
+    finally:
+        _builders.pop()
 
 
 def lanes_of(dtype: Any) -> int:
@@ -116,6 +94,7 @@ class Value:
     __floordiv__, __rfloordiv__ = _arithmetic("", "sdiv"), _arithmetic("", "sdiv", swap=True)
     __mod__ = _arithmetic("", "srem")
     __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
@@ -298,6 +277,13 @@ class Pointer:
         with builder().goto_entry_block():
             builder().position_at_start(builder().block)
             address = builder().alloca(_ELEMENTS[np.dtype(dtype)], count)
+        address.align = CACHE_LINE
+        return cls(address)
+
+    @classmethod
+    def on_stack_here(cls, dtype: Any, count: Value) -> Pointer:
+        """For a count that only run time knows. The room is held until the function returns."""
+        address = builder().alloca(_ELEMENTS[np.dtype(dtype)], count.parts[0])
         address.align = CACHE_LINE
         return cls(address)
 

@@ -9,7 +9,8 @@ import numpy as np
 from numba import types
 
 from ...cpu.runtime._compile import jit, kernel
-from ...cpu.runtime._threads import TEAM, parts_for, run, run_parts, share
+from ...cpu.runtime._threads import TEAM, parts_for, run, run_parts
+from ...cpu.simd._tracing import share
 
 Array = np.ndarray
 

@@ -5,7 +5,8 @@ from typing import Any
 from numba import types
 
 from ....cpu.runtime._compile import FASTMATH, jit, kernel
-from ....cpu.runtime._threads import TEAM, run_parts, share
+from ....cpu.runtime._threads import TEAM, run_parts
+from ....cpu.simd._tracing import share
 from ...data._column_passes import Array, reads
 
 
