@@ -55,7 +55,7 @@ BLOCK_BYTES = 16384
 PREFETCHED_BYTES = 3 << 20
 # An output this large, with its input, overflows the last cache of most processors.
 STREAMED_BYTES = 20 << 20
-# Results wait until this many more follow them, since a load that spans two recent stores stalls.
+# A long row's results wait until this many more follow them, since a load that spans two recent stores stalls.
 OUTBOX_LAG = 256
 # Covers the latency of memory at one core's bandwidth.
 PREFETCH_BYTES = 4096
@@ -83,11 +83,12 @@ OUTER_HEIGHT = 6
 OUTER_REGISTERS = 4 if VECTOR_REGISTERS == 32 else 2
 # A tile one register wide needs more rows to hide the multiply-add's latency.
 NARROW_OUTER_HEIGHT = 8
-INTERLEAVED_REGISTERS = 6 if VECTOR_REGISTERS == 32 else 3
-# This much of each class's weights makes a panel that stays in the L1 cache.
-INTERLEAVED_BYTES = 1024
-# With fewer classes the panel repays no packing, and with more the lanes are full enough without interleaving.
-INTERLEAVED_CLASSES = range(11, 49) if VECTOR_BYTES > 16 else range(0)
+INTERLEAVED_REGISTERS = 3
+INTERLEAVED_HEIGHT = VECTOR_REGISTERS // 4
+# With fewer classes too many lanes idle, and with more they are full enough without interleaving.
+INTERLEAVED_CLASSES = range(6, 129) if VECTOR_BYTES > 16 else range(0)
+# For fewer classes than this, packing W is repaid only if a thread then scores so many rows.
+FEW_CLASSES, PACKED_ROWS = 11, 128
 SPARSE_REGISTERS = 6
 # What a score's horizontal sum, and transposing a register of W, cost in multiply-adds.
 DOT_SUM_CYCLES = 2.5
@@ -122,11 +123,19 @@ REUSE_ROWS = 256
 REUSE_CYCLES = 300_000
 # With less work, planning for threads and merging their gradients takes as long as the threads save.
 SMALL_GRADIENT_CYCLES = 150_000
+# On threads, each step moves the gradient and W between the cores' own caches, which is slow between distant cores.
+# A larger W comes from a shared cache anyway.
+EXCHANGE_CYCLES_PER_BYTE, EXCHANGED_BYTES = 3, 128 << 10
 
 # A float32 gradient is summed this many times too large, which is exact. Features near 1e-32, which real sentence
-# embeddings have, then give no subnormal sums, on which Intel processors stall. Many rows repay taking it off again.
+# embeddings have, then give no subnormal sums, on which Intel processors stall.
 RESIDUAL_BOOST = 2.0**40
-BOOSTED_ROWS = 2048
+
+
+def repays_boost(n_rows: int, model_size: int) -> bool:
+    """Taking it off again costs a pass over the gradient, and a few microseconds."""
+    return n_rows >= 2048 or (n_rows >= 256 and n_rows * model_size >= 1 << 22)
+
 
 # Memory: these keep the linear functions under 64 MB beyond one copy of W for each thread
 

@@ -58,7 +58,8 @@ def _train(
     lean = bool(step.momentum) and W.size * dtype.itemsize > _tuning.LEAN_MODEL_BYTES
     reused = not lean and (sparse or cycles * n_positions >= _tuning.REUSE_CYCLES)
     layout = _planning.layout_for(features, n_classes, dtype, reused)
-    plan = _planning.plan_for(features, n_classes, dtype, layout, task_for(call.objective, True, True), rows)
+    task, long_run = task_for(call.objective, True, True), batch_size >= _tuning.PACKED_ROWS * parts
+    plan = _planning.plan_for(features, n_classes, dtype, layout, task, rows, long_run)
     problem = problem_for(plan, parts, X, targets, order)
 
     bias = np.zeros(n_classes, dtype) if b is None else ready(b, dtype)

@@ -62,7 +62,9 @@ def _scheduler(X: Form, W: Form, task: Task, products: int) -> Callable[[Any], _
             reused = products > 1 or non_zeros > n_features
         layout = _planning.layout_for(features, n_classes, dtype, reused)
         rows = _planning.block_rows(features, n_classes, dtype, n_rows, row_parts)
-        plan = _planning.plan_for(features, n_classes, dtype, layout, task, rows)
+        plan = _planning.plan_for(
+            features, n_classes, dtype, layout, task, rows, n_rows >= _tuning.PACKED_ROWS * row_parts
+        )
         return _Schedule(parts, row_parts, layout, plan, scratch_bytes(plan, row_parts))
 
     if X.strides is None:
@@ -134,9 +136,8 @@ def linear_loss(call: LinearLossCall) -> Run:
     input_gradient = _panels.input_gradient(dtype).address if call.dX else 0
 
     small = n_classes * n_features * dtype.itemsize <= _tuning.COPIED_MODEL_BYTES
-    boosted = (
-        call.dW and not call.dX and small and call.X.strides and n_rows >= _tuning.BOOSTED_ROWS and dtype == FLOAT32
-    )
+    repays = _tuning.repays_boost(n_rows, n_classes * n_features)
+    boosted = call.dW and not call.dX and small and repays and call.X.strides and dtype == FLOAT32
     boost = _tuning.RESIDUAL_BOOST if boosted else 1.0
 
     def sums(

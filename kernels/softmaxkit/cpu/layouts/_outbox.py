@@ -28,11 +28,11 @@ class Outbox:
         with when(self._filled.value > self._capacity):
             self.flush()
 
-    def send_some(self, count: int) -> None:
-        """Whole lines of about `count` elements, if there are so many."""
+    def send_some(self, count: int, lag: int = 0) -> None:
+        """Whole lines of about `count` elements, if there are so many and `lag` more."""
         count += -count % self._line
         sent = self._sent.value
-        with when((sent + count + _tuning.OUTBOX_LAG <= self._filled.value) & (sent & self._line - 1 == 0)):
+        with when((sent + count + lag <= self._filled.value) & (sent & self._line - 1 == 0)):
             self._stream(sent, count)
             self._sent.value = sent + count
 

@@ -127,7 +127,7 @@ class Rows(Block):
     def _keep_memory_busy(self, outbox: Outbox, logits: Pointer, count: int) -> None:
         """A long row's results cannot wait for the next heavy sweep. The row after it has been read already."""
         with when(self.n_classes > _tuning.BLOCK_BYTES // self.dtype.itemsize):
-            outbox.send_some(count)
+            outbox.send_some(count, _tuning.OUTBOX_LAG)
             (logits + 2 * self.n_classes).prefetch(count, level=2)
 
     def _reduced(self, fold: Fold, partial: Pointer) -> Value:

@@ -25,7 +25,7 @@ def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Output
         scratch.sums[k] = 0
     losses = np.empty(team[1])
     for first in range(0, problem.n_positions, step):
-        block = take_block(problem, scratch, model, first, min(first + step, problem.n_positions), step)
+        block = take_block(problem, scratch, model, first, min(first + step, problem.n_positions), step, False)
         run_parts(team, _scores_part, (problem, model, block))
         run_parts(team, _loss_part, (problem, model, block, outputs, divisor, data_of(losses)))
         for loss in losses:

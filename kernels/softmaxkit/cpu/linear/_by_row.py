@@ -101,7 +101,7 @@ def accumulate_part(
         last = min(first + plan.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
         ahead = last - first if last < stop else start + lookahead - first
-        block = take_block(problem, scratch, model, first, last, ahead)
+        block = take_block(problem, scratch, model, first, last, ahead, first > start)
         scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
         write_losses(scratch, outputs, 0, block.count)
         write_input_gradient(scratch, outputs, block.count, 0, problem.X.n_columns)

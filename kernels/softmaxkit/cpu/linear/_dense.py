@@ -4,28 +4,17 @@
 # ruff: noqa: B023
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from .. import _tuning
 from ..runtime._compile import kernel
 from ..simd._flow import loop, spans
 from ..simd._tracing import traced
-from ..simd._values import Pointer, Value, constant, lanes_of, maximum, minimum, select
+from ..simd._values import Pointer, Value, constant, lanes_of, maximum, select
+from ._lookahead import Lookahead
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, scores_routine
-from ._register_tiles import QUAD, class_groups, dot_tile, outer_tile, write_gradient
-
-
-def prefetch_slots(group: Value, one_group: Value) -> tuple[Value, Value]:
-    """Which of a pair of upcoming rows a group of classes prefetches: one each for the first two, or both."""
-    slot = minimum(group, 1)
-    return slot, select(one_group, 1, slot)
-
-
-def _prefetch(rows: list[Pointer], column: Value) -> None:
-    for row in rows:
-        (row + column).prefetch(level=2)
+from ._register_tiles import QUAD, ceiling, class_groups, dot_tile, outer_tile, write_gradient
 
 
 def _slabs(n_columns: Value, dtype: Any) -> Iterator[tuple[Value, Value]]:
@@ -38,23 +27,25 @@ def _slabs(n_columns: Value, dtype: Any) -> Iterator[tuple[Value, Value]]:
 
 @traced()
 def _scores(X: Matrix, block: RowBlock, model: Model, scores: Pointer) -> None:
-    for start, stop in _slabs(X.n_columns, scores.dtype):
-        _add_scores(block, model, scores, start, stop - start)
+    dtype = scores.dtype
+    turns = (
+        ceiling(model.n_classes, _tuning.DOT_CLASSES)
+        * ceiling(block.count, QUAD)
+        * ceiling(X.n_columns, lanes_of(dtype))
+    )
+    lookahead = Lookahead.for_scores(block, X.n_columns * dtype.itemsize, turns)
+    for start, stop in _slabs(X.n_columns, dtype):
+        _add_scores(block, model, scores, start, stop - start, lookahead)
 
 
-def _add_scores(block: RowBlock, model: Model, scores: Pointer, d: Value, depth: Value) -> None:
+def _add_scores(block: RowBlock, model: Model, scores: Pointer, d: Value, depth: Value, lookahead: Lookahead) -> None:
     dtype, quads = scores.dtype, block.count & -QUAD
-    for group, k, n_classes in class_groups(model.n_classes, _tuning.DOT_CLASSES):
+    for _, k, n_classes in class_groups(model.n_classes, _tuning.DOT_CLASSES):
         classes = [model.W + (k + j) * model.stride + d for j in range(n_classes)]
-        first_slot, second_slot = prefetch_slots(group, model.n_classes == n_classes)
-        slots = [first_slot, second_slot + 2 * block.alone.to("i8")]
         for start, stop, height in ((0, quads, QUAD), (quads, block.count, 1)):
             for i in loop(start, stop, height):
                 rows = [Pointer.at(block.rows[i + j], dtype) + d for j in range(height)]
-                upcoming = [Pointer.at(block.upcoming[i + slot], dtype) + d for slot in (slots if height > 1 else [0])]
-                for j, vectors in enumerate(dot_tile(rows, classes, depth, partial(_prefetch, upcoming))):
-                    # A row that does not start a cache line reaches into one more.
-                    _prefetch([Pointer.at(block.upcoming[i + j], dtype)], d + depth - 1)
+                for j, vectors in enumerate(dot_tile(rows, classes, depth, lookahead.turn)):
                     row_scores = scores + (i + j) * block.score_stride
                     so_far = row_scores.unless(d == 0, model.b)
                     for n, vector in enumerate(vectors):
@@ -70,23 +61,28 @@ def scores(X: Matrix, block: RowBlock, model: Model, out: Any) -> None:
 
 @traced()
 def _gradient(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, update: Update) -> None:
-    for start, stop in _slabs(X.n_columns, residuals.dtype):
-        _slab_gradient(block, residuals, into, update, start, stop)
+    dtype = residuals.dtype
+    strips = ceiling(X.n_columns, _tuning.OUTER_REGISTERS * lanes_of(dtype))
+    turns = ceiling(into.n_classes, _tuning.OUTER_HEIGHT) * strips * block.count
+    lookahead = Lookahead.for_gradient(block, X.n_columns * dtype.itemsize, turns)
+    for slab in _slabs(X.n_columns, dtype):
+        _slab_gradient(block, residuals, into, update, slab, lookahead)
 
 
-def _slab_gradient(block: RowBlock, residuals: Pointer, into: Model, update: Update, start: Value, stop: Value) -> None:
+def _slab_gradient(
+    block: RowBlock, residuals: Pointer, into: Model, update: Update, slab: tuple[Value, Value], lookahead: Lookahead
+) -> None:
     dtype = residuals.dtype
     width = lanes_of(dtype)
-    for group, k, height in class_groups(into.n_classes, _tuning.OUTER_HEIGHT):
-        slots = prefetch_slots(group, into.n_classes == height)
-        for d, registers, mask in spans(start, stop, width, _tuning.OUTER_REGISTERS):
+    # The groups of classes take turns on one strip of the block, which the first leaves in the L1 cache.
+    for d, registers, mask in spans(*slab, width, _tuning.OUTER_REGISTERS):
+        for _, k, height in class_groups(into.n_classes, _tuning.OUTER_HEIGHT):
 
             def row_residuals(i: Value) -> list[Value]:
                 return [residuals[i * block.score_stride + k + m] for m in range(height)]
 
             def features(i: Value) -> Value:
-                upcoming = [Pointer.at(block.upcoming[(i & -QUAD) + 2 + slot], dtype) for slot in slots]
-                _prefetch(upcoming, d + (i & (QUAD - 1)) * width)
+                lookahead.turn()
                 return (Pointer.at(block.rows[i], dtype) + d).load(width, registers, mask)
 
             sums = outer_tile(row_residuals, features, block.count, [constant(0, dtype, width, registers)] * height)

@@ -70,7 +70,7 @@ def direct_steps(
     lr, l2 = stepper.step.lr, stepper.step.l2
     for first in range(start, stop, batch_size):
         last = min(first + batch_size, stop)
-        block = take_block(problem, scratch, model, first, last, batch_size)
+        block = take_block(problem, scratch, model, first, last, batch_size, False)
         count = _batch_count(problem, first, last)
         if count == 0:
             continue

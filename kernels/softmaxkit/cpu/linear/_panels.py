@@ -18,7 +18,7 @@ from ..simd._transpose import transpose_rows
 from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select
 from ._matrix import Matrix
 from ._products import Model, RowBlock, Update, gradient_routine, input_gradient_routine, scores_routine
-from ._register_tiles import QUAD, class_groups, outer_tile, write_gradient
+from ._register_tiles import QUAD, chunks, class_groups, outer_tile, write_gradient
 
 
 class _Panel:
@@ -72,20 +72,12 @@ class _Panel:
         return (row + self.strip.start).load(self.width, self.strip.registers, self.strip.mask)
 
 
-def _chunks(length: Value, most: int) -> Iterator[tuple[Value, Value]]:
-    """Nearly equal pieces, as (start, length)."""
-    count = (length + (most - 1)) // most
-    for chunk in loop(0, count):
-        start = length * chunk // count
-        yield start, length * (chunk + 1) // count - start
-
-
 @traced()
 def _scores(X: Matrix, block: RowBlock, model: Model, scores: Pointer) -> None:
     panel = _Panel(scores.dtype, _tuning.PANEL_DEPTH)
     for strip in panel.strips(model.n_classes):
         # A strip's scores stay in the cache while they are summed, and its weights are read in the order they lie.
-        for d, depth in _chunks(X.n_columns, _tuning.PANEL_DEPTH):
+        for d, depth in chunks(X.n_columns, _tuning.PANEL_DEPTH):
             for lane in loop(0, panel.stride, panel.width):
                 k = strip.start + lane
                 for j, column in transpose_rows(
@@ -125,7 +117,7 @@ def _gradient(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, updat
     panel = _Panel(dtype, _tuning.MAX_BLOCK_ROWS)
     most = _tuning.RESIDUAL_CHUNK_BYTES // dtype.itemsize
     compact = Pointer.on_stack(dtype, _tuning.MAX_BLOCK_ROWS * most)
-    for first, n_classes in _chunks(into.n_classes, most):
+    for first, n_classes in chunks(into.n_classes, most):
         for i in loop(0, block.count):
             row = residuals + i * block.score_stride + first
             (row + most).prefetch(most, level=3)
@@ -160,7 +152,7 @@ def _input_gradient(
     residuals: Pointer, ids: Pointer, count: Value, model: Model, n_features: Value, dX: Pointer
 ) -> None:
     panel = _Panel(residuals.dtype, _tuning.PANEL_DEPTH)
-    for k, depth in _chunks(model.n_classes, _tuning.PANEL_DEPTH):
+    for k, depth in chunks(model.n_classes, _tuning.PANEL_DEPTH):
         for strip in panel.strips(n_features):
             upcoming = model.W + k * model.stride + strip.start + panel.stride
             panel.fill(lambda j: model.W + (k + j) * model.stride, depth)

@@ -33,6 +33,8 @@ class Scratch(NamedTuple):
     distributions: Any
     sample_weight: Any
     losses: Any
+    # W as the scores want it.
+    panel: Any
     # The part's loss, then its gradient for b, in float64.
     sums: Any
     # Float64 totals of its gradient for W, and for a sparse X the tally that tells which features need one.
@@ -110,10 +112,11 @@ def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
         pointer_at(start + at[6], model.W),
         pointer_at(start + at[7], model.W),
         pointer_at(start + at[8], model.W),
-        pointer_at(start + at[9], np.float64),
+        pointer_at(start + at[9], model.W),
         pointer_at(start + at[10], np.float64),
-        pointer_at(start + at[11], np.int32),
-        pointer_at(start + at[12], model.W),
+        pointer_at(start + at[11], np.float64),
+        pointer_at(start + at[12], np.int32),
+        pointer_at(start + at[13], model.W),
     )
 
 
@@ -123,8 +126,13 @@ def row_at(problem: Problem, position: int) -> int:
 
 
 @inlined
-def take_block(problem: Problem, scratch: Scratch, model: Model, start: int, stop: int, lookahead: int) -> RowBlock:
-    """Gather the rows at these positions. Ignored rows are left out, so that a NaN in one goes nowhere."""
+def take_block(
+    problem: Problem, scratch: Scratch, model: Model, start: int, stop: int, lookahead: int, same_model: bool
+) -> RowBlock:
+    """Gather the rows at these positions. Ignored rows are left out, so that a NaN in one goes nowhere.
+
+    With `same_model`, the scores of this part's last block were for the same weights.
+    """
     plan, X, targets = problem.plan, problem.X, problem.targets
     count = 0
     for position in range(start, stop):
@@ -141,13 +149,15 @@ def take_block(problem: Problem, scratch: Scratch, model: Model, start: int, sto
         call(plan.convert, (X, scratch.ids, count, scratch.converted, plan.converted_stride))
         for i in range(count):
             scratch.rows[i] = address_of(scratch.converted + i * plan.converted_stride)
-        return RowBlock(scratch.rows, scratch.rows, count, False, model.n_classes)
+        return RowBlock(scratch.rows, scratch.rows, count, False, model.n_classes, scratch.panel, same_model)
 
     first, last = start + max(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
     for i in range(count + 3):
         row = row_at(problem, min(first + i, last))
         scratch.upcoming[i] = address_of(X.rows) + row * X.row_stride
-    return RowBlock(scratch.rows, scratch.upcoming, count, not present(plan.gradient), model.n_classes)
+    return RowBlock(
+        scratch.rows, scratch.upcoming, count, not present(plan.gradient), model.n_classes, scratch.panel, same_model
+    )
 
 
 @inlined

@@ -103,13 +103,18 @@ def most_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -
     return _tuning.SCRATCH_BYTES // (parts * row_bytes)
 
 
-def _dense_scores(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> Kernel:
-    if (
-        n_classes in _tuning.INTERLEAVED_CLASSES
+def _interleaves(features: Features, n_classes: int, dtype: np.dtype, rows: int, long_run: bool) -> bool:
+    return (
+        features.index_dtype is None
+        and n_classes in _tuning.INTERLEAVED_CLASSES
+        and (long_run or n_classes >= _tuning.FEW_CLASSES)
         and rows >= _tuning.MIN_BLOCK_ROWS
-        and n_features >= 2 * lanes_of(dtype)
-    ):
-        return _interleaved.scores(dtype)
+        and features.n_features >= 2 * lanes_of(dtype)
+        and _interleaved.panel_bytes(features.n_features, n_classes, dtype) <= _tuning.COPIED_MODEL_BYTES
+    )
+
+
+def _dense_scores(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> Kernel:
     return (_panels if _uses_panels(n_features, n_classes, dtype, rows) else _dense).scores(dtype)
 
 
@@ -122,9 +127,15 @@ def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) ->
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int) -> Plan:
+def plan_for(
+    features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int, long_run: bool
+) -> Plan:
+    """For blocks of so many `rows`. In a `long_run`, a thread scores at least PACKED_ROWS with the same weights."""
+    interleaves = _interleaves(features, n_classes, dtype, rows, long_run)
     if features.index_dtype is None:
-        scores = _dense_scores(features.n_features, n_classes, dtype, rows)
+        scores = (
+            _interleaved.scores(dtype) if interleaves else _dense_scores(features.n_features, n_classes, dtype, rows)
+        )
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
         gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
     else:
@@ -149,6 +160,7 @@ def plan_for(features: Features, n_classes: int, dtype: np.dtype, layout: Layout
         distributions=item * rows * n_classes * (task.target_dtype is not None),
         sample_weight=item * rows,
         losses=item * rows,
+        panel=_interleaved.panel_bytes(features.n_features, n_classes, dtype) * interleaves,
         sums=8 * (1 + n_classes),
         totals=8 * (size * keeps_totals + n_totals * (1 + n_classes)),
         tally=4 * features.n_features * (n_totals > 0),
@@ -196,7 +208,8 @@ def schedule_steps(
 ) -> tuple[int, int, bool]:
     """For an epoch: parts, block rows, and whether each batch is one block whose gradient goes straight into W."""
     model_bytes = features.n_features * n_classes * dtype.itemsize
-    parts = parts_for_gradient(cycles_per_row * batch_size, batch_size, model_bytes)
+    exchange = _tuning.EXCHANGE_CYCLES_PER_BYTE * min(model_bytes, _tuning.EXCHANGED_BYTES)
+    parts = parts_for_gradient(cycles_per_row * batch_size - exchange, batch_size, model_bytes)
     rows = block_rows(features, n_classes, dtype, batch_size, parts)
     if features.index_dtype is None:
         fits = batch_size <= rows

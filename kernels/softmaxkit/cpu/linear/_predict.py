@@ -42,7 +42,7 @@ def _predict_part(
     scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
     start, stop = share(problem.n_positions, 1, part, parts)
     for first in range(start, stop, step):
-        block = take_block(problem, scratch, model, first, min(first + step, stop), step)
+        block = take_block(problem, scratch, model, first, min(first + step, stop), step, first > start)
         z = scratch.scores if present(classes) else scores + first * n_classes
         call(problem.plan.scores, (problem.X, block, model, z))
         if present(softmax):

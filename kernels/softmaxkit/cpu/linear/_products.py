@@ -11,9 +11,10 @@ from ._matrix import MATRIX
 class RowBlock(NamedTuple):
     """Addresses of `count` rows, and of rows worth prefetching, which may be read up to three past `count`.
 
-    Of each four upcoming rows, the scores prefetch two and the gradient the other two, which spreads the
-    memory traffic over the arithmetic. With no gradient to follow, the scores are `alone` in that.
+    The scores prefetch half of the upcoming rows and the gradient the rest, which spreads the memory traffic over
+    the arithmetic. With no gradient to follow, the scores are `alone` in that.
     Each row's scores start `score_stride` elements after the last's, so dense products can take a slice of the classes.
+    The `panel` has room for a copy of W, if the scores need one. It `is_packed` if they made it for an earlier block.
     """
 
     rows: Any
@@ -21,6 +22,8 @@ class RowBlock(NamedTuple):
     count: Any
     alone: Any
     score_stride: Any
+    panel: Any
+    is_packed: Any
 
 
 class Model(NamedTuple):
@@ -44,8 +47,12 @@ class Update(NamedTuple):
     l2: Any
 
 
-_ROW_BLOCK = types.NamedTuple([INDICES, INDICES, types.int64, types.boolean, types.int64], RowBlock)
 _UPDATE = types.NamedTuple([types.boolean, types.float64, types.float64], Update)
+
+
+def _block_type(real: Any) -> Any:
+    size, flag = types.int64, types.boolean
+    return types.NamedTuple([INDICES, INDICES, size, flag, size, PointerType(real), flag], RowBlock)
 
 
 def model_type(real: Any) -> Any:
@@ -53,11 +60,11 @@ def model_type(real: Any) -> Any:
 
 
 def scores_routine(real: Any) -> RoutineType:
-    return RoutineType(types.void(MATRIX, _ROW_BLOCK, model_type(real), PointerType(real)))
+    return RoutineType(types.void(MATRIX, _block_type(real), model_type(real), PointerType(real)))
 
 
 def gradient_routine(real: Any) -> RoutineType:
-    return RoutineType(types.void(MATRIX, _ROW_BLOCK, PointerType(real), model_type(real), _UPDATE))
+    return RoutineType(types.void(MATRIX, _block_type(real), PointerType(real), model_type(real), _UPDATE))
 
 
 def input_gradient_routine(real: Any) -> RoutineType:

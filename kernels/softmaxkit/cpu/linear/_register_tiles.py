@@ -7,18 +7,27 @@ from ..simd._flow import Variable, cases, either, loop, when
 from ..simd._values import Pointer, Value, across_each, constant, first_lanes, fma, lanes_of
 from ._products import Update
 
-# Asks for memory that a later block needs; called once a turn with the loop's index.
-Prefetcher = Callable[[Value], None]
-
-
-# The rows of a dot tile, and of a unit of prefetching.
+# The rows of a dot tile.
 QUAD = 4
+
+
+def ceiling(count: Value, size: Any) -> Value:
+    """How many pieces of that size it takes."""
+    return (count + (size - 1)) // size
+
+
+def chunks(length: Value, most: int) -> Iterator[tuple[Value, Value]]:
+    """Nearly equal pieces, as (start, length)."""
+    count = ceiling(length, most)
+    for chunk in loop(0, count):
+        start = length * chunk // count
+        yield start, length * (chunk + 1) // count - start
 
 
 def class_groups(n_classes: Value, largest: int) -> Iterator[tuple[Value, Value, int]]:
     """Nearly equal groups of classes, as (number, first class, size), with the body specialised for each size."""
-    count = (n_classes + (largest - 1)) // largest
-    first, size = Variable(constant(0)), Variable((n_classes + count - 1) // count)
+    count = ceiling(n_classes, largest)
+    first, size = Variable(constant(0)), Variable(ceiling(n_classes, count))
     for group in loop(0, count):
         start = first.value
         size.value = size.value - ((size.value - 1) * (count - group) >= n_classes - start).to("i8")
@@ -28,7 +37,7 @@ def class_groups(n_classes: Value, largest: int) -> Iterator[tuple[Value, Value,
 
 
 def dot_tile(
-    rows: Sequence[Pointer], others: Sequence[Pointer], depth: Value, prefetch: Prefetcher
+    rows: Sequence[Pointer], others: Sequence[Pointer], depth: Value, each_turn: Callable[[], None]
 ) -> list[list[Value]]:
     """Every dot product of one of `rows` with one of `others`: for each row, vectors that hold them in order."""
     dtype = rows[0].dtype
@@ -36,7 +45,7 @@ def dot_tile(
     sums = [[Variable(constant(0, dtype, width)) for _ in others] for _ in rows]
 
     def accumulate(d: Value, mask: Value | None) -> None:
-        prefetch(d)
+        each_turn()
         right = [(other + d).load(width, mask=mask) for other in others]
         for row, row_sums in zip(rows, sums, strict=True):
             left = (row + d).load(width, mask=mask)

@@ -92,8 +92,8 @@ def short_span(start: Any, length: Value, width: int, registers: int) -> Iterato
         yield Span(start, needed, join([constant(True, np.bool_, width)] * (needed - 1) + [last]))
 
 
-def when(condition: Value) -> AbstractContextManager[None]:
-    return builder().if_then(condition.parts[0])
+def when(condition: Value, likely: bool | None = None) -> AbstractContextManager[None]:
+    return builder().if_then(condition.parts[0], likely)
 
 
 def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
