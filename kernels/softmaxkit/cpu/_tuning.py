@@ -129,12 +129,14 @@ EXCHANGE_CYCLES_PER_BYTE, EXCHANGED_BYTES = 3, 128 << 10
 
 # A float32 gradient is summed this many times too large, which is exact. Features near 1e-32, which real sentence
 # embeddings have, then give no subnormal sums, on which Intel processors stall.
-RESIDUAL_BOOST = 2.0**40
+RESIDUAL_BOOST = 2.0**60
+# With fewer rows, looking for an overflow costs ordinary data more than the stalls would cost.
+BOOSTED_ROWS = 32
 
 
 def repays_boost(n_rows: int, model_size: int) -> bool:
-    """Taking it off again costs a pass over the gradient, and a few microseconds."""
-    return n_rows >= 2048 or (n_rows >= 256 and n_rows * model_size >= 1 << 22)
+    """For an epoch, which then works on copies of its parameters, at some tens of microseconds and a few passes."""
+    return n_rows >= 512 and n_rows * model_size >= 1 << 23 and 4 * model_size <= COPIED_MODEL_BYTES
 
 
 # Memory: these keep the linear functions under 64 MB beyond one copy of W for each thread

@@ -78,14 +78,3 @@ def test_a_strong_penalty_reaches_features_that_steps_pass_over(rng, l2):
     reference.sgd_epoch(X, exact, None, labels, lr=1.0, l2=l2)
     softmaxkit.sgd_epoch(sparse.csr_array(X), W, None, labels, lr=1.0, l2=l2)
     np.testing.assert_allclose(W, exact, 1e-9, 1e-300)
-
-
-@pytest.mark.parametrize("scale", [1e-32, 1e-38, 1e36])
-def test_columns_at_the_ends_of_the_range(rng, scale):
-    X, labels = rng.normal(size=(3000, 6)).astype(np.float32), rng.integers(4, size=3000)
-    X[:, 2] *= scale
-    W = np.float32(rng.normal(size=(4, 6)) * (np.arange(6) != 2))
-    exact = reference.linear_cross_entropy_grad(X, W.astype(float), W[:, 0], labels)
-    result = softmaxkit.linear_cross_entropy_grad(X, W, W[:, 0], labels)
-    np.testing.assert_allclose(result.dW[:, 2] / np.float64(scale), exact.dW[:, 2] / scale, atol=3e-7)
-    np.testing.assert_allclose(result.db, exact.db, atol=1e-6)

@@ -1,17 +1,19 @@
 """An epoch of mini-batch SGD."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._calls import Diverged, EpochCall, Run, StepOptions
-from ..._dtypes import result_dtype
+from ..._dtypes import FLOAT32, result_dtype
 from .. import _tuning
 from ..formulas._targets import Targets
 from ..linear import _epoch, _planning
 from ..linear._by_row import Outputs
-from ..linear._products import Model
+from ..linear._products import UNSCALED, Model
 from ..runtime._threads import run
 from ._arrays import Array, assign, ready, rounded
 from ._problems import blank, dense_features, packed, problem_for, row_cycles, sparse_features, task_for, unpacked
@@ -20,6 +22,7 @@ from ._targets import indices, preparer
 
 def epoch(call: EpochCall) -> Run:
     (n_rows, n_classes), prepare = call.objective.shape, preparer(call.objective)
+    is_dense_float32 = call.X.strides is not None and call.objective.dtype == FLOAT32
 
     def run_epoch(
         X: Any,
@@ -36,19 +39,43 @@ def epoch(call: EpochCall) -> Run:
         targets, _ = prepare(target, weight, sample_weight)
         if order is not None:
             order = indices("order", order, n_rows, call.objective.dtype)
-        state = _epoch.new_state()
-        if n_rows and n_classes and (order is None or len(order)):
-            _train(call, X, (W, b, vW, vb), targets, order, step, state)
-        total, count = float(state[_epoch.LOSS]), float(state[_epoch.COUNT])
-        return rounded(total / count if count else math.nan, result_dtype(W.dtype))
+        n_positions, loss = n_rows if order is None else len(order), None
+        if not (n_rows and n_classes and n_positions):
+            return rounded(math.nan, result_dtype(W.dtype))
+        train = functools.partial(_train, call, X, targets, order)
+        parameters = (W, b, vW, vb) if step.momentum else (W, b, None, None)
+        # The learning rate must stay a normal number when it is divided by the boost.
+        if is_dense_float32 and _tuning.repays_boost(n_positions, W.size) and step.lr * _tuning.RESIDUAL_BOOST > 1:
+            loss = _boosted(train, parameters, step)
+        return rounded(train(parameters, step, 1.0) if loss is None else loss, result_dtype(W.dtype))
 
     return run_epoch
 
 
+@np.errstate(all="ignore")
+def _boosted(train: Callable[..., float], parameters: Sequence[Any], step: StepOptions) -> float | None:
+    """Train copies, with boosted gradients and velocities. None, with nothing changed, if that may have overflowed."""
+    boost, diverged = _tuning.RESIDUAL_BOOST, False
+    factors = np.array([1, 1, boost, boost], FLOAT32)
+    starts = {i: ready(given, FLOAT32) for i, given in enumerate(parameters) if given is not None}
+    copies = {i: start * factors[i] for i, start in starts.items()}
+    try:
+        loss = train([copies.get(i) for i in range(4)], step._replace(lr=step.lr / boost, l2=step.l2 * boost), boost)
+    except Diverged:
+        diverged = True
+    finally:
+        # Also after Ctrl-C. No later step makes a parameter finite again.
+        is_sound = not diverged and all(np.array_equal(np.isfinite(copies[i]), np.isfinite(starts[i])) for i in copies)
+        for i in copies if is_sound else ():
+            assign(parameters[i], copies[i] / factors[i])
+    return loss if is_sound else None
+
+
 def _train(
-    call: EpochCall, X: Any, parameters: tuple[Any, ...], targets: Targets, order: Any, step: StepOptions, state: Array
-) -> None:
-    W, b, vW, vb = parameters
+    call: EpochCall, X: Any, targets: Targets, order: Any, parameters: Sequence[Any], step: StepOptions, boost: float
+) -> float:
+    """The mean loss."""
+    (W, b, vW, vb), state = parameters, _epoch.new_state()
     (n_rows, n_classes), dtype, sparse = call.objective.shape, call.objective.dtype, call.X.strides is None
     features, non_zeros = (sparse_features(X), len(X.values)) if sparse else (dense_features(call.X, dtype), X.size)
     n_positions = n_rows if order is None else len(order)
@@ -74,8 +101,8 @@ def _train(
         copies += [(vW, unpacked(speeds[0], layout)), (vb, speeds[1])]
     by_non_zeros = direct and sparse and not step.momentum
     eras = np.zeros(features.n_features) if by_non_zeros else None
-    stepper = _epoch.Stepper(step, batch_size, b is not None, state, eras, np.empty_like(bias), *speeds)
-    outputs = Outputs(True, None if direct else blank(layout, dtype), None, None, 0, model)
+    stepper = _epoch.Stepper(step, boost, batch_size, b is not None, state, eras, np.empty_like(bias), *speeds)
+    outputs = Outputs(True, None if direct else blank(layout, dtype), None, None, 0, model, UNSCALED)
 
     if not by_non_zeros:
         cycles += W.nbytes / _tuning.MODEL_BYTES_PER_CYCLE / batch_size
@@ -95,3 +122,5 @@ def _train(
             for given, trained in copies:
                 if given is not None and not np.may_share_memory(given, trained):
                     assign(given, trained)
+    total, count = float(state[_epoch.LOSS]), float(state[_epoch.COUNT])
+    return total / count if count else math.nan

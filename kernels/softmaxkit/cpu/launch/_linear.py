@@ -18,7 +18,7 @@ from ..linear import _by_class, _by_row, _panels, _planning, _predict
 from ..linear._by_row import Outputs
 from ..linear._pipeline import Plan, scratch_bytes
 from ..linear._planning import Features, Layout, Task
-from ..linear._products import Model
+from ..linear._products import UNSCALED, Model, Scaling
 from ..runtime._threads import ALONE, parts_for, run
 from ._arrays import BYTE, Array, converted, is_ready, ready, record, rounded
 from ._problems import (
@@ -135,21 +135,20 @@ def linear_loss(call: LinearLossCall) -> Run:
     narrower = returned != dtype
     input_gradient = _panels.input_gradient(dtype).address if call.dX else 0
 
-    small = n_classes * n_features * dtype.itemsize <= _tuning.COPIED_MODEL_BYTES
-    repays = _tuning.repays_boost(n_rows, n_classes * n_features)
-    boosted = call.dW and not call.dX and small and repays and call.X.strides and dtype == FLOAT32
-    boost = _tuning.RESIDUAL_BOOST if boosted else 1.0
+    boosted = (call.dW or call.dX) and call.X.strides and dtype == FLOAT32 and n_rows >= _tuning.BOOSTED_ROWS
 
     def sums(
-        X: Any, W: Array, b: Any, targets: Targets, divisor: float, losses: Any, db: Any, dX: Any
+        X: Any, W: Array, b: Any, targets: Targets, divisor: float, losses: Any, db: Any, dX: Any, scaling: Scaling
     ) -> tuple[float, Any]:
         assert scheduler is not None
         parts, row_parts, layout, plan, _ = scheduler(X)
         model, dW = modeller(W, b, layout), blank(layout, dtype) if call.dW else None
         by_class = Model(W, None, n_classes, n_features, 1.0) if call.dX else model
-        outputs = record(Outputs, (residuals, dW, losses, dX, input_gradient, by_class))
+        outputs = record(Outputs, (residuals, dW, losses, dX, input_gradient, by_class, scaling))
         entry = (_by_row if parts == row_parts else _by_class).loss_and_gradient(dtype).entry
-        total = run(entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor, db)
+        total = run(
+            entry, parts, problem_for(plan, row_parts, X, targets), model, outputs, divisor * scaling.factor, db
+        )
         # Free the copy of W before the gradient's last one is made.
         del model, by_class, outputs
         if dW is not None and (layout.aligned or layout.transposed):
@@ -165,9 +164,13 @@ def linear_loss(call: LinearLossCall) -> Run:
         db = np.zeros(n_classes, dtype) if call.db else None
         dX = np.zeros((n_rows, n_features), dtype) if call.dX else None
         if scheduler:
-            total, dW = sums(X, W, b, targets, divisor / boost, losses, db, dX)
-            if boost != 1 and not _lowered(dW, db, boost):
-                total, dW = sums(X, W, b, targets, divisor, losses, db, dX)
+            scaling = record(Scaling, (1 / _tuning.RESIDUAL_BOOST, np.zeros(1, BYTE))) if boosted else UNSCALED
+            total, dW = sums(X, W, b, targets, divisor, losses, db, dX, scaling)
+            if boosted and scaling.overflowed[0]:
+                del dW
+                if dX is not None:
+                    dX.fill(0)
+                total, dW = sums(X, W, b, targets, divisor, losses, db, dX, UNSCALED)
         else:
             total, dW = 0.0, np.zeros(W.shape, dtype) if call.dW else None
 
@@ -179,15 +182,6 @@ def linear_loss(call: LinearLossCall) -> Run:
         return record(LinearGradient, (rounded(loss, call.loss_dtype), dW, db, dX))
 
     return run_linear_loss
-
-
-@np.errstate(all="ignore")
-def _lowered(dW: Array, db: Array | None, boost: float) -> bool:
-    """Take the boost off the gradients. False if it made one overflow, or might have."""
-    for gradient in (dW, db):
-        if gradient is not None:
-            gradient *= 1 / boost
-    return math.isfinite(dW.sum()) and (db is None or math.isfinite(db.sum()))
 
 
 def _penalise(W: Array, dW: Array | None, l2: float) -> float:

@@ -65,8 +65,10 @@ def _gradient_part(
     scratch = scratch_of(problem, model, 0)
     first, into = _slice(model, outputs.dW, part, parts)
     if present(outputs.dW):
-        call(problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, 1.0, 0.0)))
-    add_column_sums(scratch.scores + first, block, into.n_classes, 1.0, scratch.sums + 1 + first)
+        call(
+            problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, outputs.scaling, 0.0))
+        )
+    add_column_sums(scratch.scores + first, block, into.n_classes, outputs.scaling, scratch.sums + 1 + first)
     # By columns, so that each part reads only its share of W.
     start, stop = share(problem.X.n_columns, GRAIN, part, parts)
     write_input_gradient(scratch, outputs, block.count, start, stop)

@@ -15,8 +15,8 @@ from ..simd._tracing import share, traced
 from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, tree
 from . import _frequent
 from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
-from ._products import Model, RowBlock, Update, input_gradient_routine, model_type
-from ._register_tiles import QUAD
+from ._products import SCALING, Model, RowBlock, Scaling, Update, input_gradient_routine, model_type
+from ._register_tiles import QUAD, note_overflow
 
 
 class Outputs(NamedTuple):
@@ -30,17 +30,19 @@ class Outputs(NamedTuple):
     # What dX needs: the address of its kernel, and W with one row for each class.
     input_gradient: Any
     by_class: Model
+    # For all three gradients.
+    scaling: Scaling
 
 
 def outputs_type(real: Any) -> Any:
     floats = PointerType(real)
     return types.NamedTuple(
-        [types.boolean, floats, floats, floats, input_gradient_routine(real), model_type(real)], Outputs
+        [types.boolean, floats, floats, floats, input_gradient_routine(real), model_type(real), SCALING], Outputs
     )
 
 
 @traced()
-def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, factor: Value, into: Pointer) -> None:
+def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, scaling: Scaling, into: Pointer) -> None:
     """into += factor · Σ rows: the gradient for b."""
     width, chains, count = lanes_of(residuals.dtype), 4, block.count
     for k in loop(0, n_classes, width):
@@ -50,8 +52,10 @@ def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, facto
             for i in loop(start, stop, len(used)):
                 for j, total in enumerate(used):
                     total.value = total.value + (residuals + (i + j) * block.score_stride + k).load(width, mask=mask)
-        column_sums = tree(Value.__add__, [total.value for total in sums]).to(into.dtype)
-        (into + k).store(fma(factor.to(into.dtype), column_sums, (into + k).load(width, mask=mask)), mask)
+        column_sums = tree(Value.__add__, [total.value for total in sums])
+        note_overflow([column_sums], scaling)
+        earlier = (into + k).load(width, mask=mask)
+        (into + k).store(fma(scaling.factor.to(into.dtype), column_sums.to(into.dtype), earlier), mask)
 
 
 @inlined
@@ -68,7 +72,10 @@ def write_input_gradient(scratch: Scratch, outputs: Outputs, count: int, start: 
     if present(outputs.dX):
         W = outputs.by_class
         columns = Model(W.W + start, W.b, W.n_classes, W.stride, 1.0)
-        call(outputs.input_gradient, (scratch.scores, scratch.ids, count, columns, stop - start, outputs.dX + start))
+        call(
+            outputs.input_gradient,
+            (scratch.scores, scratch.ids, count, columns, stop - start, outputs.scaling, outputs.dX + start),
+        )
 
 
 @jit
@@ -106,14 +113,14 @@ def accumulate_part(
         write_losses(scratch, outputs, 0, block.count)
         write_input_gradient(scratch, outputs, block.count, 0, problem.X.n_columns)
         if outputs.residuals:
-            add_column_sums(scratch.scores, block, n_classes, 1.0, scratch.sums + 1)
+            add_column_sums(scratch.scores, block, n_classes, outputs.scaling, scratch.sums + 1)
         if present(outputs.dW):
             if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
                 # Move the running sum into float64, so that its error does not grow with the rows.
                 for i in range(plan.size):
                     scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
                 fresh = True
-            call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, 1.0, 0.0)))
+            call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, outputs.scaling, 0.0)))
             if tallied:
                 n_totals = _frequent.tally(problem, scratch, block, into, first, n_totals)
             fresh, blocks = False, blocks + 1

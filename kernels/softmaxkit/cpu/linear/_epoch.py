@@ -9,12 +9,12 @@ from ..._calls import StepOptions
 from ..formulas._sgd import STEP, update_part
 from ..formulas._targets import share_of_mean
 from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import DOUBLES, PointerType, call, present
+from ..runtime._pointers import DOUBLES, PointerType, call, pointer_at, present
 from ..runtime._threads import TEAM, run_parts
 from ._by_row import Outputs, accumulate_part, add_column_sums, merge_part, merge_sums, outputs_type
 from ._matrix import Matrix, index_at
 from ._pipeline import Problem, block_loss, problem_type, row_at, scratch_of, take_block
-from ._products import Model, RowBlock, Update, model_type
+from ._products import Model, RowBlock, Scaling, Update, model_type
 
 # Entries of the float64 array that carries an epoch from one call to the next.
 LOSS, COUNT, SCALE, ERA, BATCH_COUNT = range(5)
@@ -30,10 +30,12 @@ _ALL_ERAS = 64
 class Stepper(NamedTuple):
     """Without `has_bias` the model's b is zeros, and stays so. `vW` and `vb` are None without momentum.
 
-    `eras` holds each feature's era, if the weights have a common scale.
+    `eras` holds each feature's era, if the weights have a common scale. Gradients come out `boost` times too large,
+    which `step` and the velocities allow for.
     """
 
     step: Any
+    boost: Any
     batch_size: Any
     has_bias: Any
     state: Any
@@ -44,7 +46,9 @@ class Stepper(NamedTuple):
 
 
 def _stepper_type(real: Any) -> Any:
-    return types.NamedTuple([STEP, types.int64, types.boolean, DOUBLES, DOUBLES, *[PointerType(real)] * 3], Stepper)
+    return types.NamedTuple(
+        [STEP, types.float64, types.int64, types.boolean, DOUBLES, DOUBLES, *[PointerType(real)] * 3], Stepper
+    )
 
 
 def new_state() -> Any:
@@ -75,7 +79,7 @@ def direct_steps(
         if count == 0:
             continue
         _catch_up(problem.X, block, model, stepper)
-        loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), count, False)
+        loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), count / stepper.boost, False)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
@@ -86,10 +90,10 @@ def direct_steps(
         if present(stepper.eras):
             _shrink(state, 1 - lr * l2)
             _catch_up(problem.X, block, model, stepper)
-        update = Update(False, -lr, 0.0 if present(stepper.eras) else l2)
+        update = Update(False, _times(-lr), 0.0 if present(stepper.eras) else l2)
         call(problem.plan.gradient, (problem.X, block, scratch.scores, _scaled(model, state[SCALE]), update))
         if stepper.has_bias:
-            add_column_sums(scratch.scores, block, model.n_classes, -lr, model.b)
+            add_column_sums(scratch.scores, block, model.n_classes, _times(-lr), model.b)
     return FINISHED
 
 
@@ -133,15 +137,15 @@ def _step_with_momentum(problem: Problem, block: RowBlock, residuals: Any, model
     for i in range(problem.plan.size):
         vW[i], W[i] = momentum * vW[i] + (l2 * W[i] if l2 else 0.0), kept * W[i]
     velocity = Model(vW, model.b, model.n_classes, model.stride, 1.0)
-    call(problem.plan.gradient, (problem.X, block, residuals, velocity, Update(False, 1.0, 0.0)))
+    call(problem.plan.gradient, (problem.X, block, residuals, velocity, Update(False, _times(1.0), 0.0)))
     if nesterov:
-        call(problem.plan.gradient, (problem.X, block, residuals, model, Update(False, -lr, 0.0)))
+        call(problem.plan.gradient, (problem.X, block, residuals, model, Update(False, _times(-lr), 0.0)))
     rate = lr * momentum if nesterov else lr
     for i in range(problem.plan.size):
         W[i] -= rate * vW[i]
     for k in range(model.n_classes):
         stepper.db[k] = 0
-    add_column_sums(residuals, block, model.n_classes, 1.0, stepper.db)
+    add_column_sums(residuals, block, model.n_classes, _times(1.0), stepper.db)
     _step_bias(model, stepper)
 
 
@@ -168,7 +172,8 @@ def accumulated_steps(
         if state[BATCH_COUNT] == 0:
             continue
         span = max(first, start), min(last, stop)
-        run_parts(team, accumulate_part, (problem, model, outputs, state[BATCH_COUNT], span, fresh, batch_size))
+        divisor = state[BATCH_COUNT] / stepper.boost
+        run_parts(team, accumulate_part, (problem, model, outputs, divisor, span, fresh, batch_size))
         if last > stop:
             break
         loss = merge_sums(problem, model, team[1], stepper.db)
@@ -194,6 +199,11 @@ def _batch_count(problem: Problem, start: int, stop: int) -> float:
     for position in range(start, stop):
         count += share_of_mean(problem.targets, row_at(problem, position))
     return count
+
+
+@inlined
+def _times(factor: float) -> Scaling:
+    return Scaling(factor, pointer_at(0, np.uint8))
 
 
 @inlined

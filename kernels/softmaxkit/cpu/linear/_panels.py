@@ -15,10 +15,10 @@ from ..runtime._compile import kernel
 from ..simd._flow import Span, loop, spans, when
 from ..simd._tracing import traced
 from ..simd._transpose import transpose_rows
-from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select
+from ..simd._values import Pointer, Value, constant, fma, lanes_of, minimum, select
 from ._matrix import Matrix
-from ._products import Model, RowBlock, Update, gradient_routine, input_gradient_routine, scores_routine
-from ._register_tiles import QUAD, chunks, class_groups, outer_tile, write_gradient
+from ._products import Model, RowBlock, Scaling, Update, gradient_routine, input_gradient_routine, scores_routine
+from ._register_tiles import QUAD, chunks, class_groups, note_overflow, outer_tile, write_gradient
 
 
 class _Panel:
@@ -50,6 +50,7 @@ class _Panel:
         into: Callable[[Value], Pointer],
         added_to: Callable[[Pointer], Pointer],
         prefetch: Callable[[Value], None],
+        scaling: Scaling | None = None,
     ) -> None:
         """into(i) = added_to(into(i)) + left(i) · panel, for `count` rows.
 
@@ -64,7 +65,12 @@ class _Panel:
                 (place + self.strip.start).prefetch(self.stride + 1)
                 prefetch(i)
             sums = outer_tile(lambda j: [row[j] for row in rows], self.row, depth, [self.zero] * height)
-            totals = [total + self._strip_of(added_to(place)) for total, place in zip(sums, places, strict=True)]
+            factor = 1 if scaling is None else scaling.factor.to(self.memory.dtype)
+            if scaling is not None:
+                note_overflow(sums, scaling)
+            totals = [
+                fma(total, factor, self._strip_of(added_to(place))) for total, place in zip(sums, places, strict=True)
+            ]
             for place, total in zip(places, totals, strict=True):
                 (place + self.strip.start).store(total, self.strip.mask)
 
@@ -149,7 +155,7 @@ def gradient(X: Matrix, block: RowBlock, residuals: Any, into: Model, update: Up
 
 @traced()
 def _input_gradient(
-    residuals: Pointer, ids: Pointer, count: Value, model: Model, n_features: Value, dX: Pointer
+    residuals: Pointer, ids: Pointer, count: Value, model: Model, n_features: Value, scaling: Scaling, dX: Pointer
 ) -> None:
     panel = _Panel(residuals.dtype, _tuning.PANEL_DEPTH)
     for k, depth in chunks(model.n_classes, _tuning.PANEL_DEPTH):
@@ -163,10 +169,13 @@ def _input_gradient(
                 into=lambda i: dX + ids[i] * model.stride,
                 added_to=lambda earlier: earlier,
                 prefetch=lambda i: (upcoming + i * model.stride).prefetch(panel.stride + 1, 2),
+                scaling=scaling,
             )
 
 
 @kernel(lambda real: input_gradient_routine(real).signature)
-def input_gradient(residuals: Any, ids: Any, count: int, model: Model, n_features: int, dX: Any) -> None:
-    """dX[ids] += R W, for the first `n_features` columns. The rows of dX lie as far apart as those of W."""
-    _input_gradient(residuals, ids, count, model, n_features, dX)
+def input_gradient(
+    residuals: Any, ids: Any, count: int, model: Model, n_features: int, scaling: Scaling, dX: Any
+) -> None:
+    """dX[ids] += factor · R W, for the first `n_features` columns. The rows of dX lie as far apart as those of W."""
+    _input_gradient(residuals, ids, count, model, n_features, scaling, dX)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from ..runtime._pointers import INDICES, PointerType, RoutineType
+from ..runtime._pointers import BYTES, INDICES, PointerType, RoutineType
 from ._matrix import MATRIX
 
 
@@ -39,15 +39,27 @@ class Model(NamedTuple):
     scale: Any
 
 
+class Scaling(NamedTuple):
+    """What a product's sums are multiplied by. If one is not finite, a dense product sets the byte `overflowed`.
+
+    That may be null.
+    """
+
+    factor: Any
+    overflowed: Any
+
+
 class Update(NamedTuple):
-    """W = Rᵀ X if `overwrite`; otherwise W += factor · (Rᵀ X + l2 · W). Sparse products need l2 = 0."""
+    """W = factor · Rᵀ X if `overwrite`; otherwise W += factor · (Rᵀ X + l2 · W). Sparse products need l2 = 0."""
 
     overwrite: Any
-    factor: Any
+    scaling: Scaling
     l2: Any
 
 
-_UPDATE = types.NamedTuple([types.boolean, types.float64, types.float64], Update)
+UNSCALED = Scaling(1.0, None)
+SCALING = types.NamedTuple([types.float64, BYTES], Scaling)
+_UPDATE = types.NamedTuple([types.boolean, SCALING, types.float64], Update)
 
 
 def _block_type(real: Any) -> Any:
@@ -69,4 +81,4 @@ def gradient_routine(real: Any) -> RoutineType:
 
 def input_gradient_routine(real: Any) -> RoutineType:
     floats = PointerType(real)
-    return RoutineType(types.void(floats, INDICES, types.int64, model_type(real), types.int64, floats))
+    return RoutineType(types.void(floats, INDICES, types.int64, model_type(real), types.int64, SCALING, floats))

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..simd._flow import Variable, cases, either, loop, when
-from ..simd._values import Pointer, Value, across_each, constant, first_lanes, fma, lanes_of
-from ._products import Update
+from ..simd._values import Pointer, Value, across_each, any_lane, constant, first_lanes, fma, join, lanes_of, tree
+from ._products import Scaling, Update
 
 # The rows of a dot tile.
 QUAD = 4
@@ -73,10 +75,19 @@ def outer_tile(
 
 
 def write_gradient(places: list[Pointer], sums: list[Value], mask: Value | None, update: Update) -> None:
-    factor, l2 = update.factor.to(places[0].dtype), update.l2.to(places[0].dtype)
+    factor, l2 = update.scaling.factor.to(places[0].dtype), update.l2.to(places[0].dtype)
+    note_overflow(sums, update.scaling)
     for overwrite in either(update.overwrite):
         for place, total in zip(places, sums, strict=True):
-            if not overwrite:
+            if overwrite:
+                place.store(factor * total, mask)
+            else:
                 old = place.load(total.width, len(total.parts), mask)
-                total = fma(factor, fma(l2, old, total), old)
-            place.store(total, mask)
+                place.store(fma(factor, fma(l2, old, total), old), mask)
+
+
+def note_overflow(sums: list[Value], scaling: Scaling) -> None:
+    with when(scaling.overflowed.present()):
+        total = tree(Value.__add__, join(sums).registers())
+        with when(any_lane(~(abs(total) < np.inf)), likely=False):
+            scaling.overflowed[0] = 1

@@ -127,7 +127,7 @@ def gradient_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transpos
         with when(update.overwrite):
             into.W.clear((X.n_columns if transposed else into.n_classes) * into.stride)
         entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored)
-        factor = (update.factor / into.scale).to(dtype)
+        factor = (update.scaling.factor / into.scale).to(dtype)
         (_gradient if transposed else _gradient_by_class)(entries, block, residuals, into, factor)
 
     def gradient(X: Matrix, block: RowBlock, residuals: Any, into: Model, update: Update) -> None:
