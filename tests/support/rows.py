@@ -16,7 +16,11 @@ MIDDLE = [47, 48, 49, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 1000, 1025,
 MIDDLE += [
     limit + step
     for dtype in map(np.dtype, DTYPES)
-    for limit in (_tuning.tile_max_classes(dtype), _tuning.BLOCK_BYTES // dtype.itemsize)
+    for limit in (
+        _tuning.tile_max_classes(dtype),
+        _tuning.BLOCK_BYTES // dtype.itemsize,
+        _tuning.KEPT_ROW_BYTES // dtype.itemsize,
+    )
     for step in (0, 1)
 ]
 LONG = [16_385, 100_003]

@@ -6,6 +6,8 @@ from ._numba import target_features
 
 FEATURES = target_features().split(",")
 IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+# No other maker has this extension.
+IS_AMD = "+sse4a" in FEATURES
 # Whether a multiply-add rounds only once.
 FUSES = IS_ARM or "+fma" in FEATURES
 
@@ -21,3 +23,4 @@ def _vector_unit() -> tuple[int, int]:
 
 VECTOR_BYTES, VECTOR_REGISTERS = _vector_unit()
 CACHE_LINE = 64
+PAGE_BYTES = 4096

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._instruction_set import CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS
+from ._instruction_set import CACHE_LINE, IS_AMD, VECTOR_BYTES, VECTOR_REGISTERS
 
 # Threads
 
@@ -49,12 +49,23 @@ TILE_REGISTERS = 2
 ROW_REGISTERS = 4
 # The update has no long chain; two registers only halve the loop's own cost.
 UPDATE_REGISTERS = 2
-# A block's logits and exponentials just fit a 32 KiB L1 cache. Smaller blocks wait more often for their sums.
-BLOCK_BYTES = 16384
+# A block's logits, exponentials and results, and the next block's logits, fit a 32 KiB L1 cache together.
+# Smaller blocks wait more often for their sums, which on AMD's processors costs more than their wide L2 cache does.
+BLOCK_BYTES = 16 << 10 if IS_AMD else 7 << 10
+# The same, where a second input shares the cache.
+PAIRED_BLOCK_BYTES = 4 << 10
+# Where the output cannot hold a row's exponentials, the stack holds this many bytes of them.
+KEPT_ROW_BYTES = 16 << 10
 # With fewer bytes of logits for a thread, they are likely to be in a cache, and asking for them only costs time.
 PREFETCHED_BYTES = 3 << 20
-# An output this large, with its input, overflows the last cache of most processors.
-STREAMED_BYTES = 20 << 20
+# Elsewhere a block that fits the L1 cache is asked into it from any other, and not so far ahead as to crowd it.
+PREFETCHES_NEAR, NEAR_PREFETCH_BYTES = not IS_AMD, 1536
+# Beside streaming stores, Intel's memory serves several pages at once sooner than one after another.
+PREFETCHED_PAGES = 1 if IS_AMD else 4
+# Where the arithmetic is much quicker than memory, a long row's successors are also read while it is written.
+READS_WHILE_WRITING = IS_AMD
+# An output this large, with its input, overflows the last cache that most processors of that maker give a few cores.
+STREAMED_BYTES = 20 << 20 if IS_AMD else 36 << 20
 # A long row's results wait until this many more follow them, since a load that spans two recent stores stalls.
 OUTBOX_LAG = 256
 # Covers the latency of memory at one core's bandwidth.

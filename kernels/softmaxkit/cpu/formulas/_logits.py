@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..layouts._blocks import Block, Cell
-from ..layouts._folds import Count, Fold, Maximum, Sum
+from ..layouts._folds import Fold, Maximum, Misses, Sum
 from ..simd._elementary import Shift, is_huge, log1p, negligible, scaled_tanh, shift_for, shifted_exp
-from ..simd._values import Value, constant, fma, select, tree
+from ..simd._values import Value, as_it_stands, constant, fma, select, tree
 
 
 class Logits:
@@ -100,15 +100,15 @@ class ExponentialSum:
     """The folds that one sweep feeds to find `Exponentials`."""
 
     def __init__(self, logits: Logits) -> None:
-        self._logits, self.folds = logits, (Sum(), Count())
+        self._logits, self.folds = logits, (Sum(), Misses())
 
     def add(self, cell: Cell) -> tuple[Value, Value]:
         """The cell's logits and their exponentials."""
         below, ties = self.folds
         z = self._logits.of(cell)
-        e, at_top = self._logits.exp(cell, z), z == cell.own(self._logits.top)
-        cell.add(ties, at_top)
-        cell.add(below, select(at_top, 0, e))
+        e, is_below = self._logits.exp(cell, z), z != cell.own(self._logits.top)
+        ties.add(is_below if cell.mask is None else is_below | ~cell.mask)
+        cell.add(below, as_it_stands(select(is_below, e, 0)))
         return z, e
 
     def result(self) -> Exponentials:

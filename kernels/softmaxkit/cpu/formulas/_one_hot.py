@@ -21,7 +21,7 @@ def one_hot(team: Any, labels: Any, out: Any, one: Any, n_rows: int, n_classes: 
 def _one_hot_part(labels: Any, out: Any, one: Any, n_rows: int, n_classes: int, part: int, parts: int) -> None:
     start, stop = share(n_rows, 1, part, parts)
     # The ones go in while the cleared rows are still in the cache.
-    step = max(1, _tuning.BLOCK_BYTES // 4 // n_classes)
+    step = max(1, _tuning.KEPT_ROW_BYTES // 4 // n_classes)
     for first in range(start, stop, step):
         last = min(first + step, stop)
         for i in range(first * n_classes, last * n_classes):

@@ -9,7 +9,7 @@ import numpy as np
 from .._tuning import ROW_REGISTERS
 from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable
-from ..simd._values import Value, constant, integers_like, join, maximum, select
+from ..simd._values import Value, as_it_stands, constant, integers_like, join, maximum, select
 
 
 class Fold(ABC):
@@ -66,16 +66,21 @@ class Sum(Fold):
         return self._sum.value
 
 
-class Count(Fold):
-    """Counts true lanes, in integers, since float32 stops counting at 2^24."""
+class Misses(Fold):
+    """Counts false lanes, in integers, since float32 stops counting at 2^24.
+
+    It does so by way of the true ones, so that one comparison serves it and the sum of those lanes.
+    """
 
     def start(self, dtype: np.dtype, width: int, registers: int) -> None:
-        self._dtype = dtype
-        self._count = Variable(constant(0, integers_like(dtype), width, registers))
+        self._dtype, integers = dtype, integers_like(dtype)
+        self._turns, self._hits = Variable(constant(0, integers)), Variable(constant(0, integers, width, registers))
+        self._one = as_it_stands(constant(1, integers, width).view(dtype)).view(integers)
 
     def add(self, values: Value) -> None:
-        for flags in values.registers(len(self._count.value.parts)):
-            self._count.value = select(flags, self._count.value + 1, self._count.value)
+        for flags in values.registers(len(self._hits.value.parts)):
+            self._turns.value = self._turns.value + 1
+            self._hits.value = select(flags, self._hits.value + self._one, self._hits.value)
 
     def lanes(self) -> Value:
-        return self._count.value.to(np.int32).to(self._dtype)
+        return (self._turns.value - self._hits.value).to(np.int32).to(self._dtype)

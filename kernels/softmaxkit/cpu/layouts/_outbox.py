@@ -15,7 +15,7 @@ class Outbox:
 
     def __init__(self, out: Pointer) -> None:
         self._line, self._width = CACHE_LINE // out.dtype.itemsize, lanes_of(out.dtype)
-        self._capacity = _tuning.BLOCK_BYTES // out.dtype.itemsize + self._line
+        self._capacity = _tuning.KEPT_ROW_BYTES // out.dtype.itemsize + self._line
         self._buffer = Pointer.on_stack(out.dtype, self._capacity + _tuning.ROW_REGISTERS * self._width + self._line)
         # The buffer stands for the output from `_start` on, which is where a line starts.
         self._out, skipped = out, out.number() % CACHE_LINE // out.dtype.itemsize

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _tuning
+from .._instruction_set import PAGE_BYTES, VECTOR_BYTES
 from ..simd._flow import Span, Variable, back_at, either, loop, position, short_span, spans, when
 from ..simd._values import (
     Pointer,
@@ -38,23 +39,24 @@ class Rows(Block):
     next_top: Variable | None = None
     stop: Value
     is_first: Value
-    from_memory: Value
+    prefetches: Value
     _looks_ahead = False
 
     @classmethod
     def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, streamed: bool = False) -> Iterator[Block]:
         dtype = arrays.logits.dtype
-        # A second input shares the cache with the logits.
-        size = _tuning.BLOCK_BYTES // dtype.itemsize // (4 if arrays.targets else 1)
+        size = (_tuning.PAIRED_BLOCK_BYTES if arrays.targets else _tuning.BLOCK_BYTES) // dtype.itemsize
         step = minimum(maximum(size // n_classes, 1), lanes_of(dtype))
-        spare = Pointer.on_stack(dtype, _tuning.BLOCK_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
+        spare = Pointer.on_stack(dtype, _tuning.KEPT_ROW_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
         outbox = Outbox(arrays.out + start * n_classes) if streamed and arrays.out else None
-        from_memory = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
+        prefetches = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
+        if _tuning.PREFETCHES_NEAR:
+            prefetches |= n_classes <= size
         next_top = Variable(constant(0, dtype, lanes_of(dtype)))
         for first in loop(start, stop, step):
             block = cls(arrays.advanced(first * n_classes), n_classes, first, minimum(stop - first, step))
             block.spare, block.outbox, block.next_top = spare, outbox, next_top
-            block.stop, block.is_first, block.from_memory = stop, first == start, from_memory
+            block.stop, block.is_first, block.prefetches = stop, first == start, prefetches
             yield block
         if outbox:
             outbox.close()
@@ -114,21 +116,28 @@ class Rows(Block):
             self.outbox.flush()
 
     def _prefetch(self, here: Arrays, size: Value, count: int, next_is_read: bool) -> None:
-        distance = _tuning.PREFETCH_BYTES // self.dtype.itemsize
+        far, near = (reach // self.dtype.itemsize for reach in (_tuning.PREFETCH_BYTES, _tuning.NEAR_PREFETCH_BYTES))
+        is_near = _tuning.PREFETCHES_NEAR and not self.outbox
         if self.outbox:
             self.outbox.send_some(count)
-        with when(self.from_memory):
-            (here.logits + (size + distance if next_is_read else maximum(size, distance))).prefetch(count, level=2)
+        with when(self.prefetches):
+            if is_near and next_is_read:
+                (here.logits + size + near).prefetch(count)
+            else:
+                unread = here.logits + (size + far if next_is_read else maximum(size, far))
+                (_across_pages(unread) if self.outbox else unread).prefetch(count, level=2)
             if here.targets:
-                (here.targets + maximum(size, distance)).prefetch(count, level=2)
+                (here.targets + maximum(size, far)).prefetch(count, level=2)
             if here.out and not self.outbox:
-                (here.out + distance).prefetch(count, level=2)
+                # The sweep that writes has too little arithmetic to hide a miss.
+                (here.out + (near if is_near else far)).prefetch(count, level=1 if is_near else 2)
 
     def _keep_memory_busy(self, outbox: Outbox, logits: Pointer, count: int) -> None:
         """A long row's results cannot wait for the next heavy sweep. The row after it has been read already."""
-        with when(self.n_classes > _tuning.BLOCK_BYTES // self.dtype.itemsize):
+        with when(self.n_classes > _tuning.KEPT_ROW_BYTES // self.dtype.itemsize):
             outbox.send_some(count, _tuning.OUTBOX_LAG)
-            (logits + 2 * self.n_classes).prefetch(count, level=2)
+            if _tuning.READS_WHILE_WRITING:
+                (logits + 2 * self.n_classes).prefetch(count, level=2)
 
     def _reduced(self, fold: Fold, partial: Pointer) -> Value:
         """From a register for each row to a lane for each."""
@@ -145,9 +154,10 @@ class Rows(Block):
         # In the output, loading a row would wait for the masked store that ends the row before it.
         if not (arrays.out and self.spare):
             return arrays.room, None
-        fits = self.n_classes <= _tuning.BLOCK_BYTES // self.dtype.itemsize
+        room = None if self.outbox else arrays.room
+        fits = self.n_classes * self.dtype.itemsize <= (_tuning.BLOCK_BYTES if room else _tuning.KEPT_ROW_BYTES)
         on_stack = self.spare + row * (self.n_classes + (self.width - 1) & -self.width)
-        return (arrays.room.unless(fits, on_stack), None) if arrays.room and not self.outbox else (on_stack, fits)
+        return (room.unless(fits, on_stack), None) if room else (on_stack, fits)
 
     def _rows(self) -> Iterator[tuple[Value, Covering, Any]]:
         """Each row, how to cover it, and the place before the loop over rows."""
@@ -203,3 +213,13 @@ class Rows(Block):
         return Cell(
             arrays.advanced(column), spare and spare + column, self.width, registers, mask, is_class, of_class, own
         )
+
+
+def _across_pages(place: Pointer) -> Pointer:
+    """As `place` goes through a group of pages in order, this takes a piece of each page of the next group in turn."""
+    pages, piece = _tuning.PREFETCHED_PAGES, _tuning.ROW_REGISTERS * VECTOR_BYTES
+    if pages == 1:
+        return place
+    address, group = place.number(), pages * PAGE_BYTES
+    page, within = address & (pages - 1) * piece, address & group - pages * piece
+    return Pointer.at((address & -group) + group + page * (PAGE_BYTES // piece) + within // pages, place.dtype)

@@ -203,6 +203,11 @@ def minimum(a: Any, b: Any) -> Value:
     return select(a < b, a, b)
 
 
+def as_it_stands(value: Value) -> Value:
+    """Floats that LLVM may not merge with what uses them. With AVX-512, it would undo masked instructions that way."""
+    return _each(functools.partial(_elementwise, "arithmetic.fence"), value) if VECTOR_BYTES == 64 else value
+
+
 def any_lane(flags: Value) -> Value:
     merged = tree(operator.or_, flags.registers()).parts[0]
     return Value([call_llvm(f"llvm.vector.reduce.or.v{flags.width}i1", ir.IntType(1), merged)])
