@@ -106,7 +106,7 @@ def _count(targets: Targets, n_classes: Value, start: Value, stop: Value) -> Val
         for first in loop(start, stop, 16):
             term = Variable(constant(0, np.float64))
             for row in loop(first, minimum(first + 16, stop)):
-                term.value = term.value + _share_of_mean(targets, row)
+                term.value = term.value + share_of_mean(targets, row)
             total.add(term.value)
         count.value = total.value
     return count.value
@@ -135,7 +135,7 @@ def _largest(values: Pointer, start: Value, stop: Value) -> Value:
     return select(any_lane(~valid.value), INVALID, across_lanes(maximum, largest.value).to(np.float64))
 
 
-def _is_counted(targets: Targets, row: Value) -> Value:
+def is_counted(targets: Targets, row: Value) -> Value:
     counted = Variable(constant(True, np.bool_))
     with when(targets.labels.present()):
         counted.value = targets.labels[row] != targets.options.ignore_index
@@ -144,10 +144,10 @@ def _is_counted(targets: Targets, row: Value) -> Value:
     return counted.value
 
 
-def _share_of_mean(targets: Targets, row: Value) -> Value:
+def share_of_mean(targets: Targets, row: Value) -> Value:
     """As in PyTorch, a labelled row counts as much as its class weighs, and a distribution counts once."""
     count = Variable(constant(0, np.float64))
-    with when(_is_counted(targets, row)):
+    with when(is_counted(targets, row)):
         count.value = 1
         with when(targets.sample_weight.present()):
             count.value = targets.sample_weight[row].to(np.float64)
@@ -157,5 +157,4 @@ def _share_of_mean(targets: Targets, row: Value) -> Value:
 
 
 # For jitted code.
-is_counted, share_of_mean = traced(types.boolean)(_is_counted), traced(types.float64)(_share_of_mean)
 _traced_largest = traced(types.float64)(_largest)

@@ -44,6 +44,10 @@ class Share(NamedTuple):
     part: Any
     parts: Any
 
+    @classmethod
+    def whole(cls, start: Any, stop: Any) -> "Share":
+        return cls(start, stop, 0, 0, 0, 1)
+
 
 # A routine as traced code.
 Body = Callable[[Any, Any], Value]
@@ -66,7 +70,7 @@ def on_one_row(body: Body) -> Any:
     """The body as a function of its task, for jitted code, in which it takes the place of a call."""
 
     def apply(task: Any) -> None:
-        body(task, Share(0, constant(1), 0, 0, 0, 1))
+        body(task, Share.whole(0, constant(1)))
 
     return traced()(apply)
 
@@ -115,7 +119,7 @@ def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, sweeps: Va
     """The routine's sum over all the rows. `sweeps` is 0, unless it works on segments."""
     parts, total = team[1], Variable(constant(0, np.float64))
     with when(parts == 1):
-        total.value = rows(task, Share(0, n_rows, 0, 0, 0, 1))
+        total.value = rows(task, Share.whole(0, n_rows))
     with when(parts > 1):
         sums = Pointer.on_stack_here(
             np.float64, parts * select(sweeps > 0, 1 + _SLOTS * VECTOR_BYTES // 8, constant(1))

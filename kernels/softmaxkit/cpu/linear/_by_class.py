@@ -8,67 +8,73 @@ from typing import Any
 import numpy as np
 
 from ..formulas._sgd import GRAIN
-from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import call, data_of, present
-from ..runtime._threads import run_parts
-from ..simd._tracing import share
-from ._by_row import Outputs, add_column_sums, merge_sums, objective_signature, write_input_gradient, write_losses
-from ._pipeline import Problem, loss_of_scores, scratch_of, take_block
+from ..runtime._compile import kernel
+from ..runtime._pointers import data_of
+from ..simd._flow import when
+from ..simd._tracing import share_of, traced, traced_parts
+from ..simd._values import Pointer, Value
+from ._by_row import Outputs, add_column_sums, merge_sums, objective_signature, write_input_gradient
+from ._pipeline import Problem, lone_block, loss_of_scores, scratch_of
 from ._products import Model, RowBlock, Update
 
 
 @kernel(objective_signature)
 def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
     """As `_by_row.loss_and_gradient`, for dense rows and with the scratch of one part."""
-    scratch, step = scratch_of(problem, model, 0), problem.plan.block_rows
-    for k in range(1 + model.n_classes):
-        scratch.sums[k] = 0
-    losses = np.empty(team[1])
+    step, losses, total = problem.plan.block_rows, np.empty(team[1]), 0.0
+    _clear_sums(problem, model.n_classes)
     for first in range(0, problem.n_positions, step):
-        block = take_block(problem, scratch, model, first, min(first + step, problem.n_positions), step, False)
-        run_parts(team, _scores_part, (problem, model, block))
-        run_parts(team, _loss_part, (problem, model, block, outputs, divisor, data_of(losses)))
+        block = lone_block(problem, model, first, min(first + step, problem.n_positions), step)
+        _scores(team, problem, model, block)
+        _losses(team, problem, model, block, outputs, divisor, data_of(losses))
         for loss in losses:
-            scratch.sums[0] += loss
+            total += loss
         if outputs.residuals:
-            run_parts(team, _gradient_part, (problem, model, block, outputs, first == 0))
-    return merge_sums(problem, model, 1, db)
+            _gradients(team, problem, model, block, outputs, first == 0)
+    merge_sums(problem, model.n_classes, 1, db)
+    return total
 
 
-@inlined
-def _slice(model: Model, W: Any, part: int, parts: int) -> tuple[int, Model]:
+@traced()
+def _clear_sums(problem: Problem, n_classes: Value) -> None:
+    scratch_of(problem, 0).sums.clear(1 + n_classes)
+
+
+def _slice(model: Model, W: Pointer, part: Value, parts: Value) -> tuple[Value, Model]:
     """A part's first class, and its rows of `W`, which is laid out like the model's."""
-    first, last = share(model.n_classes, GRAIN, part, parts)
+    first, last = share_of(model.n_classes, GRAIN, part, parts)
     return first, Model(W + first * model.stride, model.b + first, last - first, model.stride, 1.0)
 
 
-@jit
-def _scores_part(problem: Problem, model: Model, block: RowBlock, part: int, parts: int) -> None:
+@traced_parts
+def _scores(problem: Problem, model: Model, block: RowBlock, part: Value, parts: Value) -> None:
     first, classes = _slice(model, model.W, part, parts)
-    call(problem.plan.scores, (problem.X, block, classes, scratch_of(problem, model, 0).scores + first))
+    problem.plan.scores(problem.X, block, classes, scratch_of(problem, 0).scores + first)
 
 
-@jit
-def _loss_part(
-    problem: Problem, model: Model, block: RowBlock, outputs: Outputs, divisor: float, sums: Any, part: int, parts: int
+@traced_parts
+def _losses(
+    problem: Problem,
+    model: Model,
+    block: RowBlock,
+    outputs: Outputs,
+    divisor: Value,
+    sums: Pointer,
+    part: Value,
+    parts: Value,
 ) -> None:
-    scratch = scratch_of(problem, model, 0)
-    start, stop = share(block.count, 1, part, parts)
-    sums[part] = loss_of_scores(problem, scratch, model, divisor, present(outputs.losses), start, stop)
-    write_losses(scratch, outputs, start, stop)
+    rows = share_of(block.count, 1, part, parts)
+    sums[part] = loss_of_scores(problem, scratch_of(problem, 0), model.n_classes, divisor, outputs.losses, *rows)
 
 
-@jit
-def _gradient_part(
-    problem: Problem, model: Model, block: RowBlock, outputs: Outputs, fresh: bool, part: int, parts: int
+@traced_parts
+def _gradients(
+    problem: Problem, model: Model, block: RowBlock, outputs: Outputs, fresh: Value, part: Value, parts: Value
 ) -> None:
-    scratch = scratch_of(problem, model, 0)
+    scratch = scratch_of(problem, 0)
     first, into = _slice(model, outputs.dW, part, parts)
-    if present(outputs.dW):
-        call(
-            problem.plan.gradient, (problem.X, block, scratch.scores + first, into, Update(fresh, outputs.scaling, 0.0))
-        )
+    with when(outputs.dW.present()):
+        problem.plan.gradient(problem.X, block, scratch.scores + first, into, Update(fresh, outputs.scaling, 0.0))
     add_column_sums(scratch.scores + first, block, into.n_classes, outputs.scaling, scratch.sums + 1 + first)
     # By columns, so that each part reads only its share of W.
-    start, stop = share(problem.X.n_columns, GRAIN, part, parts)
-    write_input_gradient(scratch, outputs, block.count, start, stop)
+    write_input_gradient(scratch, outputs, block.count, *share_of(problem.X.n_columns, GRAIN, part, parts))

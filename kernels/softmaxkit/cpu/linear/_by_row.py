@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from .. import _tuning
 from ..formulas._sgd import GRAIN
-from ..runtime._compile import FASTMATH, inlined, jit, kernel
-from ..runtime._pointers import PointerType, call, present
-from ..runtime._threads import TEAM, run_parts
-from ..simd._flow import Variable, loop
-from ..simd._tracing import share, traced
-from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, tree
-from . import _frequent
+from ..runtime._compile import FASTMATH, kernel
+from ..runtime._pointers import PointerType, present
+from ..runtime._threads import TEAM
+from ..simd._elements import add_floats
+from ..simd._flow import Variable, loop, when
+from ..simd._tracing import share_of, traced, traced_parts
+from ..simd._values import Pointer, Value, constant, first_lanes, fma, lanes_of, minimum, select, tree
+from ._frequent import Totals
 from ._pipeline import Problem, Scratch, block_loss, problem_type, scratch_of, take_block
 from ._products import SCALING, Model, RowBlock, Scaling, Update, input_gradient_routine, model_type
 from ._register_tiles import QUAD, note_overflow
@@ -41,7 +41,6 @@ def outputs_type(real: Any) -> Any:
     )
 
 
-@traced()
 def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, scaling: Scaling, into: Pointer) -> None:
     """into += factor · Σ rows: the gradient for b."""
     width, chains, count = lanes_of(residuals.dtype), 4, block.count
@@ -58,103 +57,83 @@ def add_column_sums(residuals: Pointer, block: RowBlock, n_classes: Value, scali
         (into + k).store(fma(scaling.factor.to(into.dtype), column_sums.to(into.dtype), earlier), mask)
 
 
-@inlined
-def write_losses(scratch: Scratch, outputs: Outputs, start: int, stop: int) -> None:
-    """Of a range of a block's rows, if they are wanted."""
-    if present(outputs.losses):
-        for i in range(start, stop):
-            outputs.losses[scratch.ids[i]] = scratch.losses[i]
-
-
-@inlined
-def write_input_gradient(scratch: Scratch, outputs: Outputs, count: int, start: int, stop: int) -> None:
+def write_input_gradient(scratch: Scratch, outputs: Outputs, count: Value, start: Any, stop: Value) -> None:
     """A range of the columns of a block's dX, if it is wanted."""
-    if present(outputs.dX):
-        W = outputs.by_class
-        columns = Model(W.W + start, W.b, W.n_classes, W.stride, 1.0)
-        call(
-            outputs.input_gradient,
-            (scratch.scores, scratch.ids, count, columns, stop - start, outputs.scaling, outputs.dX + start),
+    with when(outputs.dX.present()):
+        columns = outputs.by_class._replace(W=outputs.by_class.W + start)
+        outputs.input_gradient(
+            scratch.scores, scratch.ids, count, columns, stop - start, outputs.scaling, outputs.dX + start
         )
 
 
-@jit
-def accumulate_part(
+@traced_parts
+def accumulate(
     problem: Problem,
     model: Model,
     outputs: Outputs,
-    divisor: float,
-    span: tuple[int, int],
-    fresh: bool,
-    lookahead: int,
-    part: int,
-    parts: int,
+    divisor: Value,
+    span: tuple[Value, Value],
+    fresh: Value,
+    lookahead: Value,
+    part: Value,
+    parts: Value,
 ) -> None:
     """Add this part's share of the positions in `span` to its sums, which start from zero if `fresh`."""
-    plan, scratch, n_classes = problem.plan, scratch_of(problem, model, part), model.n_classes
+    plan, scratch, n_classes = problem.plan, scratch_of(problem, part), model.n_classes
     # Part 0 sums straight into the result.
-    into = Model(outputs.dW if part == 0 else scratch.dW, model.b, n_classes, model.stride, 1.0)
-    start, stop = share(span[1] - span[0], QUAD, part, parts)
-    start, stop = start + span[0], stop + span[0]
-    if fresh:
-        for k in range(1 + n_classes):
-            scratch.sums[k] = 0
-    blocks = n_totals = 0
-    tallied = plan.n_totals > 0 and stop - start > _tuning.SPARSE_ADDITIONS_PER_TOTAL
-    if tallied:
-        for feature in range(problem.X.n_columns):
-            scratch.tally[feature] = 0
-    for first in range(start, stop, plan.block_rows):
-        last = min(first + plan.block_rows, stop)
+    into = model._replace(W=scratch.dW.unless(part == 0, outputs.dW), scale=1.0)
+    start, stop = (span[0] + end for end in share_of(span[1] - span[0], QUAD, part, parts))
+    with when(fresh):
+        scratch.sums.clear(1 + n_classes)
+    # How many blocks the gradient has summed since it started or was moved into the float64 totals, and whether it was.
+    summed, moved = Variable(constant(0)), Variable(constant(False, np.bool_))
+    frequent = Totals(problem, scratch, into, stop - start)
+    for first in loop(start, stop, plan.block_rows):
+        last = minimum(first + plan.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
-        ahead = last - first if last < stop else start + lookahead - first
+        ahead = select(last < stop, last, start + lookahead) - first
         block = take_block(problem, scratch, model, first, last, ahead, first > start)
-        scratch.sums[0] += block_loss(problem, scratch, block, model, divisor, present(outputs.losses))
-        write_losses(scratch, outputs, 0, block.count)
+        scratch.sums[0] = block_loss(problem, scratch, block, model, divisor, outputs.losses) + scratch.sums[0]
         write_input_gradient(scratch, outputs, block.count, 0, problem.X.n_columns)
-        if outputs.residuals:
+        with when(outputs.residuals):
             add_column_sums(scratch.scores, block, n_classes, outputs.scaling, scratch.sums + 1)
-        if present(outputs.dW):
-            if plan.blocks_per_total and blocks and blocks % plan.blocks_per_total == 0:
-                # Move the running sum into float64, so that its error does not grow with the rows.
-                for i in range(plan.size):
-                    scratch.totals[i] = into.W[i] + (scratch.totals[i] if blocks > plan.blocks_per_total else 0.0)
-                fresh = True
-            call(plan.gradient, (problem.X, block, scratch.scores, into, Update(fresh, outputs.scaling, 0.0)))
-            if tallied:
-                n_totals = _frequent.tally(problem, scratch, block, into, first, n_totals)
-            fresh, blocks = False, blocks + 1
-    if 0 < plan.blocks_per_total < blocks:
-        for i in range(plan.size):
-            into.W[i] += scratch.totals[i]
-    _frequent.return_totals(scratch, into, n_totals)
-    if fresh and present(outputs.dW):
-        for i in range(plan.size):
-            into.W[i] = 0
+        with when(outputs.dW.present()):
+            # So that the error does not grow with the rows.
+            with when((summed.value == plan.blocks_per_total) & (summed.value > 0)):
+                with when(~moved.value):
+                    scratch.totals.clear(plan.size)
+                add_floats(scratch.totals, into.W, plan.size)
+                summed.value, moved.value = 0, True
+            overwrite = (summed.value == 0) & (fresh | moved.value)
+            plan.gradient(problem.X, block, scratch.scores, into, Update(overwrite, outputs.scaling, 0.0))
+            frequent.tally(block, first)
+            summed.value = summed.value + 1
+    with when(moved.value):
+        add_floats(into.W, scratch.totals, plan.size)
+    frequent.give_back()
+    with when(fresh & (start >= stop) & outputs.dW.present()):
+        into.W.clear(plan.size)
 
 
-@jit
-def merge_sums(problem: Problem, model: Model, parts: int, db: Any) -> float:
+@traced(types.float64)
+def merge_sums(problem: Problem, n_classes: Value, parts: Value, db: Pointer) -> Value:
     """The parts' total loss. Their total gradient for b goes to `db`."""
-    sums = scratch_of(problem, model, 0).sums
-    for part in range(1, parts):
-        others = scratch_of(problem, model, part).sums
-        for k in range(1 + model.n_classes):
-            sums[k] += others[k]
-    if present(db):
-        for k in range(model.n_classes):
-            db[k] = sums[1 + k]
+    sums = scratch_of(problem, 0).sums
+    for part in loop(1, parts):
+        add_floats(sums, scratch_of(problem, part).sums, 1 + n_classes)
+    for k in loop(0, select(db.present(), n_classes, 0)):
+        db[k] = sums[1 + k].to(db.dtype)
     return sums[0]
 
 
-@jit
-def merge_part(problem: Problem, model: Model, dW: Any, part: int, parts: int) -> None:
+def merge_part(problem: Problem, dW: Pointer, part: Value, parts: Value) -> None:
     """Add the other parts' gradients to `dW`, over this part's share of it, in a fixed order."""
-    start, stop = share(problem.plan.size, GRAIN, part, parts)
-    for other in range(1, parts):
-        others = scratch_of(problem, model, other).dW
-        for i in range(start, stop):
-            dW[i] += others[i]
+    start, stop = share_of(problem.plan.size, GRAIN, part, parts)
+    for other in loop(1, parts):
+        add_floats(dW + start, scratch_of(problem, other).dW + start, stop - start)
+
+
+_merge = traced_parts(merge_part)
 
 
 def objective_signature(real: Any) -> Any:
@@ -166,12 +145,10 @@ def objective_signature(real: Any) -> Any:
 @kernel(objective_signature)
 def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
     """The sum of the rows' losses. Gradients are those of it over `divisor`."""
-    run_parts(
-        team, accumulate_part, (problem, model, outputs, divisor, (0, problem.n_positions), True, problem.n_positions)
-    )
+    accumulate(team, problem, model, outputs, divisor, (0, problem.n_positions), True, problem.n_positions)
     if team[1] > 1 and present(outputs.dW):
-        run_parts(team, merge_part, (problem, model, outputs.dW))
-    return merge_sums(problem, model, team[1], db)
+        _merge(team, problem, outputs.dW)
+    return merge_sums(problem, model.n_classes, team[1], db)
 
 
 @kernel(lambda real: types.float64(PointerType(real), types.int64), fastmath={*FASTMATH, "reassoc"})

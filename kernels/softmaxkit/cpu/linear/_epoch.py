@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ..._calls import StepOptions
 from ..formulas._sgd import STEP, update_part
 from ..formulas._targets import share_of_mean
 from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import DOUBLES, PointerType, call, pointer_at, present
-from ..runtime._threads import TEAM, run_parts
-from ._by_row import Outputs, accumulate_part, add_column_sums, merge_part, merge_sums, outputs_type
+from ..runtime._pointers import DOUBLES, PointerType, address_of, present
+from ..runtime._threads import TEAM
+from ..simd._flow import Variable, loop, when
+from ..simd._tracing import traced, traced_parts
+from ..simd._values import Pointer, Value, constant
+from ._by_row import Outputs, accumulate, add_column_sums, merge_part, merge_sums, outputs_type
 from ._matrix import Matrix, index_at
-from ._pipeline import Problem, block_loss, problem_type, row_at, scratch_of, take_block
+from ._pipeline import Problem, block_loss, lone_block, problem_type, row_at, scratch_of
 from ._products import Model, RowBlock, Scaling, Update, model_type
 
 # Entries of the float64 array that carries an epoch from one call to the next.
@@ -70,31 +72,53 @@ def direct_steps(
 
     Returns FINISHED, or the position of the batch whose loss was not finite.
     """
-    scratch, state, batch_size = scratch_of(problem, model, 0), stepper.state, stepper.batch_size
+    state, batch_size = stepper.state, stepper.batch_size
     lr, l2 = stepper.step.lr, stepper.step.l2
     for first in range(start, stop, batch_size):
         last = min(first + batch_size, stop)
-        block = take_block(problem, scratch, model, first, last, batch_size, False)
+        block = lone_block(problem, model, first, last, batch_size)
         count = _batch_count(problem, first, last)
         if count == 0:
             continue
         _catch_up(problem.X, block, model, stepper)
-        loss = block_loss(problem, scratch, block, _scaled(model, state[SCALE]), count / stepper.boost, False)
+        loss = _loss(problem, block, _scaled(model, state[SCALE]), count / stepper.boost)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
         state[COUNT] += count
         if stepper.step.momentum:
-            _step_with_momentum(problem, block, scratch.scores, model, stepper)
+            _step_with_momentum(problem, block, model, stepper)
             continue
         if present(stepper.eras):
             _shrink(state, 1 - lr * l2)
             _catch_up(problem.X, block, model, stepper)
-        update = Update(False, _times(-lr), 0.0 if present(stepper.eras) else l2)
-        call(problem.plan.gradient, (problem.X, block, scratch.scores, _scaled(model, state[SCALE]), update))
+        _add_gradient(problem, block, _scaled(model, state[SCALE]), -lr, 0.0 if present(stepper.eras) else l2)
         if stepper.has_bias:
-            add_column_sums(scratch.scores, block, model.n_classes, _times(-lr), model.b)
+            _add_bias_gradient(problem, block, model.b, -lr)
     return FINISHED
+
+
+@traced(types.float64)
+def _loss(problem: Problem, block: RowBlock, model: Model, divisor: Value) -> Value:
+    """This leaves the residuals that the next two read."""
+    return block_loss(problem, scratch_of(problem, 0), block, model, divisor, Pointer.at(constant(0), model.W.dtype))
+
+
+@traced()
+def _add_gradient(problem: Problem, block: RowBlock, into: Model, factor: Value, l2: Value) -> None:
+    problem.plan.gradient(problem.X, block, scratch_of(problem, 0).scores, into, Update(False, _times(factor), l2))
+
+
+@traced()
+def _add_bias_gradient(problem: Problem, block: RowBlock, into: Pointer, factor: Value) -> None:
+    add_column_sums(scratch_of(problem, 0).scores, block, block.score_stride, _times(factor), into)
+
+
+def _times(factor: Value) -> Scaling:
+    return Scaling(factor, Pointer.at(constant(0), np.int8))
+
+
+_index_at = traced(types.int64)(index_at)
 
 
 @inlined
@@ -111,8 +135,8 @@ def _catch_up(X: Matrix, block: RowBlock, model: Model, stepper: Stepper) -> Non
     """Bring the block's features to the present era."""
     era = stepper.state[ERA]
     for i in range(block.count if era else 0):
-        for entry in range(index_at(X, block.rows[i], 0), index_at(X, block.rows[i], 1)):
-            feature = index_at(X, X.indices, entry)
+        for entry in range(_index_at(X, block.rows[i], 0), _index_at(X, block.rows[i], 1)):
+            feature = _index_at(X, address_of(X.indices), entry)
             if stepper.eras[feature] != era:
                 factor, stepper.eras[feature] = _ERA_FACTOR ** (era - stepper.eras[feature]), era
                 for k in range(feature * model.stride, feature * model.stride + model.n_classes):
@@ -129,7 +153,7 @@ def apply_scale(W: Any, state: Any, eras: Any) -> None:
 
 
 @jit
-def _step_with_momentum(problem: Problem, block: RowBlock, residuals: Any, model: Model, stepper: Stepper) -> None:
+def _step_with_momentum(problem: Problem, block: RowBlock, model: Model, stepper: Stepper) -> None:
     """v ← μ v + g, and W ← W − lr · (v, or g + μ v), with g = Rᵀ X + l2 · W never stored."""
     lr, l2, momentum, nesterov = stepper.step
     W, vW = model.W, stepper.vW
@@ -137,23 +161,23 @@ def _step_with_momentum(problem: Problem, block: RowBlock, residuals: Any, model
     for i in range(problem.plan.size):
         vW[i], W[i] = momentum * vW[i] + (l2 * W[i] if l2 else 0.0), kept * W[i]
     velocity = Model(vW, model.b, model.n_classes, model.stride, 1.0)
-    call(problem.plan.gradient, (problem.X, block, residuals, velocity, Update(False, _times(1.0), 0.0)))
+    _add_gradient(problem, block, velocity, 1.0, 0.0)
     if nesterov:
-        call(problem.plan.gradient, (problem.X, block, residuals, model, Update(False, _times(-lr), 0.0)))
+        _add_gradient(problem, block, model, -lr, 0.0)
     rate = lr * momentum if nesterov else lr
     for i in range(problem.plan.size):
         W[i] -= rate * vW[i]
     for k in range(model.n_classes):
         stepper.db[k] = 0
-    add_column_sums(residuals, block, model.n_classes, _times(1.0), stepper.db)
+    _add_bias_gradient(problem, block, stepper.db, 1.0)
     _step_bias(model, stepper)
 
 
-@inlined
+@traced()
 def _step_bias(model: Model, stepper: Stepper) -> None:
-    if stepper.has_bias:
-        step = StepOptions(stepper.step.lr, 0.0, stepper.step.momentum, stepper.step.nesterov)
-        update_part(model.b, stepper.db, stepper.vb, step, model.n_classes, np.int64(0), np.int64(1))
+    with when(stepper.has_bias):
+        step = stepper.step._replace(l2=constant(0, np.float64))
+        update_part(model.b, stepper.db, stepper.vb, step, model.n_classes, 0, 1)
 
 
 @kernel(_signature)
@@ -173,37 +197,32 @@ def accumulated_steps(
             continue
         span = max(first, start), min(last, stop)
         divisor = state[BATCH_COUNT] / stepper.boost
-        run_parts(team, accumulate_part, (problem, model, outputs, divisor, span, fresh, batch_size))
+        accumulate(team, problem, model, outputs, divisor, span, fresh, batch_size)
         if last > stop:
             break
-        loss = merge_sums(problem, model, team[1], stepper.db)
+        loss = merge_sums(problem, model.n_classes, team[1], stepper.db)
         if not np.isfinite(loss):
             return first
         state[LOSS] += loss
         state[COUNT] += state[BATCH_COUNT]
-        run_parts(team, _step_part, (problem, model, outputs.dW, stepper.vW, stepper.step))
+        _step(team, problem, model.W, outputs.dW, stepper.vW, stepper.step)
         _step_bias(model, stepper)
     return FINISHED
 
 
-@jit
-def _step_part(problem: Problem, model: Model, dW: Any, vW: Any, step: Any, part: int, parts: int) -> None:
+@traced_parts
+def _step(problem: Problem, W: Pointer, dW: Pointer, vW: Pointer, step: Any, part: Value, parts: Value) -> None:
     # Both cut W at the same places, so no part waits for another.
-    merge_part(problem, model, dW, part, parts)
-    update_part(model.W, dW, vW, step, problem.plan.size, part, parts)
+    merge_part(problem, dW, part, parts)
+    update_part(W, dW, vW, step, problem.plan.size, part, parts)
 
 
-@inlined
-def _batch_count(problem: Problem, start: int, stop: int) -> float:
-    count = 0.0
-    for position in range(start, stop):
-        count += share_of_mean(problem.targets, row_at(problem, position))
-    return count
-
-
-@inlined
-def _times(factor: float) -> Scaling:
-    return Scaling(factor, pointer_at(0, np.uint8))
+@traced(types.float64)
+def _batch_count(problem: Problem, start: Value, stop: Value) -> Value:
+    count = Variable(constant(0, np.float64))
+    for position in loop(start, stop):
+        count.value = share_of_mean(problem.targets, row_at(problem, position)) + count.value
+    return count.value
 
 
 @inlined

@@ -6,45 +6,59 @@ Totals for every feature would cost more than the products, and most features ne
 import numpy as np
 
 from .._tuning import SPARSE_ADDITIONS_PER_TOTAL, TALLIED_ROWS
-from ..runtime._compile import jit
-from ._matrix import index_at
+from ..simd._elements import add_floats
+from ..simd._flow import Variable, loop, when
+from ..simd._values import Pointer, Value, constant, select
+from ._matrix import features_of
 from ._pipeline import Problem, Scratch
 from ._products import Model, RowBlock
 
 # A feature's tally holds its count in the remainder by this, and in the quotient the number of its total, from 1.
 _FULL = SPARSE_ADDITIONS_PER_TOTAL // TALLIED_ROWS
 # Multiples of the golden ratio fall evenly, whatever period the rows have.
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_CHOSEN = np.uint64(2**64 // TALLIED_ROWS)
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_CHOSEN = 2**64 // TALLIED_ROWS
 
 
-@jit
-def tally(problem: Problem, scratch: Scratch, block: RowBlock, dW: Model, first: int, n_totals: int) -> int:
-    """Count the terms that the block added, and move each full sum into its total. Returns how many totals are used."""
-    X = problem.X
-    for i in range(block.count):
-        if np.uint64(first + i) * _GOLDEN >= _CHOSEN:
-            continue
-        for entry in range(index_at(X, block.rows[i], 0), index_at(X, block.rows[i], 1)):
-            feature = index_at(X, X.indices, entry)
-            count = scratch.tally[feature] + 1
-            if count % _FULL == 0:
-                is_new = count == _FULL and n_totals < problem.plan.n_totals
-                n_totals += is_new
-                number = n_totals if is_new else count // _FULL - 1
-                count = number * _FULL
-                total, sums = scratch.totals + (number - 1) * (1 + dW.n_classes), dW.W + feature * dW.stride
-                if number:
-                    total[0] = feature
-                    for k in range(dW.n_classes):
-                        total[1 + k], sums[k] = sums[k] + (0.0 if is_new else total[1 + k]), 0
-            scratch.tally[feature] = count
-    return n_totals
+class Totals:
+    """Those of one part's gradient `dW`, if its `n_rows` could need them."""
 
+    def __init__(self, problem: Problem, scratch: Scratch, dW: Model, n_rows: Value) -> None:
+        self._problem, self._scratch, self._dW, self._used = problem, scratch, dW, Variable(constant(0))
+        self._are_kept = (problem.plan.n_totals > 0) & (n_rows > SPARSE_ADDITIONS_PER_TOTAL)
+        with when(self._are_kept):
+            scratch.tally.clear(problem.X.n_columns)
 
-@jit
-def return_totals(scratch: Scratch, dW: Model, n_totals: int) -> None:
-    for number in range(n_totals):
-        total = scratch.totals + number * (1 + dW.n_classes)
-        for k in range(dW.n_classes):
-            dW.W[np.int64(total[0]) * dW.stride + k] += total[1 + k]
+    def tally(self, block: RowBlock, first: Value) -> None:
+        """Count the terms that the block added, and move each full sum into its total."""
+        tally = self._scratch.tally
+        for i in loop(0, select(self._are_kept, block.count, 0)):
+            turn = (first + i) * _GOLDEN
+            with when((turn >= 0) & (turn < _CHOSEN)):
+                for feature in features_of(self._problem.X, block.rows[i]):
+                    count = tally[feature] + 1
+                    tally[feature] = count
+                    with when(count & _FULL - 1 == 0):
+                        tally[feature] = self._move(feature, count.to(np.int64) // _FULL - 1).to(np.int32) * _FULL
+
+    def give_back(self) -> None:
+        for number in loop(1, self._used.value + 1):
+            total = self._total(number)
+            add_floats(self._dW.W + total[0].to(np.int64) * self._dW.stride, total + 1, self._dW.n_classes)
+
+    def _move(self, feature: Value, number: Value) -> Value:
+        """Returns the number of the feature's total, which stays 0 if it has none and none is left."""
+        is_new, n_classes = (number == 0) & (self._used.value < self._problem.plan.n_totals), self._dW.n_classes
+        self._used.value = self._used.value + is_new.to(np.int64)
+        number = select(is_new, self._used.value, number)
+        total, sums = self._total(number), self._dW.W + feature * self._dW.stride
+        with when(is_new):
+            total[0] = feature.to(np.float64)
+            (total + 1).clear(n_classes)
+        with when(number > 0):
+            add_floats(total + 1, sums, n_classes)
+            sums.clear(n_classes)
+        return number
+
+    def _total(self, number: Value) -> Pointer:
+        return self._scratch.totals + (number - 1) * (1 + self._dW.n_classes)

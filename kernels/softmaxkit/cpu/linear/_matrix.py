@@ -1,6 +1,7 @@
 """A user's matrix as the linear kernels see it, and the conversion of some of its rows."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -13,10 +14,10 @@ from .._instruction_set import CACHE_LINE
 from ..runtime._compile import Kernel, inlined, kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, RoutineType, pointer_at
 from ..simd._elements import element
-from ..simd._flow import loop
+from ..simd._flow import Variable, either, loop
 from ..simd._tracing import traced
 from ..simd._transpose import strip_width, transpose_rows
-from ..simd._values import Pointer, Value, first_lanes, lanes_of, minimum
+from ..simd._values import Pointer, Value, constant, first_lanes, lanes_of, minimum
 
 
 class Matrix(NamedTuple):
@@ -36,12 +37,18 @@ class Matrix(NamedTuple):
 MATRIX = types.NamedTuple([BYTES, types.int64, types.int64, types.int64, BYTES, BYTES], Matrix)
 
 
-@inlined
-def index_at(X: Matrix, indices: Any, position: int) -> Any:
+def index_at(X: Matrix, address: Value, position: Any) -> Value:
     """An entry of a sparse matrix's `indptr` or `indices`, whose size is the step from row to row."""
-    if X.row_stride == 4:
-        return np.int64(pointer_at(indices, np.int32)[position])
-    return pointer_at(indices, np.int64)[position]
+    index = Variable(constant(0))
+    for narrow in either(X.row_stride == 4):
+        index.value = Pointer.at(address, np.int32 if narrow else np.int64)[position].to(np.int64)
+    return index.value
+
+
+def features_of(X: Matrix, row: Value) -> Iterator[Value]:
+    """The columns of the entries of a sparse matrix's row, from the address of its `indptr` entry."""
+    for entry in loop(index_at(X, row, 0), index_at(X, row, 1)):
+        yield index_at(X, X.indices.number(), entry)
 
 
 def conversion_routine(real: Any) -> RoutineType:

@@ -1,7 +1,7 @@
 """The path of one block of rows: choose them, find or convert them, score them, and take their loss.
 
 The steps that depend on the input's form are separate kernels, called by address. Each is then compiled
-once, and not again for every combination with the others.
+once, and not again for every combination with the others. The path itself is traced code.
 """
 
 from itertools import accumulate
@@ -13,12 +13,14 @@ from numba import types
 from .. import _tuning
 from .._instruction_set import CACHE_LINE
 from ..formulas._reduction import LossTask, loss_routine_type
-from ..formulas._targets import Targets, is_counted, targets_type
-from ..layouts._shares import whole_rows
-from ..runtime._compile import inlined
-from ..runtime._pointers import BYTES, INDICES, address_of, call, pointer_at, present
+from ..formulas._targets import is_counted, targets_type
+from ..layouts._shares import Share
+from ..runtime._pointers import BYTES, INDICES
+from ..simd._flow import Variable, loop, when
+from ..simd._tracing import traced
+from ..simd._values import Pointer, Value, constant, maximum, minimum
 from ._matrix import MATRIX, conversion_routine
-from ._products import Model, RowBlock, gradient_routine, scores_routine
+from ._products import Model, RowBlock, block_type, gradient_routine, scores_routine
 
 
 class Scratch(NamedTuple):
@@ -96,93 +98,77 @@ def scratch_bytes(plan: Plan, parts: int) -> int:
     return (parts - 1) * plan.offsets[-1] + plan.offsets[-2] + CACHE_LINE
 
 
-@inlined
-def scratch_of(problem: Problem, model: Model, part: int) -> Scratch:
-    at = problem.plan.offsets
-    start = (address_of(problem.memory) + CACHE_LINE - 1 & -CACHE_LINE) + (
-        part * at[-1] - (at[-1] - at[-2]) if part else 0
-    )
-    return Scratch(
-        pointer_at(start + at[0], np.int64),
-        pointer_at(start + at[1], np.int64),
-        pointer_at(start + at[2], np.int64),
-        pointer_at(start + at[3], np.int64),
-        pointer_at(start + at[4], model.W),
-        pointer_at(start + at[5], model.W),
-        pointer_at(start + at[6], model.W),
-        pointer_at(start + at[7], model.W),
-        pointer_at(start + at[8], model.W),
-        pointer_at(start + at[9], model.W),
-        pointer_at(start + at[10], np.float64),
-        pointer_at(start + at[11], np.float64),
-        pointer_at(start + at[12], np.int32),
-        pointer_at(start + at[13], model.W),
-    )
+def scratch_of(problem: Problem, part: Any) -> Scratch:
+    at, real, wide = problem.plan.offsets, problem.targets.weight.dtype, np.float64
+    start = (problem.memory.number() + (CACHE_LINE - 1) & -CACHE_LINE) + maximum((part - 1) * at[-1] + at[-2], 0)
+    dtypes = [np.int64] * 4 + [real] * 6 + [wide, wide, np.int32, real]
+    return Scratch(*(Pointer.at(start + offset, dtype) for offset, dtype in zip(at[:-1], dtypes, strict=True)))
 
 
-@inlined
-def row_at(problem: Problem, position: int) -> int:
-    return problem.order[position] if present(problem.order) else position
+def row_at(problem: Problem, position: Value) -> Value:
+    row = Variable(position)
+    with when(problem.order.present()):
+        row.value = problem.order[position]
+    return row.value
 
 
-@inlined
 def take_block(
-    problem: Problem, scratch: Scratch, model: Model, start: int, stop: int, lookahead: int, same_model: bool
+    problem: Problem, scratch: Scratch, model: Model, start: Value, stop: Value, lookahead: Value, same_model: Any
 ) -> RowBlock:
     """Gather the rows at these positions. Ignored rows are left out, so that a NaN in one goes nowhere.
 
     With `same_model`, the scores of this part's last block were for the same weights.
     """
-    plan, X, targets = problem.plan, problem.X, problem.targets
-    count = 0
-    for position in range(start, stop):
-        row = row_at(problem, position)
-        scratch.ids[count] = row
-        scratch.rows[count] = address_of(X.rows) + row * X.row_stride
-        if present(targets.labels):
-            scratch.labels[count] = targets.labels[row]
-        if present(targets.sample_weight):
-            scratch.sample_weight[count] = targets.sample_weight[row]
-        count += is_counted(targets, row)
+    plan, X, targets, taken = problem.plan, problem.X, problem.targets, Variable(constant(0))
+    for position in loop(start, stop):
+        row, i = row_at(problem, position), taken.value
+        scratch.ids[i], scratch.rows[i] = row, X.rows.number() + row * X.row_stride
+        for given, gathered in ((targets.labels, scratch.labels), (targets.sample_weight, scratch.sample_weight)):
+            with when(given.present()):
+                gathered[i] = given[row]
+        taken.value = i + is_counted(targets, row).to(np.int64)
 
-    if present(plan.convert):
-        call(plan.convert, (X, scratch.ids, count, scratch.converted, plan.converted_stride))
-        for i in range(count):
-            scratch.rows[i] = address_of(scratch.converted + i * plan.converted_stride)
-        return RowBlock(scratch.rows, scratch.rows, count, False, model.n_classes, scratch.panel, same_model)
-
-    first, last = start + max(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
-    for i in range(count + 3):
-        row = row_at(problem, min(first + i, last))
-        scratch.upcoming[i] = address_of(X.rows) + row * X.row_stride
-    return RowBlock(
-        scratch.rows, scratch.upcoming, count, not present(plan.gradient), model.n_classes, scratch.panel, same_model
-    )
+    count, converts = taken.value, plan.convert.present()
+    with when(converts):
+        plan.convert(X, scratch.ids, count, scratch.converted, plan.converted_stride)
+        for i in loop(0, count):
+            scratch.rows[i] = (scratch.converted + i * plan.converted_stride).number()
+    with when(~converts):
+        first, last = start + maximum(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
+        for i in loop(0, count + 3):
+            scratch.upcoming[i] = X.rows.number() + row_at(problem, minimum(first + i, last)) * X.row_stride
+    upcoming, alone = scratch.upcoming.unless(converts, scratch.rows), ~(converts | plan.gradient.present())
+    return RowBlock(scratch.rows, upcoming, count, alone, model.n_classes, scratch.panel, same_model)
 
 
-@inlined
 def block_loss(
-    problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: float, per_row: bool
-) -> float:
+    problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: Value, losses: Pointer
+) -> Value:
     """The sum of the block's losses. A plan with a gradient leaves (p − t) / `divisor` in place of the scores."""
-    call(problem.plan.scores, (problem.X, block, model, scratch.scores))
-    return loss_of_scores(problem, scratch, model, divisor, per_row, 0, block.count)
+    problem.plan.scores(problem.X, block, model, scratch.scores)
+    return loss_of_scores(problem, scratch, model.n_classes, divisor, losses, constant(0), block.count)
 
 
-@inlined
 def loss_of_scores(
-    problem: Problem, scratch: Scratch, model: Model, divisor: float, per_row: bool, start: int, stop: int
-) -> float:
-    """`block_loss` for a range of a block's rows that are already scored."""
-    plan, targets, n_classes = problem.plan, problem.targets, model.n_classes
-    if present(targets.distributions):
+    problem: Problem, scratch: Scratch, n_classes: Value, divisor: Value, losses: Pointer, start: Value, stop: Value
+) -> Value:
+    """`block_loss` for a range of a block's rows that are already scored. Each row's goes to `losses`, unless null."""
+    plan, targets = problem.plan, problem.targets
+    with when(targets.distributions.present()):
         into = scratch.distributions + start * n_classes
-        call(plan.convert_targets, (problem.distributions, scratch.ids + start, stop - start, into, n_classes))
-    sample_weight = scratch.sample_weight if present(targets.sample_weight) else targets.sample_weight
-    gathered = Targets(
-        scratch.labels, scratch.distributions, targets.teacher, targets.weight, sample_weight, targets.options
-    )
-    scores, losses = pointer_at(scratch.scores, np.uint8), scratch.losses if per_row else pointer_at(0, model.W)
-    return call(
-        plan.loss, (LossTask(scores, scores, losses, gathered, divisor, stop, n_classes), whole_rows(start, stop))
-    )
+        plan.convert_targets(problem.distributions, scratch.ids + start, stop - start, into, n_classes)
+    sample_weight = targets.sample_weight.unless(targets.sample_weight.present(), scratch.sample_weight)
+    gathered = targets._replace(labels=scratch.labels, distributions=scratch.distributions, sample_weight=sample_weight)
+    scores, per_row = scratch.scores.view(np.int8), losses.unless(losses.present(), scratch.losses)
+    task = LossTask._make((scores, scores, per_row, gathered, divisor, stop, n_classes))
+    total = plan.loss(task, Share.whole(start, stop))
+    with when(losses.present()):
+        for i in loop(start, stop):
+            losses[scratch.ids[i]] = scratch.losses[i]
+    return total
+
+
+@traced(lambda problem, model, *positions: block_type(model[0].dtype))
+def lone_block(problem: Problem, model: Model, start: Value, stop: Value, lookahead: Value) -> RowBlock:
+    """`take_block` for jitted code, into part 0's scratch."""
+    return take_block(problem, scratch_of(problem, 0), model, start, stop, lookahead, False)

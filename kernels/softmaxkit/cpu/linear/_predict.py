@@ -1,5 +1,6 @@
 """The linear model's scores, probabilities or classes, a block of rows at a time."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,25 @@ from numba import types
 from ..._calls import LossOptions
 from ..formulas._softmax import ROW_ROUTINE, RowPlan, RowTask
 from ..formulas._targets import Targets
-from ..layouts._shares import whole_rows
-from ..runtime._compile import inlined, jit, kernel
-from ..runtime._pointers import BYTES, INDICES, PointerType, call, pointer_at, present
-from ..runtime._threads import TEAM, run_parts
-from ..simd._tracing import share
+from ..layouts._shares import Share
+from ..runtime._compile import kernel
+from ..runtime._pointers import BYTES, INDICES, PointerType, pointer_at
+from ..runtime._threads import TEAM
+from ..simd._flow import Variable, loop, spans, when
+from ..simd._tracing import Routine, share_of, traced_parts
+from ..simd._values import (
+    Pointer,
+    Value,
+    across_lanes,
+    any_lane,
+    constant,
+    integers_like,
+    lane_numbers,
+    lanes_of,
+    maximum,
+    minimum,
+    select,
+)
 from ._matrix import MATRIX, Matrix
 from ._pipeline import Plan, Problem, plan_type, scratch_of, take_block
 from ._products import Model, model_type
@@ -32,34 +47,41 @@ def predict(
     no_floats, no_indices = pointer_at(0, model.W), pointer_at(0, np.int64)
     targets = Targets(no_indices, no_floats, pointer_at(0, np.uint8), no_floats, no_floats, _NO_OPTIONS)
     problem = Problem(plan, memory, X, targets, X, no_indices, n_rows)
-    run_parts(team, _predict_part, (problem, model, softmax, scores, classes))
+    _predict(team, problem, model, softmax, scores, classes)
 
 
-@jit
-def _predict_part(
-    problem: Problem, model: Model, softmax: Any, scores: Any, classes: Any, part: int, parts: int
+@traced_parts
+def _predict(
+    problem: Problem, model: Model, softmax: Routine, scores: Pointer, classes: Pointer, part: Value, parts: Value
 ) -> None:
-    scratch, n_classes, step = scratch_of(problem, model, part), model.n_classes, problem.plan.block_rows
-    start, stop = share(problem.n_positions, 1, part, parts)
-    for first in range(start, stop, step):
-        block = take_block(problem, scratch, model, first, min(first + step, stop), step, first > start)
-        z = scratch.scores if present(classes) else scores + first * n_classes
-        call(problem.plan.scores, (problem.X, block, model, z))
-        if present(softmax):
-            rows, nothing = pointer_at(z, np.uint8), pointer_at(0, np.uint8)
-            plan = RowPlan(block.count, n_classes, 1, 1.0, pointer_at(0, np.int64))
-            call(softmax, (RowTask(rows, nothing, rows, nothing, nothing, plan), whole_rows(0, block.count)))
-        if present(classes):
-            for i in range(block.count):
-                classes[first + i] = _argmax(z + i * n_classes, n_classes)
+    scratch, n_classes, step = scratch_of(problem, part), model.n_classes, problem.plan.block_rows
+    start, stop = share_of(problem.n_positions, 1, part, parts)
+    for first in loop(start, stop, step):
+        block = take_block(problem, scratch, model, first, minimum(first + step, stop), step, first > start)
+        z = (scores + first * n_classes).unless(classes.present(), scratch.scores)
+        problem.plan.scores(problem.X, block, model, z)
+        with when(softmax.present()):
+            rows, nothing = z.view(np.int8), Pointer.at(constant(0), np.int8)
+            plan = RowPlan(block.count, n_classes, 1, 1.0, nothing.view(np.int64))
+            softmax(RowTask(rows, nothing, rows, nothing, nothing, plan), Share.whole(0, block.count))
+        for i in loop(0, select(classes.present(), block.count, 0)):
+            classes[first + i] = _argmax(z + i * n_classes, n_classes)
 
 
-@inlined
-def _argmax(scores: Any, n_classes: int) -> int:
+def _argmax(scores: Pointer, n_classes: Value) -> Value:
     """The first of the largest, or the first NaN, as in NumPy."""
-    best, top = 0, scores[0]
-    for k in range(n_classes):
-        if np.isnan(scores[k]):
-            return k
-        best, top = (k, scores[k]) if scores[k] > top else (best, top)
-    return best
+    width, integers = lanes_of(scores.dtype), integers_like(scores.dtype)
+
+    def registers() -> Iterator[tuple[Value, Value]]:
+        for k, _, mask in spans(0, n_classes, width, 1):
+            yield k, (scores + k).load(width, mask=mask, fill=-np.inf)
+
+    largest, is_nan = Variable(constant(-np.inf, scores.dtype, width)), Variable(constant(False, np.bool_, width))
+    for _, z in registers():
+        largest.value, is_nan.value = maximum(z, largest.value), is_nan.value | (z != z)
+    top = select(any_lane(is_nan.value), np.nan, across_lanes(maximum, largest.value))
+    first = Variable(constant(np.iinfo(integers).max, integers, width))
+    for k, z in registers():
+        numbers = lane_numbers(integers, width) + k.to(integers)
+        first.value = select((z == top) | (z != z), minimum(numbers, first.value), first.value)
+    return across_lanes(minimum, first.value).to(np.int64)

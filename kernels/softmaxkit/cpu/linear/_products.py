@@ -62,7 +62,7 @@ SCALING = types.NamedTuple([types.float64, BYTES], Scaling)
 _UPDATE = types.NamedTuple([types.boolean, SCALING, types.float64], Update)
 
 
-def _block_type(real: Any) -> Any:
+def block_type(real: Any) -> Any:
     size, flag = types.int64, types.boolean
     return types.NamedTuple([INDICES, INDICES, size, flag, size, PointerType(real), flag], RowBlock)
 
@@ -72,11 +72,11 @@ def model_type(real: Any) -> Any:
 
 
 def scores_routine(real: Any) -> RoutineType:
-    return RoutineType(types.void(MATRIX, _block_type(real), model_type(real), PointerType(real)))
+    return RoutineType(types.void(MATRIX, block_type(real), model_type(real), PointerType(real)))
 
 
 def gradient_routine(real: Any) -> RoutineType:
-    return RoutineType(types.void(MATRIX, _block_type(real), PointerType(real), model_type(real), _UPDATE))
+    return RoutineType(types.void(MATRIX, block_type(real), PointerType(real), model_type(real), _UPDATE))
 
 
 def input_gradient_routine(real: Any) -> RoutineType:

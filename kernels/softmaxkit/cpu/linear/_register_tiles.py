@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..simd._flow import Variable, cases, either, loop, when
+from ..simd._flow import Variable, cases, loop, when
 from ..simd._values import Pointer, Value, across_each, any_lane, constant, first_lanes, fma, join, lanes_of, tree
 from ._products import Scaling, Update
 
@@ -77,13 +77,12 @@ def outer_tile(
 def write_gradient(places: list[Pointer], sums: list[Value], mask: Value | None, update: Update) -> None:
     factor, l2 = update.scaling.factor.to(places[0].dtype), update.l2.to(places[0].dtype)
     note_overflow(sums, update.scaling)
-    for overwrite in either(update.overwrite):
-        for place, total in zip(places, sums, strict=True):
-            if overwrite:
-                place.store(factor * total, mask)
-            else:
-                old = place.load(total.width, len(total.parts), mask)
-                place.store(fma(factor, fma(l2, old, total), old), mask)
+    # A branch for overwriting would be another copy of this for each kind of tile.
+    width, registers = sums[0].width, len(sums[0].parts)
+    zeros = Pointer.to_constant(constant(0, places[0].dtype, width * registers))
+    for place, total in zip(places, sums, strict=True):
+        old = place.unless(update.overwrite, zeros).load(width, registers, mask)
+        place.store(fma(factor, fma(l2, old, total), old), mask)
 
 
 def note_overflow(sums: list[Value], scaling: Scaling) -> None:

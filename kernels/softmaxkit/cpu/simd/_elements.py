@@ -73,3 +73,12 @@ def cast_kernel(target_name: str, source_name: str) -> Kernel:
         apply(target, source, size)
 
     return Kernel(cast, types.void(BYTES, BYTES, types.int64), f"{target_name}_{source_name}")
+
+
+def add_floats(target: Pointer, source: Pointer, count: Value) -> None:
+    """target += source, in the wider of their dtypes."""
+    dtype = np.promote_types(target.dtype, source.dtype)
+    width = lanes_of(dtype)
+    for i, _, mask in spans(0, count, width, 1):
+        first, second = ((array + i).load(width, mask=mask).to(dtype) for array in (target, source))
+        (target + i).store((first + second).to(target.dtype), mask)

@@ -18,16 +18,20 @@ from ._values import Pointer, Value, broadcast, builder, emitting, minimum
 
 
 def traced(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function of `Value`s, `Pointer`s, `Routine`s and tuples of them callable from jitted code."""
+    """Make a function of `Value`s, `Pointer`s, `Routine`s and tuples of them callable from jitted code.
+
+    `returns` is a Numba type, or a function from the arguments' types to one.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
         def codegen(context: Any, ir_builder: Any, signature: Any, args: Any) -> Any:
             with emitting(ir_builder):
                 result = function(*_wrap(context, signature.args[0], args[0]))
-                return context.get_dummy_value() if result is None else _unwrap(context, returns, result)
+                return context.get_dummy_value() if result is None else _unwrap(context, signature.return_type, result)
 
         def typer(typing_context: Any, *args: Any) -> Any:
-            return returns(types.StarArgTuple.from_types(args)), codegen
+            kind = returns if isinstance(returns, types.Type) else returns(*args)
+            return kind(types.StarArgTuple.from_types(args)), codegen
 
         typer.__name__ = function.__name__
         return intrinsic(typer)
@@ -48,7 +52,7 @@ class Routine:
         signature = self.kind.signature
         values = [_unwrap(self.context, kind, arg) for kind, arg in zip(signature.args, args, strict=True)]
         result = emit_call(self.context, builder(), self.kind, self.address, values)
-        return _wrap(self.context, signature.return_type, result)
+        return None if signature.return_type == types.void else _wrap(self.context, signature.return_type, result)
 
 
 def in_parts(team: Any, body: Callable[..., None], *shared: tuple[Any, Any]) -> None:
@@ -61,6 +65,18 @@ def in_parts(team: Any, body: Callable[..., None], *shared: tuple[Any, Any]) -> 
             body(*_wrap(context, kind, packed), Value([part]), Value([parts]))
 
     emit_parts(context, builder(), _unwrap(context, TEAM, team), _unwrap(context, kind, values), emit_part)
+
+
+def traced_parts(body: Callable[..., None]) -> Any:
+    """For jitted code: a function of `(team, *args)` that runs the traced `body(*args, part, parts)` for each part."""
+
+    def codegen(context: Any, ir_builder: Any, signature: Any, args: Any) -> Any:
+        with emitting(ir_builder):
+            team, *values = _wrap(context, signature.args[0], args[0])
+            in_parts(team, body, *zip(signature.args[0][1:], values, strict=True))
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing_context, *args: (types.void(types.StarArgTuple.from_types(args)), codegen))
 
 
 def share_of(count: Value, grain: Any, part: Value, parts: Value) -> tuple[Value, Value]:

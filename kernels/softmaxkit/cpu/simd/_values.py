@@ -293,6 +293,12 @@ class Pointer:
         return cls(address)
 
     @classmethod
+    def to_constant(cls, vector: Value) -> Pointer:
+        name = builder().module.get_unique_name("constant")
+        address = cgutils.global_constant(builder().module, name, vector.parts[0])
+        return cls(builder().bitcast(address, vector.parts[0].type.element.as_pointer()))
+
+    @classmethod
     def at(cls, address: Value, dtype: Any) -> Pointer:
         return cls(builder().inttoptr(address.parts[0], _ELEMENTS[np.dtype(dtype)].as_pointer()))
 
@@ -307,6 +313,9 @@ class Pointer:
 
     def number(self) -> Value:
         return Value([builder().ptrtoint(self.address, ir.IntType(64))])
+
+    def view(self, dtype: Any) -> Pointer:
+        return Pointer(builder().bitcast(self.address, _ELEMENTS[np.dtype(dtype)].as_pointer()))
 
     def present(self) -> Value:
         return self.number() != 0
