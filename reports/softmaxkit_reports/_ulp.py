@@ -49,12 +49,12 @@ def ulp_error(
     actual, exact = np.asarray(actual, wide), np.asarray(exact, wide)
     rounded = exact.astype(info.dtype).astype(np.float64)
     # Long double is slow in any function but the four operations, and in those too on NaN and infinity.
-    magnitude = np.fmax(np.abs(rounded), np.where(np.isfinite(scale), np.abs(scale), 0).astype(np.float64))
+    magnitude = np.fmax(np.abs(rounded), np.abs(np.where(np.isfinite(scale), scale, 0).astype(np.float64)))
     shift = info.nmant + 1 - np.frexp(np.clip(magnitude, tiny, float(info.max)))[1]
     finite = np.isfinite(actual) & np.isfinite(exact)
     gap = np.abs(np.where(finite, actual, 0) - np.where(finite, exact, 0))
     ulps = (gap * np.ldexp(1.0, shift // 2) * np.ldexp(1.0, shift - shift // 2)).astype(np.float64)
     error = np.where(finite, np.minimum(ulps, UNBOUNDED), UNBOUNDED)
     same = (np.isinf(actual) & (actual == rounded)) | (np.isnan(actual) & np.isnan(exact))
-    flushed = (actual == 0) & (np.abs(exact) < tiny)
+    flushed = (actual == 0) & (-tiny < exact) & (exact < tiny)
     return np.where(same | flushed, 0, error).astype(np.float64)

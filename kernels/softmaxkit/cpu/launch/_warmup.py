@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._calls import LossOptions
 from ..._dtypes import compute_dtype, name_of
+from .. import _tuning
 from ..formulas._reduction import LossVariant, loss_routine
 from ..formulas._softmax import row_routine
 from ..layouts._shares import LAYOUTS
@@ -34,7 +35,10 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
         loss_routine(LossVariant.of(against, True, options), name_of(stored), "streamed")
     if linear:
         # Which products run depends on the shape.
-        for product in (_dense.scores, _dense.gradient, _interleaved.scores, _panels.scores, _panels.gradient):
+        for product in (_interleaved.scores, _panels.scores, _panels.gradient):
             product(dtype)
+        for n_classes in range(1, max(_tuning.DOT_CLASSES, _tuning.OUTER_HEIGHT) + 1):
+            _dense.scores(dtype, n_classes)
+            _dense.gradient(dtype, n_classes)
         if threaded:
             _by_class.loss_and_gradient(dtype)

@@ -115,7 +115,9 @@ def _interleaves(features: Features, n_classes: int, dtype: np.dtype, rows: int,
 
 
 def _dense_scores(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> Kernel:
-    return (_panels if _uses_panels(n_features, n_classes, dtype, rows) else _dense).scores(dtype)
+    return (
+        _panels.scores(dtype) if _uses_panels(n_features, n_classes, dtype, rows) else _dense.scores(dtype, n_classes)
+    )
 
 
 def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) -> bool:
@@ -137,7 +139,7 @@ def plan_for(
             _interleaved.scores(dtype) if interleaves else _dense_scores(features.n_features, n_classes, dtype, rows)
         )
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
-        gradient = task.gradient and (_panels if many else _dense).gradient(dtype).address
+        gradient = task.gradient and (_panels.gradient(dtype) if many else _dense.gradient(dtype, n_classes)).address
     else:
         form = dtype, features.index_dtype, features.stored, layout.transposed
         scores, gradient = _sparse.scores_kernel(*form), task.gradient and _sparse.gradient_kernel(*form).address

@@ -26,15 +26,23 @@ def chunks(length: Value, most: int) -> Iterator[tuple[Value, Value]]:
         yield start, length * (chunk + 1) // count - start
 
 
-def class_groups(n_classes: Value, largest: int) -> Iterator[tuple[Value, Value, int]]:
-    """Nearly equal groups of classes, as (number, first class, size), with the body specialised for each size."""
+def largest_group(n_classes: int, most: int) -> int:
+    """Of as few nearly equal groups as hold at most so many each. The others have one fewer."""
+    return -(-n_classes // -(-n_classes // most))
+
+
+def class_groups(n_classes: Value, largest: int, is_reached: bool = False) -> Iterator[tuple[Value, Value, int]]:
+    """Nearly equal groups of classes, as (number, first class, size), with the body specialised for each size.
+
+    There are two sizes at most if `largest` is known to be reached, as `largest_group` is.
+    """
     count = ceiling(n_classes, largest)
     first, size = Variable(constant(0)), Variable(ceiling(n_classes, count))
     for group in loop(0, count):
         start = first.value
         size.value = size.value - ((size.value - 1) * (count - group) >= n_classes - start).to("i8")
         first.value = start + size.value
-        for known in cases(size.value, range(1, largest + 1)):
+        for known in cases(size.value, range(max(1, largest - 1) if is_reached else 1, largest + 1)):
             yield group, start, known
 
 
