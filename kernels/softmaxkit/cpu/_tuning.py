@@ -104,6 +104,8 @@ SPARSE_REGISTERS = 6
 # What a score's horizontal sum, and transposing a register of W, cost in multiply-adds.
 DOT_SUM_CYCLES = 2.5
 PACK_CYCLES = 8
+# With fewer, the steps across the lanes take longer than comparing the scores one by one.
+VECTOR_ARGMAX_CLASSES = 8
 
 # Blocks of the linear model
 
@@ -137,17 +139,21 @@ SMALL_GRADIENT_CYCLES = 150_000
 # On threads, each step moves the gradient and W between the cores' own caches, which is slow between distant cores.
 # A larger W comes from a shared cache anyway.
 EXCHANGE_CYCLES_PER_BYTE, EXCHANGED_BYTES = 3, 128 << 10
+# Whatever its size, the passes over each thread's gradient take as long as a few dozen dense rows.
+STEP_ROWS_PER_PART = 48
 
 # A float32 gradient is summed this many times too large, which is exact. Features near 1e-32, which real sentence
 # embeddings have, then give no subnormal sums, on which Intel processors stall.
 RESIDUAL_BOOST = 2.0**60
 # With fewer rows, looking for an overflow costs ordinary data more than the stalls would cost.
 BOOSTED_ROWS = 32
+# An epoch is boosted only if a few rows show a feature smaller than this, since it must then train copies.
+TINY_FEATURE = 2.0**-64
 
 
 def repays_boost(n_rows: int, model_size: int) -> bool:
-    """For an epoch, which then works on copies of its parameters, at some tens of microseconds and a few passes."""
-    return n_rows >= 512 and n_rows * model_size >= 1 << 23 and 4 * model_size <= COPIED_MODEL_BYTES
+    """Whether an epoch is long enough to repay that look, and its parameters small enough to copy."""
+    return n_rows >= 128 and n_rows * model_size >= 1 << 22 and 4 * model_size <= COPIED_MODEL_BYTES
 
 
 # Memory: these keep the linear functions under 64 MB beyond one copy of W for each thread

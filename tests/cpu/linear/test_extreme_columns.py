@@ -55,6 +55,7 @@ def test_heavy_rows_with_small_features(rng, weight):
 @pytest.fixture
 def boosted_epochs(monkeypatch):
     monkeypatch.setattr(_tuning, "repays_boost", lambda n_rows, model_size: True)
+    monkeypatch.setattr(_tuning, "TINY_FEATURE", np.inf)
 
 
 @pytest.mark.usefixtures("boosted_epochs")

@@ -237,3 +237,12 @@ def test_one_row_at_a_time(n_classes, dtype, rng):
         X, W, b = linear_problem(rng, 1, n_features, n_classes, dtype)
         for arguments in [(X, W, b), (X, W, None), (X.astype(np.float16), W, b), (X[:, ::-1], W.copy("F"), b[::-1])]:
             check_predictions(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_classes", [1, 2, 7, 8, 16, 17, 40])
+def test_ties_and_special_scores_predict_as_argmax_does(rng, dtype, n_classes):
+    X, W = np.zeros((1, 1), dtype), np.zeros((n_classes, 1), dtype)
+    for values in ([0, 1], [-np.inf], [-np.inf, -1, np.inf], [-np.inf, 0, 1, 2, np.inf, np.nan]):
+        for b in rng.choice(np.array(values, dtype), (20, n_classes)):
+            assert softmaxkit.predict(X, W, b)[0] == b.argmax()

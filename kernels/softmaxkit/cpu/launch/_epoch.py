@@ -45,11 +45,18 @@ def epoch(call: EpochCall) -> Run:
         train = functools.partial(_train, call, X, targets, order)
         parameters = (W, b, vW, vb) if step.momentum else (W, b, None, None)
         # The learning rate must stay a normal number when it is divided by the boost.
-        if is_dense_float32 and _tuning.repays_boost(n_positions, W.size) and step.lr * _tuning.RESIDUAL_BOOST > 1:
+        may_boost = is_dense_float32 and step.lr * _tuning.RESIDUAL_BOOST > 1
+        if may_boost and _tuning.repays_boost(n_positions, W.size) and _has_tiny_features(X):
             loss = _boosted(train, parameters, step)
         return rounded(train(parameters, step, 1.0) if loss is None else loss, result_dtype(W.dtype))
 
     return run_epoch
+
+
+@np.errstate(all="ignore")
+def _has_tiny_features(X: Array) -> bool:
+    sizes = abs(ready(X[:: len(X) // 3 + 1], FLOAT32))
+    return bool(sizes[sizes < _tuning.TINY_FEATURE].any())
 
 
 @np.errstate(all="ignore")

@@ -212,6 +212,7 @@ def schedule_steps(
     model_bytes = features.n_features * n_classes * dtype.itemsize
     exchange = _tuning.EXCHANGE_CYCLES_PER_BYTE * min(model_bytes, _tuning.EXCHANGED_BYTES)
     parts = parts_for_gradient(cycles_per_row * batch_size - exchange, batch_size, model_bytes)
+    parts = min(parts, batch_size // _tuning.STEP_ROWS_PER_PART or 1)
     rows = block_rows(features, n_classes, dtype, batch_size, parts)
     if features.index_dtype is None:
         fits = batch_size <= rows

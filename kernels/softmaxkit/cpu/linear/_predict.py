@@ -7,13 +7,14 @@ import numpy as np
 from numba import types
 
 from ..._calls import LossOptions
+from .. import _tuning
 from ..formulas._softmax import ROW_ROUTINE, RowPlan, RowTask
 from ..formulas._targets import Targets
 from ..layouts._shares import Share
 from ..runtime._compile import kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, pointer_at
 from ..runtime._threads import TEAM
-from ..simd._flow import Variable, loop, spans, when
+from ..simd._flow import Variable, either, loop, spans, when
 from ..simd._tracing import Routine, share_of, traced_parts
 from ..simd._values import (
     Pointer,
@@ -64,12 +65,22 @@ def _predict(
             rows, nothing = z.view(np.int8), Pointer.at(constant(0), np.int8)
             plan = RowPlan(block.count, n_classes, 1, 1.0, nothing.view(np.int64))
             softmax(RowTask(rows, nothing, rows, nothing, nothing, plan), Share.whole(0, block.count))
-        for i in loop(0, select(classes.present(), block.count, 0)):
-            classes[first + i] = _argmax(z + i * n_classes, n_classes)
+        for few in either(n_classes < _tuning.VECTOR_ARGMAX_CLASSES):
+            for i in loop(0, select(classes.present(), block.count, 0)):
+                classes[first + i] = (_argmax if few else _vector_argmax)(z + i * n_classes, n_classes)
 
 
 def _argmax(scores: Pointer, n_classes: Value) -> Value:
     """The first of the largest, or the first NaN, as in NumPy."""
+    best, top = Variable(constant(0)), Variable(scores[0])
+    for k in loop(1, n_classes):
+        z, so_far = scores[k], top.value
+        is_better = ~(z <= so_far) & (so_far == so_far)
+        best.value, top.value = select(is_better, k, best.value), select(is_better, z, so_far)
+    return best.value
+
+
+def _vector_argmax(scores: Pointer, n_classes: Value) -> Value:
     width, integers = lanes_of(scores.dtype), integers_like(scores.dtype)
 
     def registers() -> Iterator[tuple[Value, Value]]:
