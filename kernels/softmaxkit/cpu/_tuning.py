@@ -92,6 +92,8 @@ TRANSPOSE_MIN_ELEMENTS = 4096
 DOT_CLASSES = 5 if VECTOR_REGISTERS == 32 else 3
 OUTER_HEIGHT = 6
 OUTER_REGISTERS = 4 if VECTOR_REGISTERS == 32 else 2
+# With X read where it lies, a load often straddles two cache lines. A narrower, taller tile needs fewer.
+TALL_OUTER_HEIGHT, TALL_OUTER_REGISTERS = (9, 3) if VECTOR_REGISTERS == 32 else (OUTER_HEIGHT, OUTER_REGISTERS)
 # A tile one register wide needs more rows to hide the multiply-add's latency.
 NARROW_OUTER_HEIGHT = 8
 INTERLEAVED_REGISTERS = 3
@@ -117,6 +119,9 @@ CLASSES_PER_X_BLOCK = 12
 MIN_BLOCK_ROWS = 32
 # More gains nothing, and the panels on the stack grow with it.
 MAX_BLOCK_ROWS = 256
+# A strip of a block stays in the L1 cache while the groups of classes take turns on it. With more classes, packing
+# W again for each block would cost more than that gains.
+STRIP_ROWS, STRIP_CLASSES = 96, range(TALL_OUTER_HEIGHT + 1, 129)
 # Even at one row a step, prefetching this far ahead covers the latency of memory.
 LOOKAHEAD_ROWS = 4
 # Long rows are cut into slabs, so that a tile's rows of W, and the block's piece of X, are reused from a near cache.
@@ -160,6 +165,8 @@ def repays_boost(n_rows: int, model_size: int) -> bool:
 
 # All the threads' blocks together.
 SCRATCH_BYTES = 40 << 20
+# The same for a large dense model, which has no totals, and whose weights are packed again for each block.
+LARGE_SCRATCH_BYTES = 54 << 20
 # The largest W that gets padding when transposed, and float64 totals for its gradient.
 COPIED_MODEL_BYTES = 4 << 20
 # A float32 running sum of this many terms loses less than a BLAS product does.

@@ -37,7 +37,7 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
         # Which products run depends on the shape.
         for product in (_interleaved.scores, _panels.scores, _panels.gradient):
             product(dtype)
-        for n_classes in range(1, max(_tuning.DOT_CLASSES, _tuning.OUTER_HEIGHT) + 1):
+        for n_classes in range(1, max(_tuning.DOT_CLASSES, _tuning.TALL_OUTER_HEIGHT) + 1):
             _dense.scores(dtype, n_classes)
             _dense.gradient(dtype, n_classes)
         if threaded:

@@ -1,6 +1,6 @@
 """Dense products for few classes, with features in the lanes and every row used where it lies.
 
-A kernel is compiled for one size of the groups that the classes are taken in. From 26 classes on that is the same.
+A kernel is compiled for one size of the groups that the classes are taken in. From 65 classes on that is the same.
 """
 
 # Closures here are traced at once, in the turn of the loop that makes them.
@@ -72,9 +72,13 @@ def _scores_kernel(dtype: np.dtype, group: int) -> Kernel:
     return Kernel(dot_scores, scores_routine(numba.from_dtype(dtype)).signature, f"{dtype}_{group}")
 
 
+def _registers(group: int) -> int:
+    return _tuning.OUTER_REGISTERS if group <= _tuning.OUTER_HEIGHT else _tuning.TALL_OUTER_REGISTERS
+
+
 def _gradient(group: int, X: Matrix, block: RowBlock, residuals: Pointer, into: Model, update: Update) -> None:
     dtype = residuals.dtype
-    strips = ceiling(X.n_columns, _tuning.OUTER_REGISTERS * lanes_of(dtype))
+    strips = ceiling(X.n_columns, _registers(group) * lanes_of(dtype))
     turns = ceiling(into.n_classes, group) * strips * block.count
     lookahead = Lookahead.for_gradient(block, X.n_columns * dtype.itemsize, turns)
     for slab in _slabs(X.n_columns, dtype):
@@ -93,7 +97,7 @@ def _slab_gradient(
     dtype = residuals.dtype
     width = lanes_of(dtype)
     # The groups of classes take turns on one strip of the block, which the first leaves in the L1 cache.
-    for d, registers, mask in spans(*slab, width, _tuning.OUTER_REGISTERS):
+    for d, registers, mask in spans(*slab, width, _registers(group)):
         for _, k, height in class_groups(into.n_classes, group, is_reached=True):
 
             def row_residuals(i: Value) -> list[Value]:
@@ -109,7 +113,7 @@ def _slab_gradient(
 
 def gradient(dtype: np.dtype, n_classes: int) -> Kernel:
     """Rᵀ X."""
-    return _gradient_kernel(dtype, largest_group(n_classes, _tuning.OUTER_HEIGHT))
+    return _gradient_kernel(dtype, largest_group(n_classes, _tuning.TALL_OUTER_HEIGHT))
 
 
 @functools.cache

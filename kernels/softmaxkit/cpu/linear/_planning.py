@@ -80,6 +80,9 @@ def block_rows(features: Features, n_classes: int, dtype: np.dtype, n_rows: int,
         budget = _tuning.X_BLOCK_BYTES * (1 + n_classes // _tuning.CLASSES_PER_X_BLOCK)
         # A column-major block is read in runs of its height, which must span several cache lines.
         grain *= 4 if features.column_major else 1
+        # Rows that could be one block stay so, which lets a step go straight into W.
+        if n_classes in _tuning.STRIP_CLASSES and features.ready and n_rows > most:
+            most = _tuning.STRIP_ROWS
         most = min(most, max(grain, budget // (row_bytes + 1) // grain * grain))
     most = max(1, min(most, most_rows(features, n_classes, dtype, parts)))
     # Equal blocks, in whole quads, since a short last block would pay a full pass over W.
@@ -100,7 +103,10 @@ def _is_copied(features: Features, n_classes: int, dtype: np.dtype) -> bool:
 def most_rows(features: Features, n_classes: int, dtype: np.dtype, parts: int) -> int:
     """How many rows' scratch fits the budget."""
     row_bytes = (n_classes + features.n_features * _is_copied(features, n_classes, dtype)) * dtype.itemsize + 48
-    return _tuning.SCRATCH_BYTES // (parts * row_bytes)
+    large = (
+        features.index_dtype is None and n_classes * features.n_features * dtype.itemsize > _tuning.COPIED_MODEL_BYTES
+    )
+    return (_tuning.LARGE_SCRATCH_BYTES if large else _tuning.SCRATCH_BYTES) // (parts * row_bytes)
 
 
 def _interleaves(features: Features, n_classes: int, dtype: np.dtype, rows: int, long_run: bool) -> bool:
