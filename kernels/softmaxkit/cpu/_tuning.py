@@ -58,7 +58,7 @@ PAIRED_BLOCK_BYTES = 4 << 10
 KEPT_ROW_BYTES = 16 << 10
 # With fewer bytes of logits for a thread, they are likely to be in a cache, and asking for them only costs time.
 PREFETCHED_BYTES = 3 << 20
-# Elsewhere a block that fits the L1 cache is asked into it from any other, and not so far ahead as to crowd it.
+# Other makers' outer caches are slower, so short rows are always asked into the L1 cache, a little way ahead.
 PREFETCHES_NEAR, NEAR_PREFETCH_BYTES = not IS_AMD, 1536
 # Beside streaming stores, Intel's memory serves several pages at once sooner than one after another.
 PREFETCHED_PAGES = 1 if IS_AMD else 4

@@ -85,7 +85,7 @@ def accumulate(
     start, stop = (span[0] + end for end in share_of(span[1] - span[0], QUAD, part, parts))
     with when(fresh):
         scratch.sums.clear(1 + n_classes)
-    # How many blocks the gradient has summed since it started or was moved into the float64 totals, and whether it was.
+    # The blocks summed since the gradient was last `moved` into the float64 totals, which keeps its error from growing.
     summed, moved = Variable(constant(0)), Variable(constant(False, np.bool_))
     frequent = Totals(problem, scratch, into, stop - start)
     for first in loop(start, stop, plan.block_rows):
@@ -98,7 +98,6 @@ def accumulate(
         with when(outputs.residuals):
             add_column_sums(scratch.scores, block, n_classes, outputs.scaling, scratch.sums + 1)
         with when(outputs.dW.present()):
-            # So that the error does not grow with the rows.
             with when((summed.value == plan.blocks_per_total) & (summed.value > 0)):
                 with when(~moved.value):
                     scratch.totals.clear(plan.size)

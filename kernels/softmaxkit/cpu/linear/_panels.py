@@ -52,7 +52,7 @@ class _Panel:
         prefetch: Callable[[Value], None],
         scaling: Scaling | None = None,
     ) -> None:
-        """into(i) = added_to(into(i)) + left(i) · panel, for `count` rows.
+        """into(i) = added_to(into(i)) + left(i) · panel, for `count` rows, with any `scaling` of the product.
 
         `prefetch` is called with each i, to bring in a piece of the next panel.
         """

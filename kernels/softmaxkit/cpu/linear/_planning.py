@@ -81,7 +81,7 @@ def block_rows(features: Features, n_classes: int, dtype: np.dtype, n_rows: int,
         # A column-major block is read in runs of its height, which must span several cache lines.
         grain *= 4 if features.column_major else 1
         # Rows that could be one block stay so, which lets a step go straight into W.
-        if n_classes in _tuning.STRIP_CLASSES and features.ready and n_rows > most:
+        if n_classes in _tuning.STRIP_CLASSES and not features.column_major and n_rows > most:
             most = _tuning.STRIP_ROWS
         most = min(most, max(grain, budget // (row_bytes + 1) // grain * grain))
     most = max(1, min(most, most_rows(features, n_classes, dtype, parts)))
