@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 
 import softmaxkit
+import softmaxkit_reference as reference
 from softmaxkit.cpu import _tuning
 from softmaxkit.cpu.linear import _by_class, _planning
 from support.accuracy import assert_same
@@ -86,3 +87,15 @@ def test_whole_blocks_ignored(ignored, rng):
     labels = rng.integers(len(W), size=len(X))
     X[ignored], labels[ignored] = np.nan, -100
     check_gradient(X, W, b, labels, reduction="sum")
+
+
+@pytest.mark.parametrize("shape", [(70, 90, 3), (70, 90, 300), (40, 520, 2100)], ids=str)
+@pytest.mark.parametrize("ignored", [0, 5])
+def test_the_input_gradient_owes_nothing_to_what_its_memory_held(rng, monkeypatch, shape, ignored):
+    monkeypatch.setattr("softmaxkit.cpu.launch._linear.empty", lambda shape, dtype: np.full(shape, np.nan, dtype))
+    n_rows, n_features, n_classes = shape
+    X, W = (np.float32(rng.normal(0, 0.3, (count, n_features))) for count in (n_rows, n_classes))
+    labels = np.where(np.arange(n_rows) < ignored, -100, rng.integers(n_classes, size=n_rows))
+    exact = reference.linear_cross_entropy_grad(X, W.astype(float), None, labels, input_grad=True).dX
+    result = softmaxkit.linear_cross_entropy_grad(X, W, None, labels, input_grad=True)
+    np.testing.assert_allclose(result.dX, exact, atol=1e-6)

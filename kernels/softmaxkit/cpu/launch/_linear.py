@@ -162,14 +162,14 @@ def linear_loss(call: LinearLossCall) -> Run:
             W = ready(W, dtype)
         losses = np.zeros(n_rows, dtype) if reduction == NONE else None
         db = np.zeros(n_classes, dtype) if call.db else None
-        dX = np.zeros((n_rows, n_features), dtype) if call.dX else None
+        # The kernel writes only the rows that count.
+        all_count = scheduler and weight is None and sample_weight is None and count == n_rows
+        dX = (empty if all_count else np.zeros)((n_rows, n_features), dtype) if call.dX else None
         if scheduler:
             scaling = record(Scaling, (1 / _tuning.RESIDUAL_BOOST, np.zeros(1, BYTE))) if boosted else UNSCALED
             total, dW = sums(X, W, b, targets, divisor, losses, db, dX, scaling)
             if boosted and scaling.overflowed[0]:
                 del dW
-                if dX is not None:
-                    dX.fill(0)
                 total, dW = sums(X, W, b, targets, divisor, losses, db, dX, UNSCALED)
         else:
             total, dW = 0.0, np.zeros(W.shape, dtype) if call.dW else None

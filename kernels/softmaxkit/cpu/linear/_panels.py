@@ -158,17 +158,23 @@ def _input_gradient(
     residuals: Pointer, ids: Pointer, count: Value, model: Model, n_features: Value, scaling: Scaling, dX: Pointer
 ) -> None:
     panel = _Panel(residuals.dtype, _tuning.PANEL_DEPTH)
+    zeros = Pointer.to_constant(constant(0, dX.dtype, _tuning.OUTER_REGISTERS * panel.width))
     for k, depth in chunks(model.n_classes, _tuning.PANEL_DEPTH):
         for strip in panel.strips(n_features):
             upcoming = model.W + k * model.stride + strip.start + panel.stride
+
+            def prefetch(i: Value) -> None:
+                with when(i < depth):
+                    (upcoming + i * model.stride).prefetch(panel.stride + 1, 2)
+
             panel.fill(lambda j: model.W + (k + j) * model.stride, depth)
             panel.multiply(
                 lambda i: residuals + i * model.n_classes + k,
                 count,
                 depth,
                 into=lambda i: dX + ids[i] * model.stride,
-                added_to=lambda earlier: earlier,
-                prefetch=lambda i: (upcoming + i * model.stride).prefetch(panel.stride + 1, 2),
+                added_to=lambda earlier: earlier.unless(k == 0, zeros + -strip.start),
+                prefetch=prefetch,
                 scaling=scaling,
             )
 
@@ -177,5 +183,5 @@ def _input_gradient(
 def input_gradient(
     residuals: Any, ids: Any, count: int, model: Model, n_features: int, scaling: Scaling, dX: Any
 ) -> None:
-    """dX[ids] += factor · R W, for the first `n_features` columns. The rows of dX lie as far apart as those of W."""
+    """dX[ids] = factor · R W, for the first `n_features` columns. The rows of dX lie as far apart as those of W."""
     _input_gradient(residuals, ids, count, model, n_features, scaling, dX)
