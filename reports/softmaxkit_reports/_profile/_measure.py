@@ -31,7 +31,8 @@ def measure(point: Point, effort: Effort, entry: Entry) -> Measurement:
     if point.variant in _AWKWARD_VARIANTS and not problems[0]:
         ordinary.append(Stopwatch(library_call(point, operation.inputs(replace(point, variant="")))))
     sound = [watch for watch, problem in zip(watches, problems, strict=True) if not problem]
-    race([*ordinary, *sound, *bare.watches], _ROUNDS[effort])
+    ours = [] if problems[0] or effort == Effort.QUICK else [watches[0], *ordinary]
+    race([*ordinary, *sound, *bare.watches], _ROUNDS[effort], ours)
 
     # torch and JAX allocate where tracemalloc cannot see.
     timings = fastest_forms(

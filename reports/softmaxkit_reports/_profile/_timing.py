@@ -20,6 +20,8 @@ _HOPELESS = 2.0
 # A virtual machine's host can stall a thread for milliseconds, round after round. So a shorter time than this is
 # trusted only once a second round has come within this share of it, and a call gets a few more rounds for that.
 _STALL_SECONDS, _AGREEMENT, _EXTRA_ROUNDS = 0.02, 0.15, 6
+# A neighbour on the same core changes its speed by up to this factor for seconds, so one lucky round could decide.
+_CLOSE = 1.7
 
 
 def host_seconds(call: Call, repeats: int = 1) -> float:
@@ -70,12 +72,18 @@ class Stopwatch:
         self.rounds.append(statistics.median(samples))
 
 
-def race(watches: Sequence[Stopwatch], rounds: int) -> None:
-    """Run the rounds. Each call must have run once already, so that nothing compiles."""
+def race(watches: Sequence[Stopwatch], rounds: int, ours: Sequence[Stopwatch] = ()) -> None:
+    """Run the rounds. Each call must have run once already, so that nothing compiles.
+
+    If the first of `ours` is close to the best peer, or to another of `ours`, all get the extra rounds.
+    """
     gc.disable()
     try:
         for done in range(rounds + _EXTRA_ROUNDS):
             best_peer = min((watch.seconds for watch in watches if watch.is_peer and watch.rounds), default=0.0)
+            if done == rounds and ours:
+                rivals = [best_peer, *(watch.seconds for watch in ours[1:])]
+                rounds += _EXTRA_ROUNDS * any(1 / _CLOSE < seconds / ours[0].seconds < _CLOSE for seconds in rivals)
             for watch in watches:
                 may_stop = done >= rounds or (done and watch.is_peer and watch.seconds > _HOPELESS * best_peer)
                 if not (may_stop and watch.is_trusted):

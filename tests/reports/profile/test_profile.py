@@ -177,6 +177,14 @@ def test_a_best_round_needs_a_second_one_like_it():
     assert (len(steady.rounds), len(stalled.rounds), stalled.seconds) == (3, 6, 70e-6)
 
 
+@pytest.mark.parametrize(("peer_seconds", "rounds"), [(0.7, 9), (1.5, 9), (0.5, 3), (2.0, 3)])
+def test_both_sides_of_a_close_race_get_more_rounds(peer_seconds, rounds):
+    ours, peer = _timing.Stopwatch(None), _timing.Stopwatch(None, is_peer=True)
+    ours.run_round, peer.run_round = lambda: ours.rounds.append(1.0), lambda: peer.rounds.append(peer_seconds)
+    _timing.race([ours, peer], 3, [ours])
+    assert len(ours.rounds) == len(peer.rounds) == rounds
+
+
 def test_settle_waits_until_the_other_threads_sleep(monkeypatch, tmp_path):
     stat = tmp_path / "1" / "stat"
     stat.parent.mkdir()
