@@ -42,7 +42,7 @@ def test_temperature_and_mask(name, leaf, device):
     assert_agree(getattr(adapter, name)(x, temperature=0.5, where=causal), expected, x)
 
 
-@pytest.mark.parametrize(("name", "value"), zip(TORCHS, [0, -np.inf, -np.inf, 0], strict=True))
+@pytest.mark.parametrize(("name", "value"), list(zip(TORCHS, [0, -np.inf, -np.inf, 0], strict=True)))
 def test_a_row_with_no_class_has_no_gradient(name, value, leaf, device):
     def function(x, where):
         return getattr(adapter, name)(x, where=where)
