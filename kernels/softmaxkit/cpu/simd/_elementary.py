@@ -14,7 +14,8 @@ from ._values import Value, broadcast, constant, fma, integers_like, lanes_of, m
 class _Format(NamedTuple):
     # Logits this far below the maximum add nothing to any result, even 2^31 of them together.
     reach: float
-    # The largest exponential is near 2^headroom, so that the smallest within reach is still a normal number.
+    # The largest exponential is near 2^headroom, so that even the last digit of the smallest within reach is a normal
+    # number. A compensated sum of such terms computes with that digit.
     headroom: int
     # ln 2 in two pieces. The first is short, so that its product with an exponent is exact even without FMA.
     ln2: tuple[float, float]
@@ -27,7 +28,7 @@ class _Format(NamedTuple):
 _FORMATS: dict[np.dtype, _Format] = {
     np.dtype(np.float32): _Format(
         reach=128,
-        headroom=65,
+        headroom=83,
         ln2=(0.693145751953125, 1.4286068203094173e-06),
         exp_coefficients=(0.4999999341, 0.166665201, 0.04166839448, 0.0083687816, 0.001381445439),
         log_terms=4,
