@@ -1,13 +1,13 @@
 """Draws against the exact probabilities, and against the reference's draws from the same seed."""
 
 import ml_dtypes
-import numba
 import numpy as np
 import pytest
 from scipy import stats
 
 import softmaxkit
 import softmaxkit_reference as reference
+from support.threads import one_thread
 
 CUTS = [
     {},
@@ -65,13 +65,10 @@ def test_a_sum_that_just_reaches_top_p():
 
 
 def test_the_thread_count_changes_no_draw(rng):
-    x, threads = rng.normal(size=(5000, 100)).astype(np.float32), numba.get_num_threads()
+    x = rng.normal(size=(5000, 100)).astype(np.float32)
     expected = softmaxkit.sample(x, 3, top_p=0.9)
-    numba.set_num_threads(1)
-    try:
+    with one_thread():
         np.testing.assert_array_equal(softmaxkit.sample(x, np.random.default_rng(3), top_p=0.9), expected)
-    finally:
-        numba.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("row", [[0, np.nan], [0, np.inf], [-np.inf, -np.inf]])

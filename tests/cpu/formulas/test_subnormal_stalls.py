@@ -4,11 +4,11 @@ import ctypes
 import platform
 import sys
 
-import numba
 import numpy as np
 import pytest
 
 import softmaxkit
+from support.threads import one_thread
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="reads the layout of Linux's fenv_t"
@@ -33,18 +33,11 @@ def reads_a_subnormal(call):
     libm.fegetenv(environment)
     environment[MXCSR_WORD] &= ~SUBNORMAL_OPERAND
     libm.fesetenv(environment)
-    call()
+    # Each thread has its own flags.
+    with one_thread():
+        call()
     libm.fegetenv(environment)
     return bool(environment[MXCSR_WORD] & SUBNORMAL_OPERAND)
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Each thread has its own flags."""
-    threads = numba.get_num_threads()
-    numba.set_num_threads(1)
-    yield
-    numba.set_num_threads(threads)
 
 
 def test_the_flag_tells_subnormal_operands_from_normal_ones():
