@@ -12,13 +12,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..cpu.runtime._notice import compile_notice
 from . import _prediction
 from ._logistic_regression import logistic_regression
 from ._prediction import LinearModel
+from ._sklearn import Interval, StrOptions, validate_parameter_constraints
 from .data import _inputs, _weights
 from .data._blocks import Array, Dataset, LocalDataset, is_dask, without_coordinates
 from .storage import _file

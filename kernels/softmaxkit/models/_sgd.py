@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
 from ._prediction import LinearModel, check_finite
 from ._progress import progress
+from ._sklearn import Interval, StrOptions
 from .data import _inputs, _weights
 from .data._blocks import Array, Dataset
 from .data._moments import Moments, coefficient_dtype, measure
