@@ -46,6 +46,12 @@ def test_a_part_that_fails_or_hangs_keeps_its_log_and_stops_no_other(make, failu
     assert "verify --backend cuda" in logs["verify"]
 
 
+def test_the_figures_come_first_and_the_longest_part_last(make):
+    _, logs = make("gpu-check", '*pytest*) ls "$(dirname "$0")";;')
+    assert "profile.log" in logs["tests"]
+    assert "verify.log" not in logs["tests"]
+
+
 def test_nothing_else_starts_if_the_first_kernel_fails(make):
     code, logs = make("gpu-check", "*first_kernel*) exit 1;;")
     assert code != 0

@@ -2,6 +2,11 @@
 
 from typing import NamedTuple
 
+# A GPU's compute capability, which names its generation.
+Capability = tuple[int, int]
+# The paired 16-bit conversions arrived with Ampere, and no kernel uses anything newer.
+PTX_CAPABILITY = (8, 0)
+
 WARP = 32
 # The shared memory that a block gets without asking, and what the hardware keeps for itself for each block.
 DEFAULT_SHARED_BYTES, RESERVED_SHARED_BYTES = 48 * 1024, 1024

@@ -1,8 +1,10 @@
 """The PTX cache on disk."""
 
+import importlib.metadata
+
 import pytest
 
-from softmaxkit.cuda.runtime import _compile
+from softmaxkit.cuda.runtime import _compile, _toolkit
 from softmaxkit.cuda.runtime._queue import Kernel
 
 PTX = ".version 8.0\n" * 1000
@@ -42,6 +44,13 @@ def test_damage_is_a_miss_and_is_mended(compiles, tmp_path, damage):
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     assert compiles()
     assert not compiles()
+
+
+def test_another_release_of_nvvm_has_another_folder(monkeypatch):
+    assert f"V{importlib.metadata.version('nvidia-nvvm')}" in _toolkit.compiler_version()
+    before = _compile._cache_folder.__wrapped__()
+    monkeypatch.setattr(_toolkit, "_nvvm_release", lambda: "V99.0.0")
+    assert _compile._cache_folder.__wrapped__() != before
 
 
 def test_an_unwritable_cache_is_no_obstacle(compiles, tmp_path):

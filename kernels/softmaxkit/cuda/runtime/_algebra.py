@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .._tuning import PTX_CAPABILITY
 from ._arrays import DeviceArray
-from ._compile import PTX_CAPABILITY
 from ._driver import Device
 from ._queue import Algebra
 
@@ -86,5 +86,5 @@ def borrowed_algebra(device: Device, stream: int) -> Iterator[Algebra]:
     else:
         raise ImportError(
             f"a model of more than {device.tuning.few_classes} classes or {device.tuning.fused_weights} weights needs "
-            "cuBLAS; install CuPy (pip install cupy-cuda13x) or a CUDA build of torch"
+            "cuBLAS; install CuPy (pip install cupy-cuda13x, or cupy-cuda12x) or a CUDA build of torch"
         )

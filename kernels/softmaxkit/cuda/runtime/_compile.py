@@ -11,14 +11,11 @@ from typing import Any
 
 from ..._cache_files import read_cached, write_cached
 from ..._sources import source_digest
+from .._tuning import PTX_CAPABILITY, Capability
 from ._arrays import DeviceArray
 from ._pointer_type import DevicePointerType
 from ._queue import Kernel, flatten
 from ._toolkit import cache_root, compiler_version, cuda, tuple_type, types
-
-Capability = tuple[int, int]
-# The paired 16-bit conversions arrived with Ampere, and no kernel uses anything newer.
-PTX_CAPABILITY = (8, 0)
 
 
 def argument_types(arguments: tuple[Any, ...]) -> tuple[str, ...]:

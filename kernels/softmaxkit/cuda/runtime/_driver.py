@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from .._tuning import DEFAULT_SHARED_BYTES, Tuning
+from .._tuning import DEFAULT_SHARED_BYTES, PTX_CAPABILITY, Tuning
 from ._arrays import ITEMSIZE, DeviceArray
-from ._compile import PTX_CAPABILITY, cached_ptx
+from ._compile import cached_ptx
 from ._queue import Grid, Kernel, Launch, Queue, flatten, storage_dtype
 from ._toolkit import cuda
 

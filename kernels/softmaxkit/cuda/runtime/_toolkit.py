@@ -11,7 +11,9 @@ from numba.misc.appdirs import user_cache_dir
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
 
 if not SIMULATED and not importlib.util.find_spec("numba_cuda"):
-    raise ImportError("arrays on a GPU need softmaxkit[cuda]: in a clone, run pip install '.[cuda]'")
+    raise ImportError(
+        "arrays on a GPU need softmaxkit[cuda]: in a clone, run pip install '.[cuda]', or '.[cu12]' for CUDA 12"
+    )
 
 if not hasattr(np, "row_stack"):
     # numba-cuda 0.30 looks this alias up at its first compile, and NumPy 2.5 removed it.
@@ -20,6 +22,7 @@ if not hasattr(np, "row_stack"):
 cuda: Any = importlib.import_module("numba.cuda")
 
 if not SIMULATED:
+    from cuda.bindings import nvrtc, nvvm
     from numba.cuda import cgutils, types
     from numba.cuda.core.imputils import RefType, iternext_impl
     from numba.cuda.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -30,6 +33,13 @@ if not SIMULATED:
     declare_function, tuple_type = cgutils.get_or_insert_function, types.BaseTuple.from_types
     # Decorates the code that yields an iterator's next item.
     next_item = iternext_impl(RefType.UNTRACKED)
+
+_EMPTY_MODULE = b"""
+target triple = "nvptx64-nvidia-cuda"
+target datalayout = "e-i64:64-i128:128-v16:16-v32:32-n16:32:64"
+!nvvmir.version = !{!0}
+!0 = !{i32 2, i32 0}
+"""
 
 
 def is_numba_array(array: Any) -> bool:
@@ -42,7 +52,27 @@ def simulated_array(memory: Any) -> Any:
 
 
 def compiler_version() -> str:
-    return importlib.metadata.version("numba-cuda")
+    """Of each tool between Python and PTX."""
+    return " ".join([*map(importlib.metadata.version, ("numba", "llvmlite", "numba-cuda")), _nvvm_release()])
+
+
+def _nvvm_release() -> str:
+    """The PTX of an empty module, whose header names NVVM's build. `nvvm.version()` is 2.0 for years of releases."""
+    program = nvvm.create_program()
+    try:
+        nvvm.add_module_to_program(program, _EMPTY_MODULE, len(_EMPTY_MODULE), "empty")
+        nvvm.compile_program(program, 0, [])
+        ptx = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, ptx)
+    finally:
+        nvvm.destroy_program(program)
+    return ptx.decode()
+
+
+def oldest_capability() -> tuple[int, int]:
+    """The least compute capability that this toolkit compiles for. Raises RuntimeError if a library is missing."""
+    _nvvm_release()
+    return divmod(min(nvrtc.nvrtcGetSupportedArchs()[1]), 10)
 
 
 def cache_root() -> str:
