@@ -21,6 +21,11 @@ def float_info(dtype: DTypeLike) -> Any:
     return np.finfo(dtype)
 
 
+def contract_ulp(dtype: DTypeLike) -> int:
+    """The error that softmaxkit allows itself on a CPU. A 16-bit result is computed in float32, and rounded once."""
+    return 1 if float_info(dtype).bits == 16 else 8
+
+
 def oracle_dtype(dtype: DTypeLike) -> np.dtype:
     """The precision in which the reference gives the exact result for this dtype."""
     return np.dtype(np.longdouble if float_info(dtype).bits >= 64 else np.float64)

@@ -4,7 +4,6 @@ Modules that need an extra are imported once it is known to be installed.
 """
 
 import math
-import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,6 @@ from .._errors import UsageError, require
 from .._operations._table import OPERATIONS
 from .._operations._workloads import TORCH_VARIANTS
 from .._results import _units as units
-from .._results._compare import compare as compare_results
 from .._results._machine import gpu_name, new_results
 from .._results._records import LIBRARY, Check, Effort, Measurement, Results
 from .._results._storage import check_writable, load_results, to_json, write_files
@@ -105,20 +103,6 @@ def report(options: Namespace) -> bool:
     ok = _conclude(results)
     print(f"Wrote {page}, and its figures beside it")
     return ok
-
-
-def compare(options: Namespace) -> bool:
-    found = compare_results(load_results(options.old), load_results(options.new))
-    if not found.compared:
-        raise UsageError(f"{options.old} and {options.new} have no measurement in common")
-    for warning in found.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    for title, lines in (("better", found.improvements), ("REGRESSION", found.regressions)):
-        for line in lines:
-            print(f"{title}: {line}")
-    regressions = units.counted(len(found.regressions), "regression") if found.regressions else "No regression"
-    print(f"{regressions} in {units.counted(found.compared, 'comparison')}.")
-    return not found.regressions
 
 
 def _verified_kernels(ops: Sequence[str], dtypes: Sequence[str], level: str, effort: Effort, backend: str) -> Verified:

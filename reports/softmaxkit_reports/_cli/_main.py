@@ -4,9 +4,9 @@ import argparse
 import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,15 +14,15 @@ import softmaxkit
 from softmaxkit.cpu.runtime._notice import compile_notice
 
 from .._arrays import DTYPES, HALVES
-from .._errors import UsageError
+from .._errors import Interrupted, UsageError, WorkerDied
 from .._operations._table import OPERATIONS
 from .._operations._workloads import VARIANTS
 from .._profile._peers import PEERS
 from .._results._records import Effort
 from .._verify._run import LEVELS
-from . import _commands
+from . import _commands, _compare
 
-_INTERRUPTED = 130
+_SIGNALLED = 128
 _PIPE_CLOSED = 141
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
@@ -38,12 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         print(f"softmaxkit: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
-    except BrokenExecutor:
-        print("softmaxkit: error: the timing process died: a contender crashed, or memory ran out", file=sys.stderr)
+    except WorkerDied as error:
+        print(f"softmaxkit: error: {error}: a function crashed, or memory ran out", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         print("softmaxkit: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return _SIGNALLED + (error.signal if isinstance(error, Interrupted) else signal.SIGINT)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,12 +60,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"softmaxkit {softmaxkit.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        subparser.set_defaults(run=getattr(_commands, name))
+    def command(run: Callable[..., bool], purpose: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(run.__name__, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        subparser.set_defaults(run=run)
         return subparser
 
-    report = command("report", "verify, profile and train, and write one page with the results")
+    report = command(_commands.report, "verify, profile and train, and write one page with the results")
     report.add_argument("--data", type=Path, metavar="FILE.npz", help="train on its X and y (default: digits)")
     report.add_argument("--out", type=Path, default=Path("build/report"), metavar="DIR", help="default: %(default)s")
     report.add_argument("--only", choices=OPERATIONS, metavar="OP", help="run these, and keep DIR's others", **_MANY)
@@ -76,33 +76,45 @@ def _parser() -> argparse.ArgumentParser:
     _add_peers(report)
     _add_effort(report, full="the whole sweep, and headline.svg as well")
 
-    verify = command("verify", "check the kernels, or your own function, against the exact result")
+    verify = command(_commands.verify, "check the kernels, or your own function, against the exact result")
     _add_selection(verify)
     verify.add_argument("--level", choices=LEVELS, default="strict", help="default: %(default)s")
     _add_effort(verify)
 
-    profile = command("profile", "time the kernels, or your own function, beside the peers and the hardware's limit")
+    profile = command(_commands.profile, "time the kernels, or your function, beside other libraries and the hardware")
     _add_selection(profile)
-    profile.add_argument("--shape", type=_shape, metavar="NxK|NxDxK", help="your own sizes", **_MANY)
-    profile.add_argument("--threads", type=_counts, default=[], metavar="1,2", help="default: all the cores")
-    profile.add_argument("--batch", type=_counts, default=[], metavar="1,32", help="for sgd_epoch (default: 32)")
-    profile.add_argument("--variant", choices=["plain", *VARIANTS], metavar="V", help="any of: %(choices)s", **_MANY)
+    _add_points(profile, threads="all the cores")
     profile.add_argument("--minutes", type=_minutes, help="on a GPU, stop by then (default: 5 for its usual sweep)")
     _add_peers(profile)
     _add_effort(profile, full="the whole sweep")
 
-    compare = command("compare", "look for a slowdown or a loss of accuracy between two results files")
-    compare.add_argument("old", type=Path, metavar="OLD.json")
-    compare.add_argument("new", type=Path, metavar="NEW.json")
+    compare = command(_compare.compare, "look for a regression between two git revisions, or two results files")
+    for name in ("old", "new"):
+        compare.add_argument(name, metavar=name.upper(), help="a results file, or else a git revision")
+    _add_operations(compare)
+    _add_points(compare, threads="one, and all the cores")
+    _add_effort(compare, full="the whole sweep")
+    compare.set_defaults(candidate=[])
     return parser
 
 
 def _add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
-    parser.add_argument("--op", choices=OPERATIONS, metavar="OP", help="any of: %(choices)s", **_MANY)
-    parser.add_argument("--dtype", choices=DTYPES + HALVES, metavar="T", help="any of: %(choices)s", **_MANY)
+    _add_operations(parser)
     _add_candidates(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
+
+
+def _add_operations(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--op", choices=OPERATIONS, metavar="OP", help="any of: %(choices)s", **_MANY)
+    parser.add_argument("--dtype", choices=DTYPES + HALVES, metavar="T", help="any of: %(choices)s", **_MANY)
+
+
+def _add_points(parser: argparse.ArgumentParser, threads: str) -> None:
+    parser.add_argument("--shape", type=_shape, metavar="NxK|NxDxK", help="your own sizes", **_MANY)
+    parser.add_argument("--threads", type=_counts, default=[], metavar="1,2", help=f"default: {threads}")
+    parser.add_argument("--batch", type=_counts, default=[], metavar="1,32", help="for sgd_epoch (default: 32)")
+    parser.add_argument("--variant", choices=["plain", *VARIANTS], metavar="V", help="any of: %(choices)s", **_MANY)
 
 
 def _add_candidates(parser: argparse.ArgumentParser) -> None:

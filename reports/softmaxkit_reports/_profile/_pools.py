@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import cycle
 from pathlib import Path
 
@@ -37,6 +38,30 @@ def spread_out() -> None:
             allowed = os.sched_getaffinity(thread)
             os.sched_setaffinity(thread, {core})
             os.sched_setaffinity(thread, allowed)
+
+
+@contextmanager
+def on_core(turn: int) -> Iterator[None]:
+    """Hold this thread to the core whose turn it is, and the other threads to the other cores.
+
+    Two cores of a virtual machine can differ in speed by half for seconds, so times compare only on the same one.
+    """
+    if not _THREADS.is_dir():
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    own = {sorted(cores)[turn % len(cores)]}
+    _hold_threads(own, cores - own or own)
+    try:
+        yield
+    finally:
+        _hold_threads(cores, cores)
+
+
+def _hold_threads(own: set[int], others: set[int]) -> None:
+    for thread in (int(task.name) for task in _THREADS.iterdir()):
+        with suppress(OSError):  # the thread has just ended
+            os.sched_setaffinity(thread, own if thread == threading.get_native_id() else others)
 
 
 def _other_running_threads() -> list[int]:

@@ -51,7 +51,7 @@ import pytest
         ("profile --backend cuda --minutes soon", "positive"),
         ("profile --op softmax --candidate numpy:exp --variant autograd", "dense arrays"),
         ("profile --op softmax --candidate numpy:exp numpy:nothing", "nothing"),
-        ("compare a_file", "NEW.json"),
+        ("compare a_file", "NEW"),
         ("compare missing.json a_file", "missing.json"),
     ],
 )

@@ -95,6 +95,7 @@ def test_torch_compile_enters_at_the_marked_points_or_at_all():
 
 @pytest.mark.slow
 def test_the_worker_holds_every_pool_to_its_threads(in_worker):
+    in_worker(exec, "import numpy", {})
     pools = in_worker(eval, "__import__('threadpoolctl').threadpool_info()")
     assert {pool["num_threads"] for pool in pools} == {1}
     assert in_worker(eval, "__import__('numba').get_num_threads()") == 1
