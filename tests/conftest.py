@@ -23,11 +23,24 @@ settings.load_profile("seeded")
 # numba-cuda is part of the `dev` extra on Linux only.
 collect_ignore = [] if sys.platform == "linux" else ["cuda", "models/test_device.py"]
 
+_OPTIONS_THAT_NEED_TIMES = ("only", "compare", "compare_fail", "save", "autosave", "json", "histogram")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    """Without --benchmark-only, a benchmark checks its result and is not timed."""
-    config.option.benchmark_disable = not config.option.benchmark_only
+    """Unless an option needs its time, a benchmark checks its result and is not timed."""
+    if not any(config.getoption(f"benchmark_{name}") for name in _OPTIONS_THAT_NEED_TIMES):
+        config.option.benchmark_disable = True
+
+
+def pytest_sessionfinish(session):
+    """pytest-benchmark's gate passes when it has nothing to compare, as under xdist or with another test's baseline."""
+    if session.config.getoption("benchmark_compare_fail") and session.exitstatus == pytest.ExitCode.OK:
+        run = session.config.pluginmanager.get_plugin("pytest-benchmark")
+        saved = {name for baseline in run.compared_mapping.values() for name in baseline}
+        if not any(benchmark and benchmark.fullname in saved for benchmark in run.benchmarks):
+            message = "--benchmark-compare-fail compared nothing: no benchmark was both timed and in the baseline"
+            pytest.exit(message, pytest.ExitCode.USAGE_ERROR)
 
 
 @pytest.fixture
