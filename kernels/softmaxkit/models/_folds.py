@@ -13,7 +13,7 @@ from .. import linear_scores
 from ._regression import SoftmaxRegression
 from .data._blocks import Array, DataBlock
 from .data._used_columns import widened
-from .solvers._task import Fit
+from .solvers._goal import Fit
 
 # scikit-learn's log loss keeps every probability at least this large.
 _LEAST_LOG_PROBABILITY = float(np.log(np.finfo(np.float64).eps))

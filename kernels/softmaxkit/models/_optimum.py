@@ -14,8 +14,8 @@ from .data._blocks import Array, Dataset, LocalDataset
 from .data._moments import coefficient_dtype
 from .data._used_columns import narrowed, used_columns, widened
 from .data._weights import Weighing
-from .solvers._exact import Problem, Settings
-from .solvers._task import Fit, Task
+from .solvers._exact import Optimiser, Settings
+from .solvers._goal import Fit, Goal
 
 OPTIMUM_CONSTRAINTS: dict[str, list[Any]] = {
     **SHARED_CONSTRAINTS,
@@ -28,9 +28,9 @@ _LEAST_RELATIVE_WEIGHT = 1e-20
 
 
 class Training(NamedTuple):
-    """A problem over the `used` columns of X (None for all of them), and its weights."""
+    """An optimiser over the `used` columns of X (None for all of them), and its weights."""
 
-    problem: Problem
+    optimiser: Optimiser
     weighing: Weighing
     used: Array | None
 
@@ -49,19 +49,19 @@ class OptimalClassifier(SoftmaxClassifier):
         data, weighing = self._weigh(data)
         used = used_columns(data)
         settings = Settings(len(self.classes_), bool(self.fit_intercept), float(self.label_smoothing), self.device)
-        return Training(Problem(narrowed(data, used), settings), weighing, used)
+        return Training(Optimiser(narrowed(data, used), settings), weighing, used)
 
-    def _task(self, problem: Problem, weighing: Weighing, C: float, l1_ratio: float) -> Task:
-        scaled_C = float(C) * weighing.unit * problem.moments.weight
+    def _goal(self, optimiser: Optimiser, weighing: Weighing, C: float, l1_ratio: float) -> Goal:
+        scaled_C = float(C) * weighing.unit * optimiser.moments.weight
         # Beyond this the weights are 0 to every digit, and sums of penalties could overflow.
         strength = 1 / max(scaled_C, 1e-150)
         lightest = max(weighing.lightest * weighing.n_counted / weighing.total, _LEAST_RELATIVE_WEIGHT)
         l1, l2 = l1_ratio * strength, (1 - l1_ratio) * strength
-        return Task(l1, l2, float(self.tol), int(self.max_iter), _NEGLIGIBLE_LOSS * lightest)
+        return Goal(l1, l2, float(self.tol), int(self.max_iter), _NEGLIGIBLE_LOSS * lightest)
 
     def _publish(self, training: Training, fit: Fit) -> None:
-        problem, _, used = training
-        dtype = coefficient_dtype(problem.moments, fit.coef) if problem.fences is None else np.float64
+        optimiser, _, used = training
+        dtype = coefficient_dtype(optimiser.moments, fit.coef) if optimiser.fences is None else np.float64
         self.coef_ = widened(np.ascontiguousarray(fit.coef, dtype), used, self.n_features_in_)
         self.intercept_ = fit.intercept.astype(dtype)
         self.objective_, self.grad_norm_, self.n_iter_ = float(fit.objective), fit.gradient_norm, fit.n_iter
@@ -69,8 +69,8 @@ class OptimalClassifier(SoftmaxClassifier):
             return
         if fit.n_iter >= self.max_iter:
             advice = "raise max_iter or lower C"
-        elif problem.fences is not None:
-            advice = f"{problem.fences.describe(problem.moments, used)}, so remove or impute it"
+        elif optimiser.fences is not None:
+            advice = f"{optimiser.fences.describe(optimiser.moments, used)}, so remove or impute it"
         else:
             advice = "rounding allows no more"
         shortfall = f"the objective could still fall by {fit.gain:.1e} of itself"

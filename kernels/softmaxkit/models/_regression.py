@@ -12,7 +12,7 @@ from ._prediction import linear_model
 from ._progress import progress
 from .data._blocks import Dataset
 from .solvers._exact import Start
-from .solvers._task import Task
+from .solvers._goal import Goal
 
 
 class SoftmaxRegression(OptimalClassifier):
@@ -125,14 +125,14 @@ class SoftmaxRegression(OptimalClassifier):
     def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:
         C, l1_ratio = self._penalty()
         training = self._training(data, has_l1=l1_ratio > 0 and np.inf > C)
-        task = self._task(training.problem, training.weighing, C, l1_ratio)
-        start = self._warm_start(earlier, training, task) if self.warm_start else None
+        goal = self._goal(training.optimiser, training.weighing, C, l1_ratio)
+        start = self._warm_start(earlier, training, goal) if self.warm_start else None
         with progress(self.verbose, type(self).__name__, None, "it", "objective") as report:
-            fit = training.problem.solve(task, start, report)
+            fit = training.optimiser.solve(goal, start, report)
         self._publish(training, fit)
 
-    def _warm_start(self, earlier: dict[str, Any], training: Training, task: Task) -> Start:
-        problem, _, used = training
+    def _warm_start(self, earlier: dict[str, Any], training: Training, goal: Goal) -> Start:
+        optimiser, _, used = training
         classes = earlier.get("classes_", self.classes_)
         if "coef_" not in earlier or np.asarray(classes).tolist() != self.classes_.tolist():
             return None
@@ -140,4 +140,4 @@ class SoftmaxRegression(OptimalClassifier):
         if coef.shape[1] != self.n_features_in_:
             return None
         start = (coef if used is None else coef[:, used]).astype(float), intercept.astype(float) * self.fit_intercept
-        return start if problem.objective(task, *start) < problem.objective(task, *problem.cold_start()) else None
+        return start if optimiser.objective(goal, *start) < optimiser.objective(goal, *optimiser.cold_start()) else None

@@ -18,9 +18,9 @@ from .data import _inputs
 from .data._blocks import Array, Dataset, LocalDataset, is_dask
 from .data._moments import coefficient_dtype
 from .data._used_columns import widened
-from .solvers._exact import Problem
+from .solvers._exact import Optimiser
+from .solvers._goal import Fit
 from .solvers._path import next_start
-from .solvers._task import Fit
 
 # Fits along a path only rank the candidates, so they stop at this many times `tol`, within this limit.
 _PATH_TOL_FACTOR, _LOOSEST_PATH_TOL = 1000, 1e-3
@@ -149,9 +149,9 @@ class SoftmaxRegressionCV(OptimalClassifier):
     def _train(self, data: Dataset, earlier: dict[str, Any], groups: Any = None, **extras: Any) -> None:
         self.Cs_, self.l1_ratios_ = self._candidates()
         training = self._training(data, has_l1=bool(self.l1_ratios_.any()))
-        problem, weighing, used = training
-        assert isinstance(data, LocalDataset) and isinstance(problem.data, LocalDataset)
-        rows = problem.data.rows
+        optimiser, weighing, used = training
+        assert isinstance(data, LocalDataset) and isinstance(optimiser.data, LocalDataset)
+        rows = optimiser.data.rows
         splits = _folds.splits(self.cv, data.rows, self.classes_, groups)
         judge = _folds.Judge(self.scoring, data.rows, self.classes_, used, rows.X)
         self.scores_ = np.empty((len(splits), len(self.l1_ratios_), len(self.Cs_)))
@@ -159,20 +159,20 @@ class SoftmaxRegressionCV(OptimalClassifier):
         with progress(self.verbose, type(self).__name__, self.scores_.size + len(self.Cs_), "fit", "C") as report:
             for number, split in enumerate(splits):
                 weight, held_out = _folds.fold(number, *split, rows, self.classes_)
-                part, score = problem.reweighted(weight), judge.for_rows(held_out)
+                part, score = optimiser.reweighted(weight), judge.for_rows(held_out)
                 for i, l1_ratio in enumerate(self.l1_ratios_):
                     for j, fit in self._path(training, part, l1_ratio):
                         self.scores_[number, i, j], n_short = score(fit), n_short + (not fit.converged)
                         report(self.Cs_[j])
             best = self._choose()
             path = {}
-            for j, fit in self._path(training, problem, self.l1_ratio_):
+            for j, fit in self._path(training, optimiser, self.l1_ratio_):
                 path[j] = fit
                 report(self.Cs_[j])
-        path[best] = problem.solve(self._task(problem, weighing, self.C_, self.l1_ratio_), path[best][:2], silence)
+        path[best] = optimiser.solve(self._goal(optimiser, weighing, self.C_, self.l1_ratio_), path[best][:2], silence)
         self._publish(training, path[best])
         coefs = np.array([path[j].coef for j in range(len(path))])
-        dtype = np.promote_types(self.coef_.dtype, coefficient_dtype(problem.moments, abs(coefs).max(0)))
+        dtype = np.promote_types(self.coef_.dtype, coefficient_dtype(optimiser.moments, abs(coefs).max(0)))
         self.coef_path_ = widened(coefs.astype(dtype, copy=False), used, self.n_features_in_)
         self.coef_path_[best] = self.coef_
         if n_short:
@@ -183,14 +183,14 @@ class SoftmaxRegressionCV(OptimalClassifier):
                 stacklevel=4,
             )
 
-    def _path(self, training: Training, problem: Problem, l1_ratio: float) -> Iterator[tuple[int, Fit]]:
+    def _path(self, training: Training, optimiser: Optimiser, l1_ratio: float) -> Iterator[tuple[int, Fit]]:
         """Each position in `Cs_` with its fit, from the strongest penalty to the weakest."""
         tol = max(self.tol, min(self.tol * _PATH_TOL_FACTOR, _LOOSEST_PATH_TOL))
         log_Cs: list[float] = []
         fits: list[Fit] = []
         for j in self.Cs_.argsort(kind="stable"):
-            task, log_C = self._task(problem, training.weighing, self.Cs_[j], float(l1_ratio)), np.log(self.Cs_[j])
-            fit = problem.solve(task._replace(tol=tol, polish=False), next_start(log_Cs, fits, log_C), silence)
+            goal, log_C = self._goal(optimiser, training.weighing, self.Cs_[j], float(l1_ratio)), np.log(self.Cs_[j])
+            fit = optimiser.solve(goal._replace(tol=tol, polish=False), next_start(log_Cs, fits, log_C), silence)
             log_Cs, fits = [*log_Cs[-2:], log_C], [*fits[-2:], fit]
             yield int(j), fit
 

@@ -14,13 +14,13 @@ from ..data._outliers import Fences, find_fences, pulled_in, without_outliers
 from ..data._weights import class_totals, log_prior
 from ._binary import as_published, kernel_penalty, row_for_each_class
 from ._evaluation import mean_loss
-from ._task import Fit, Task, allowing_for_outliers
+from ._goal import Fit, Goal, allowing_for_outliers
 from .lbfgs import _lbfgs
 from .lbfgs._objective import Objective
 from .newton import _search
 from .newton._design import Design
 from .newton._likelihood import NUMPY_SCORES, Likelihood
-from .newton._step import Stepper
+from .newton._step import StepFinder
 
 # With an L2 penalty alone, Newton's method beats L-BFGS while its Hessian takes at most this many multiply-adds.
 _SMALL_HESSIAN = 1e7
@@ -46,16 +46,16 @@ class Settings(NamedTuple):
     device: str
 
 
-class Problem:
+class Optimiser:
     """Weighted data, with what its fits share whatever their penalty."""
 
     def __init__(self, data: Dataset, settings: Settings, gap: float | None = _OUTLIER_GAP) -> None:
         self.data, self.settings, self.moments = data, settings, measure(data)
         self.fences: Fences | None = find_fences(data, self.moments, gap) if gap else None
         self._shared: dict[str, Design] = {}
-        self._stepper = Stepper()
+        self._find_step = StepFinder()
 
-    def reweighted(self, weight: Array) -> "Problem":
+    def reweighted(self, weight: Array) -> "Optimiser":
         """The same local X with other weights, such as a fold's. It is not measured or copied again."""
         assert isinstance(self.data, LocalDataset)
         other = copy.copy(self)
@@ -65,15 +65,15 @@ class Problem:
             vars(other).pop(cached, None)
         return other
 
-    def solve(self, task: Task, start: Start, report: Report) -> Fit:
+    def solve(self, goal: Goal, start: Start, report: Report) -> Fit:
         """The optimum, searched for from `start`: a `coef` and an `intercept`, or None."""
         if self.fences is None:
-            return self._solve(task, start, report)
-        return self._solve_with_outliers(task, self.fences, report)
+            return self._solve(goal, start, report)
+        return self._solve_with_outliers(goal, self.fences, report)
 
-    def objective(self, task: Task, coef: Array, intercept: Array) -> float:
+    def objective(self, goal: Goal, coef: Array, intercept: Array) -> float:
         loss = mean_loss(self.data, coef, intercept, self.settings.label_smoothing)
-        value = loss + task.l1 * float(abs(coef).sum()) + task.l2 / 2 * float(np.square(coef).sum())
+        value = loss + goal.l1 * float(abs(coef).sum()) + goal.l2 / 2 * float(np.square(coef).sum())
         return value if np.isfinite(value) else np.inf
 
     def cold_start(self) -> tuple[Array, Array]:
@@ -96,42 +96,42 @@ class Problem:
         is_local = isinstance(self.data, LocalDataset) and self.settings.device == "cpu"
         return is_local and (n_rows + n_weights) * n_weights**2 <= _SMALL_HESSIAN and n_rows * n_classes <= NUMPY_SCORES
 
-    def _solve(self, task: Task, start: Start, report: Report) -> Fit:
-        if task.l1:
-            return self._by_newton(task, start, report)
+    def _solve(self, goal: Goal, start: Start, report: Report) -> Fit:
+        if goal.l1:
+            return self._by_newton(goal, start, report)
         if not self._is_small():
-            return self._by_lbfgs(task, start, report)
-        fit = self._by_newton(task._replace(max_iter=min(task.max_iter, _MOST_NEWTON_STEPS)), start, report)
-        if fit.converged or fit.n_iter == task.max_iter:
+            return self._by_lbfgs(goal, start, report)
+        fit = self._by_newton(goal._replace(max_iter=min(goal.max_iter, _MOST_NEWTON_STEPS)), start, report)
+        if fit.converged or fit.n_iter == goal.max_iter:
             return fit
-        rest = self._by_lbfgs(task._replace(max_iter=task.max_iter - fit.n_iter), fit[:2], report)
+        rest = self._by_lbfgs(goal._replace(max_iter=goal.max_iter - fit.n_iter), fit[:2], report)
         return rest._replace(n_iter=fit.n_iter + rest.n_iter)
 
-    def _by_newton(self, task: Task, start: Start, report: Report) -> Fit:
+    def _by_newton(self, goal: Goal, start: Start, report: Report) -> Fit:
         assert isinstance(self.data, LocalDataset)
         with blas_threads_for():
             if "design" not in self._shared:
                 self._shared["design"] = Design(self.data.rows.X, self.moments, self.settings.fit_intercept)
             design = self._shared["design"]
             theta = design.standardised(*(start or self.cold_start()))
-            tol = task.tol
-            if not task.l1:
-                tol = allowing_for_outliers(tol, task.l2, self.moments) * (_POLISH if task.polish else 1)
-            fit = _search.minimise(design, self._likelihood, task._replace(tol=tol), theta, self._stepper, report)
+            tol = goal.tol
+            if not goal.l1:
+                tol = allowing_for_outliers(tol, goal.l2, self.moments) * (_POLISH if goal.polish else 1)
+            fit = _search.minimise(design, self._likelihood, goal._replace(tol=tol), theta, self._find_step, report)
         if len(fit.coef) > 1:
             fit = fit._replace(intercept=fit.intercept - fit.intercept.mean())
-        return fit._replace(converged=fit.converged or (not task.l1 and fit.gain <= task.tol))
+        return fit._replace(converged=fit.converged or (not goal.l1 and fit.gain <= goal.tol))
 
-    def _by_lbfgs(self, task: Task, start: Start, report: Report) -> Fit:
+    def _by_lbfgs(self, goal: Goal, start: Start, report: Report) -> Fit:
         n_classes, options = self.settings.n_classes, self.settings[1:]
-        objective = Objective(self.data, self.moments, kernel_penalty(task.l2, n_classes), *options)
+        objective = Objective(self.data, self.moments, kernel_penalty(goal.l2, n_classes), *options)
         theta = objective.standardised(*map(row_for_each_class, start or self.cold_start()))
-        point, n_iter, gain, converged = _lbfgs.minimise(objective, theta, task, start is not None, report)
+        point, n_iter, gain, converged = _lbfgs.minimise(objective, theta, goal, start is not None, report)
         coef, intercept = (as_published(part.astype(np.float64)) for part in objective.weights(point.theta))
         norm = float(np.sqrt(np.square(objective.raw_gradient(point.gradient)[-len(coef) :]).sum()))
         return Fit(coef, intercept, point.value, norm, n_iter, gain, converged)
 
-    def _solve_with_outliers(self, task: Task, fences: Fences, report: Report) -> Fit:
+    def _solve_with_outliers(self, goal: Goal, fences: Fences, report: Report) -> Fit:
         """Solve easier problems whose optimum is no higher, until a solution does as well on the true data.
 
         First the outliers' rows are left out, which is right if the model gets them right anyway. Then the outliers
@@ -140,17 +140,17 @@ class Problem:
         fits: list[Fit] = []
         least = 0.0
         for change in without_outliers, pulled_in, None:
-            eased = self if change is None else Problem(self.data.map(change, fences), self.settings, None)
+            eased = self if change is None else Optimiser(self.data.map(change, fences), self.settings, None)
             if not (share := eased.moments.weight / self.moments.weight):
                 continue
-            fit = eased._solve(task._replace(l1=task.l1 / share, l2=task.l2 / share), None, report)
+            fit = eased._solve(goal._replace(l1=goal.l1 / share, l2=goal.l2 / share), None, report)
             if change is not None and fit.converged:
                 least = max(least, share * fit.objective)
             coefs = [fit.coef, _pushed_out(fit.coef, fences, self.moments)] if change is pulled_in else [fit.coef]
-            fits += [fit._replace(coef=coef, objective=self.objective(task, coef, fit.intercept)) for coef in coefs]
+            fits += [fit._replace(coef=coef, objective=self.objective(goal, coef, fit.intercept)) for coef in coefs]
             best = min(fits, key=lambda fit: fit.objective)
-            gain = (best.objective - least) / max(best.objective, task.negligible)
-            if is_optimal := gain <= (10 * task.tol + 1e-12 if change is without_outliers else _PULLED_IN_ERROR):
+            gain = (best.objective - least) / max(best.objective, goal.negligible)
+            if is_optimal := gain <= (10 * goal.tol + 1e-12 if change is without_outliers else _PULLED_IN_ERROR):
                 break
         return best._replace(gain=gain, converged=is_optimal)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._exact import Start
-from ._task import Fit
+from ._goal import Fit
 
 
 def next_start(log_Cs: list[float], fits: list[Fit], log_C: float) -> Start:

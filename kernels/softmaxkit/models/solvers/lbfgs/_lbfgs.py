@@ -11,7 +11,7 @@ import numpy as np
 
 from ...data._blocks import Array
 from ...data._moments import suits_float32
-from .._task import Task, allowing_for_outliers
+from .._goal import Goal, allowing_for_outliers
 from . import _quasi_newton as cpu
 from ._objective import Objective
 from ._preconditioner import NeedsFloat64, Preconditioner
@@ -153,23 +153,23 @@ class _Search:
 
 @np.errstate(over="ignore", invalid="ignore", under="ignore")
 def minimise(
-    objective: Objective, theta: Array, task: Task, is_warm: bool, report: Callable[[float], None]
+    objective: Objective, theta: Array, goal: Goal, is_warm: bool, report: Callable[[float], None]
 ) -> Solution:
     """Iterate from θ until the next step promises to lower the objective by less than `tol` of itself."""
-    tol, max_iter = task.tol, task.max_iter
-    search = _Search(objective, theta, task.negligible, is_warm, report)
-    goal = allowing_for_outliers(tol, objective.l2, objective.moments)
+    tol, max_iter = goal.tol, goal.max_iter
+    search = _Search(objective, theta, goal.negligible, is_warm, report)
+    strict_tol = allowing_for_outliers(tol, objective.l2, objective.moments)
     is_cheap = search.preconditioner.iteration_cost < _CHEAP_ITERATION
     if not is_cheap and suits_float32(objective.moments, objective.centre, objective.inverse_scale):
         with suppress(NeedsFloat64):
             search.start(np.float32)
-            gain = search.descend(max(goal, _FLOAT32_TOL), max_iter)
-            if gain <= goal or search.n_iter == max_iter:
+            gain = search.descend(max(strict_tol, _FLOAT32_TOL), max_iter)
+            if gain <= strict_tol or search.n_iter == max_iter:
                 return Solution(search.point, search.n_iter, gain, gain <= tol)
     search.start(np.float64)
     resolved = min(100 * objective.noise**2, 1e-4)
-    gain = search.descend(max(goal, resolved), max_iter)
+    gain = search.descend(max(strict_tol, resolved), max_iter)
     converged = gain <= max(tol, resolved)
-    if converged and is_cheap and task.polish and search.point.value > tol * task.negligible * 100:
+    if converged and is_cheap and goal.polish and search.point.value > tol * goal.negligible * 100:
         search.descend(max(tol**2, resolved), min(search.n_iter + _POLISHING_ITERATIONS, max_iter), renew=False)
     return Solution(search.point, search.n_iter, gain, converged)

@@ -6,7 +6,7 @@
 import numpy as np
 
 from .... import linear_cross_entropy_grad
-from ....api import linear_objective
+from ....api import linear_gradients
 from ...data._blocks import Array, DataBlock, Dataset, add_each
 from ...data._device import fetch, place
 from ...data._moments import Moments, offset_ratio
@@ -73,7 +73,7 @@ def _block_gradient(
     share = rows.total_weight() / total_weight
     if not share:
         return 0.0, np.zeros_like(W), np.zeros_like(b)
-    gradient = linear_objective if device == "cpu" else linear_cross_entropy_grad
+    gradient = linear_gradients if device == "cpu" else linear_cross_entropy_grad
     W, b, weight = (place(array, device) for array in (W, b, rows.weight))
     loss, dW, db, _ = gradient(rows.X, W, b, rows.target, l2=l2, sample_weight=weight, label_smoothing=label_smoothing)
     loss, dW, db = float(fetch(loss, device)), fetch(dW, device), fetch(db, device)

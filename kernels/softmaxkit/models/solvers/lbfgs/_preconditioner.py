@@ -12,7 +12,7 @@ from ._objective import Objective
 
 # Costs are in multiply-adds of a large matrix product, of which a core does about 50 in a nanosecond.
 _CALL_COST = 2e6
-_TASK_COST = 1e8
+_DISPATCH_COST = 1e8
 _TRANSFER_COST = 200
 # A fit seldom needs fewer iterations than this, so that much may be spent before the first.
 _OPENING_BUDGET = 8
@@ -38,7 +38,7 @@ class Preconditioner:
             moments.n_stored * (n_classes + 4) * (6 if moments.is_sparse else 2)
             + n_classes * (50 * self._n_rows + (200 + _TRANSFER_COST * self._n_sent) * self._width)
             + 2 * _CALL_COST
-            + _TASK_COST * self._n_sent
+            + _DISPATCH_COST * self._n_sent
         )
         self._estimate: _curvature.Diagonal | _curvature.Whitening | None = None
         self._renewed = self._due = self._failures = 0

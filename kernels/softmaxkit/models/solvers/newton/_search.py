@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ...data._blocks import Array
-from .._task import Fit, Task
+from .._goal import Fit, Goal
 from . import _small_table
 from ._design import Design, Entries
 from ._likelihood import Likelihood
-from ._step import Quadratic, Stepper
+from ._step import Quadratic, StepFinder
 
 _SUFFICIENT_DECREASE = 1e-4
 _TRIALS = 60
@@ -24,7 +24,12 @@ _LOSS_NOISE, _GRADIENT_NOISE = 2e-15, 1e-13
 
 @np.errstate(over="ignore", invalid="ignore", under="ignore")
 def minimise(
-    design: Design, likelihood: Likelihood, task: Task, theta: Array, stepper: Stepper, report: Callable[[float], None]
+    design: Design,
+    likelihood: Likelihood,
+    goal: Goal,
+    theta: Array,
+    find_step: StepFinder,
+    report: Callable[[float], None],
 ) -> Fit:
     """Iterate from θ, which is overwritten.
 
@@ -32,39 +37,39 @@ def minimise(
     optimality condition by more than 10 √tol of its L1 penalty.
     """
     scale = np.append(design.inverse_scale, 0)
-    l1, l2 = task.l1 * scale, task.l2 * scale * scale
-    allowed = np.where(l1 > 0, 10 * np.sqrt(task.tol) * l1 + _GRADIENT_NOISE, np.inf)
+    l1, l2 = goal.l1 * scale, goal.l2 * scale * scale
+    allowed = np.where(l1 > 0, 10 * np.sqrt(goal.tol) * l1 + _GRADIENT_NOISE, np.inf)
     always = np.broadcast_to(design.live & (l1 == 0), theta.shape)
     gain, n_iter, is_stuck = np.inf, 0, False
-    if task.l1 and design.table is not None and design.n_rows * theta.size**2 <= _small_table.SMALL_HESSIAN:
+    if goal.l1 and design.table is not None and design.n_rows * theta.size**2 <= _small_table.SMALL_HESSIAN:
         data = design.table, likelihood.weighted_target, likelihood.weight, (np.where(design.live, l1, np.inf), l2)
-        n_iter, gain = _small_table.head_start(*data, theta, task.tol / 10, task.max_iter)
+        n_iter, gain = _small_table.head_start(*data, theta, goal.tol / 10, goal.max_iter)
     entries = Entries.of(always | (theta != 0))
     scores = design.scores(entries, theta[entries[:2]])
     loss, log_p = likelihood(scores)
     value = loss + float((l1 * abs(theta) + l2 / 2 * theta * theta).sum())
     for _ in range(n_iter):
         report(value)
-    caution = _MOST_CAUTION if task.l1 and not theta[:, :-1].any() else 0.0
+    caution = _MOST_CAUTION if goal.l1 and not theta[:, :-1].any() else 0.0
     while True:
         derivatives = likelihood.derivatives(log_p, caution)
         gradient = violation = (design.gradient(derivatives.residual) + l2 * theta) * design.live
-        if task.l1:
+        if goal.l1:
             violation = np.where(theta == 0, gradient - gradient.clip(-l1, l1), gradient + l1 * np.sign(theta))
-        converged = gain <= task.tol and bool((abs(violation) <= allowed).all())
-        if converged or is_stuck or n_iter == task.max_iter:
+        converged = gain <= goal.tol and bool((abs(violation) <= allowed).all())
+        if converged or is_stuck or n_iter == goal.max_iter:
             break
-        if task.l1:
+        if goal.l1:
             entries = Entries.of(_working_set(always | (theta != 0), abs(violation)))
         if not len(entries.columns):
             gain, converged = 0.0, True
             break
         at, columns = entries[:2], entries.columns
         model = Quadratic(design, entries, derivatives, theta[at], gradient[at], l1[columns], l2[columns])
-        best = stepper(model)
+        best = find_step(model)
         changes = design.scores(entries, best - model.weights)
         descent = -model.slope_to(best)
-        gain = abs(descent) / 2 / max(value, task.negligible)
+        gain = abs(descent) / 2 / max(value, goal.negligible)
         length, is_stuck = 1.0, True
         for _ in range(_TRIALS):
             weights = best if length == 1 else model.weights + length * (best - model.weights)
@@ -84,9 +89,9 @@ def minimise(
         )
         n_iter += 1
         report(value)
-    converged = converged or (is_stuck and gain <= max(task.tol, _LOSS_NOISE))
-    _settle_common_shift(theta, task)
-    return Fit(*design.raw(theta), value, _raw_norm(design, gradient, theta, task.l1), n_iter, gain, converged)
+    converged = converged or (is_stuck and gain <= max(goal.tol, _LOSS_NOISE))
+    _settle_common_shift(theta, goal)
+    return Fit(*design.raw(theta), value, _raw_norm(design, gradient, theta, goal.l1), n_iter, gain, converged)
 
 
 def _working_set(chosen: Array, violation: Array) -> Array:
@@ -100,9 +105,9 @@ def _working_set(chosen: Array, violation: Array) -> Array:
     return chosen
 
 
-def _settle_common_shift(theta: Array, task: Task) -> None:
+def _settle_common_shift(theta: Array, goal: Goal) -> None:
     """Adding a number to every class's weight changes no probability. Unless L1 decides, they sum to 0."""
-    if len(theta) > 1 and not task.l1:
+    if len(theta) > 1 and not goal.l1:
         theta -= theta.mean(0)
 
 

@@ -52,7 +52,7 @@ class Quadratic(NamedTuple):
         return float(self.gradient @ (weights - self.weights) + self.l1 @ (abs(weights) - abs(self.weights)))
 
 
-class Stepper:
+class StepFinder:
     """Remembers how many sweeps descent has needed, which changes little from step to step."""
 
     def __init__(self) -> None:

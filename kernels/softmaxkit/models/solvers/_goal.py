@@ -13,7 +13,7 @@ _OUTLIER_ALLOWANCE = 1e6
 _LEAST_PENALTY = 1e-6
 
 
-class Task(NamedTuple):
+class Goal(NamedTuple):
     """Minimise the weighted mean loss + l1 ‖coef‖₁ + l2/2 ‖coef‖²."""
 
     l1: float
