@@ -1,17 +1,19 @@
 """SoftmaxRegressionCV gives what a grid search over SoftmaxRegression gives."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import datasets
+from sklearn import config_context, datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import log_loss
+from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
 
-from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV
+from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV, load
 from support.models import noisy_classes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -78,6 +80,113 @@ def test_a_fold_that_lacks_a_class():
     assert model.n_features_in_ == 6
 
 
+def test_a_scorer_is_told_of_the_classes_that_a_fold_lacks():
+    X, y = noisy_classes()
+    y[[10, 300]] = 3
+    with pytest.warns(UserWarning, match="least populated"):
+        own, default = (
+            SoftmaxRegressionCV(3, scoring=scoring).fit(X, y)
+            for scoring in (make_scorer(log_loss, greater_is_better=False, response_method="predict_proba"), "auto")
+        )
+    assert_allclose(own.scores_, default.scores_)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "n_classes, scoring",
+    [(2, "roc_auc"), (3, "roc_auc_ovr"), (3, lambda model, X, y: -log_loss(y, model.predict_proba(X)))],
+)
+def test_a_fold_on_which_the_score_is_not_defined_has_no_say(n_classes, scoring):
+    X, y = noisy_classes(n_classes=n_classes)
+    y[np.flatnonzero(y == 1)[3:]] = 0
+    with pytest.warns(UserWarning, match="the others choose|least populated|one class"):
+        model = SoftmaxRegressionCV(4, scoring=scoring).fit(X, y)
+    assert np.isnan(model.scores_).all((1, 2)).sum() == 2
+    assert model.Cs_[np.nanmean(model.scores_, 0).argmax()] == model.C_
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_class_of_one_row_counts_as_a_mistake(n_classes):
+    X, y = noisy_classes(n_classes=n_classes)
+    y[y == 1], y[0] = 0, 1
+    model = SoftmaxRegressionCV([1], cv=KFold(2), scoring="accuracy").fit(X, y)
+    right = SoftmaxRegression().fit(X, y, np.arange(400) >= 200).predict(X[:200])
+    assert model.scores_[0].item() == pytest.approx(np.mean(right == y[:200]))
+
+
+def test_the_second_of_two_classes_is_the_positive_one():
+    X, y = noisy_classes(n_classes=2)
+    named, numbered = (SoftmaxRegressionCV(2, scoring="f1").fit(X, labels) for labels in (np.array(["n", "p"])[y], y))
+    assert_array_equal(named.scores_, numbered.scores_)
+
+
+@pytest.mark.parametrize("scoring", ["auto", None, "neg_log_loss", "roc_auc", make_scorer(f1_score)], ids=str)
+def test_score_uses_a_scoring_that_was_given(scoring, rng):
+    (X, y), weight = noisy_classes(n_classes=2), rng.random(400)
+    model = SoftmaxRegressionCV(2, scoring=scoring).fit(X, y)
+    scorer = get_scorer("accuracy" if scoring in ("auto", None) else scoring)
+    assert model.score(X, y, weight) == pytest.approx(scorer(model, X, y, sample_weight=weight))
+
+
+def test_a_pickle_of_the_first_release_still_scores_by_accuracy():
+    model = SoftmaxRegressionCV(2, scoring="neg_log_loss").fit(*noisy_classes())
+    assert pickle.loads(pickle.dumps(model)).score(*noisy_classes()) < 0
+    del model.alphas
+    assert pickle.loads(pickle.dumps(model)).score(*noisy_classes()) > 0.5
+
+
+def test_metadata_goes_to_whatever_asks_for_it(rng):
+    (X, y), weight, groups = noisy_classes(n_classes=2), rng.random(400), np.arange(400) % 6
+    options = {"Cs": 2, "cv": GroupKFold(3)}
+    expected = SoftmaxRegressionCV(scoring="f1", **options).fit(X, y, weight, groups)
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        expected.fit(X, y, importance=weight)
+    with config_context(enable_metadata_routing=True):
+        model = SoftmaxRegressionCV(scoring="f1", **options).set_fit_request(sample_weight=True)
+        make_pipeline(model).fit(X, y, groups=groups, sample_weight=weight)
+        assert_array_equal(model.scores_, expected.scores_)
+        model.set_params(scoring=make_scorer(f1_score).set_score_request(sample_weight="importance"))
+        assert_array_equal(model.fit(X, y, weight, groups, importance=weight).scores_, expected.scores_)
+        assert model.score(X, y, importance=weight) == pytest.approx(
+            f1_score(y, model.predict(X), sample_weight=weight)
+        )
+        assert (model.fit(X, y, weight, groups).scores_ != expected.scores_).any()
+
+
+def test_alphas_are_the_inverses_of_Cs():
+    X, y = noisy_classes()
+    by_alpha, by_C = (
+        SoftmaxRegressionCV(alphas=[8, 0, 0.5]).fit(X, y),
+        SoftmaxRegressionCV([0.125, np.inf, 2]).fit(X, y),
+    )
+    for name in "scores_", "coef_", "alphas_", "Cs_", "alpha_", "C_":
+        assert_array_equal(getattr(by_alpha, name), getattr(by_C, name))
+    assert_allclose(SoftmaxRegressionCV(alphas=3).fit(X, y).alphas_, [1e4, 1, 1e-4])
+
+
+def test_of_equal_candidates_the_first_is_chosen():
+    assert SoftmaxRegressionCV([5, 1], scoring=lambda model, X, y: 0).fit(*noisy_classes()).C_ == 5
+
+
+@pytest.mark.parametrize("n_classes, fit_intercept, width", [(2, True, 6), (3, False, 6), (3, True, 5000)])
+def test_without_refit_the_model_is_the_mean_of_the_folds_best(n_classes, fit_intercept, width, tmp_path):
+    X, y = noisy_classes(n_classes=n_classes)
+    X, Cs = sparse.hstack([sparse.csr_array((400, width - 6)), X], "csr"), np.array([0.01, 0.3, 10])
+    model = SoftmaxRegressionCV(Cs, cv=KFold(3), refit=False, fit_intercept=fit_intercept, tol=1e-11).fit(X, y)
+    best = model.scores_[:, 0].argmax(1)
+    fits = [
+        SoftmaxRegression(C, fit_intercept=fit_intercept).fit(X[train], y[train])
+        for C, (train, _) in zip(Cs[best], KFold(3).split(X), strict=True)
+    ]
+    weights = np.array([np.c_[fit.coef_, fit.intercept_] for fit in fits])
+    assert_allclose(model.coefs_paths_[range(3), 0, best], weights[..., : width + fit_intercept], atol=1e-4)
+    assert_allclose(np.c_[model.coef_, model.intercept_], weights.mean(0), atol=1e-4)
+    assert pytest.approx(Cs[best].mean()) == model.C_
+    model.save(tmp_path / "model.npz")
+    assert_array_equal(load(tmp_path / "model.npz").coefs_paths_, model.coefs_paths_)
+
+
 @pytest.mark.parametrize(
     "options, message",
     [
@@ -85,6 +194,7 @@ def test_a_fold_that_lacks_a_class():
         ({"Cs": 0}, "Cs"),
         ({"Cs": [1, -1]}, "Cs must be positive"),
         ({"Cs": [np.nan]}, "Cs must be positive"),
+        ({"alphas": [-1], "Cs": 10}, "alphas must be finite and not negative"),
         ({"l1_ratios": []}, "l1_ratios"),
         ({"l1_ratios": [0, 2]}, "l1_ratios must lie"),
         ({"cv": []}, "no folds"),

@@ -5,16 +5,39 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Hidden, Interval, StrOptions
+
+from ._sklearn import Hidden, Interval, StrOptions
+
+#: What `get_params()` gives for an argument that scikit-learn is retiring, and that the user left alone.
+RETIRED = Hidden(StrOptions({"deprecated"}))
+_SOLVERS = {"auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga"}
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "penalty": [StrOptions({"auto", "l1", "l2", "elasticnet"}), None, Hidden(StrOptions({"none", "deprecated"}))],
-    "solver": [StrOptions({"auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})],
-    "dual": ["boolean"],
-    "multi_class": [StrOptions({"auto", "multinomial", "ovr"}), Hidden(StrOptions({"deprecated"}))],
-    "intercept_scaling": [Interval(Real, 0, None, closed="neither")],
+    "solver": [StrOptions(_SOLVERS)],
+    "dual": ["boolean", RETIRED],
+    "multi_class": [StrOptions({"auto", "multinomial", "ovr"}), RETIRED],
+    "intercept_scaling": [Interval(Real, 0, None, closed="neither"), RETIRED],
     "n_jobs": [None, Integral],
 }
+
+
+def uses_alpha(C: Any, alpha: Any, default: float, names: str) -> bool:
+    """Whether the penalty's strength was given as `alpha`, and not as its inverse. Both have the same default."""
+    has_C, has_alpha = (
+        not (value is None or isinstance(value, str) or (isinstance(value, Real) and value == default))
+        for value in (C, alpha)
+    )
+    if has_C and has_alpha:
+        raise ValueError(f"You must set either {names}, but not both: one is the inverse of the other")
+    return alpha is not None and not has_C
+
+
+def penalised_constant(model: Any) -> float | None:
+    """liblinear has no intercept, but a further column of this value, whose weight is penalised like any other."""
+    if model.solver != "liblinear" or not model.fit_intercept:
+        return None
+    return 1.0 if model.intercept_scaling == "deprecated" else float(model.intercept_scaling)
 
 
 def is_unpenalised(penalty: str | None) -> bool:
@@ -34,10 +57,8 @@ def l1_ratios_for(penalty: str | None, ratios: list[float] | None, name: str) ->
 
 
 def check_same_objective(model: Any, n_classes: int) -> None:
-    """Most of these arguments only choose a route to the optimum. Refuse or report those that change the objective."""
-    if n_classes > 2 and (
-        model.multi_class == "ovr" or (model.solver == "liblinear" and model.multi_class != "multinomial")
-    ):
+    """Most of these arguments only choose a route to the optimum. Refuse those that ask for a model not fitted here."""
+    if n_classes > 2 and (model.multi_class == "ovr" or model.solver == "liblinear"):
         argument = "multi_class='ovr'" if model.multi_class == "ovr" else "solver='liblinear'"
         raise ValueError(
             f"{argument} asks for one model for each class. Write sklearn.multiclass.OneVsRestClassifier("
@@ -48,22 +69,20 @@ def check_same_objective(model: Any, n_classes: int) -> None:
             "multi_class='multinomial' halves the L2 penalty of two classes. Leave it out, and write twice the C for "
             "the same L2 model"
         )
-    if model.solver == "liblinear" and model.fit_intercept:
-        warnings.warn(
-            "solver='liblinear' would penalise the intercept, by way of intercept_scaling. Here it is not penalised, "
-            "as with scikit-learn's other solvers; leave solver out to silence this",
-            stacklevel=6,
-        )
 
 
 def logistic_regression(C: float, l1_ratio: float, shared: dict[str, Any], fitted: dict[str, Any]) -> Any:
     """An estimator with these fitted attributes, and the parameters that would fit them again."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=C, **shared)
+    model = LogisticRegression(**shared)
+    defaults = model.get_params()
+    # scikit-learn 1.10 retires C.
+    model.set_params(**({"alpha": 1 / C} if "alpha" in defaults else {"C": C}))
     if l1_ratio and np.isfinite(C):
         # Before scikit-learn 1.8, `l1_ratio` needs the penalty to be named.
-        named = {"penalty": "elasticnet"} if model.get_params().get("penalty") == "l2" else {}
-        model.set_params(l1_ratio=l1_ratio, solver="saga", **named)
+        if defaults.get("penalty") == "l2":
+            model.set_params(penalty="l1" if l1_ratio == 1 else "elasticnet")
+        model.set_params(solver="saga", l1_ratio=None if getattr(model, "penalty", None) == "l1" else l1_ratio)
     vars(model).update(fitted)
     return model

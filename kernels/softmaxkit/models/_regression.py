@@ -4,12 +4,12 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, InvalidParameterError
 
-from ._logistic_regression import is_unpenalised, l1_ratios_for
+from ._logistic_regression import RETIRED, is_unpenalised, l1_ratios_for, uses_alpha
 from ._optimum import OPTIMUM_CONSTRAINTS, OptimalClassifier, Training
 from ._prediction import linear_model
 from ._progress import progress
+from ._sklearn import Interval, InvalidParameterError
 from .data._blocks import Dataset
 from .solvers._exact import Start
 from .solvers._goal import Goal
@@ -19,12 +19,14 @@ class SoftmaxRegression(OptimalClassifier):
     """Multinomial logistic regression with an L2, L1 or elastic-net penalty, in place of `LogisticRegression`.
 
     It minimises Σ wᵢ ℓᵢ / Σ wᵢ + (l1_ratio · ‖coef_‖₁ + (1 − l1_ratio) / 2 · ‖coef_‖²) / (C Σ wᵢ), where ℓᵢ is
-    row i's cross-entropy and wᵢ its weight. The intercept is not penalised. The solvers need no scaled columns.
+    row i's cross-entropy and wᵢ its weight. The solvers need no scaled columns.
 
     Parameters
     ----------
     C : float, default=1.0
         The inverse strength of the penalty. `np.inf` gives none.
+    alpha : float, default=None
+        1 / C, which may be given in its place, as in scikit-learn 1.10.
     l1_ratio : float, default=0.0
         0 for an L2 penalty, 1 for L1, and between them the elastic net. Above 0 it gives exact zeros, and needs X in
         this process and `device="cpu"`.
@@ -46,9 +48,13 @@ class SoftmaxRegression(OptimalClassifier):
         Start from `coef_` and `intercept_`, if they suit the data's classes and columns and beat a cold start.
     penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
         As in `LogisticRegression`. "auto" follows `C` and `l1_ratio`.
-    solver, dual, multi_class, intercept_scaling, random_state, n_jobs
-        Taken so that a call written for `LogisticRegression` runs. The solver is chosen from the data, draws no
-        random numbers, and uses the kernels' threads. A value that asks for another objective is refused or warned of.
+    solver : str, default="auto"
+        Any of `LogisticRegression`'s. It chooses the model and not the method: only "liblinear" has another model.
+    intercept_scaling : float, default=1.0
+        With solver="liblinear", intercept_ / intercept_scaling is penalised like a weight. Otherwise it has no effect.
+    dual, multi_class, random_state, n_jobs
+        Taken so that a call written for `LogisticRegression` runs. A fit draws no random numbers, and uses the
+        kernels' threads. A value that asks for another objective is refused.
 
     Attributes
     ----------
@@ -64,7 +70,8 @@ class SoftmaxRegression(OptimalClassifier):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **OPTIMUM_CONSTRAINTS,
-        "C": [Interval(Real, 0, np.inf, closed="right")],
+        "C": [Interval(Real, 0, np.inf, closed="right"), RETIRED],
+        "alpha": [Interval(Real, 0, None, closed="left"), None],
         "l1_ratio": [Interval(Real, 0, 1, closed="both"), None],
         "warm_start": ["boolean"],
     }
@@ -73,6 +80,7 @@ class SoftmaxRegression(OptimalClassifier):
         self,
         C: float = 1.0,
         *,
+        alpha: float | None = None,
         l1_ratio: float | None = 0.0,
         max_iter: int = 1000,
         tol: float = 1e-8,
@@ -91,6 +99,7 @@ class SoftmaxRegression(OptimalClassifier):
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.max_iter = max_iter
         self.tol = tol
@@ -120,7 +129,9 @@ class SoftmaxRegression(OptimalClassifier):
         if is_unpenalised(self.penalty):
             return np.inf, 0.0
         (l1_ratio,) = l1_ratios_for(self.penalty, None if self.l1_ratio is None else [float(self.l1_ratio)], "l1_ratio")
-        return float(self.C), l1_ratio
+        if uses_alpha(self.C, self.alpha, 1, "'alpha' or 'C'"):
+            return 1 / float(self.alpha) if self.alpha else np.inf, l1_ratio
+        return 1.0 if isinstance(self.C, str) else float(self.C), l1_ratio
 
     def _train(self, data: Dataset, earlier: dict[str, Any], **extras: Any) -> None:
         C, l1_ratio = self._penalty()
@@ -132,12 +143,12 @@ class SoftmaxRegression(OptimalClassifier):
         self._publish(training, fit)
 
     def _warm_start(self, earlier: dict[str, Any], training: Training, goal: Goal) -> Start:
-        optimiser, _, used = training
+        optimiser, _, columns = training
         classes = earlier.get("classes_", self.classes_)
         if "coef_" not in earlier or np.asarray(classes).tolist() != self.classes_.tolist():
             return None
         coef, intercept, _ = linear_model(earlier["coef_"], earlier.get("intercept_", 0), classes)
         if coef.shape[1] != self.n_features_in_:
             return None
-        start = (coef if used is None else coef[:, used]).astype(float), intercept.astype(float) * self.fit_intercept
+        start = columns.solvers_model(coef, intercept * self.fit_intercept)
         return start if optimiser.objective(goal, *start) < optimiser.objective(goal, *optimiser.cold_start()) else None
