@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import softmaxkit.torch as adapter
-from softmaxkit.torch._routes import _UNPACKS_SINGLY
+from softmaxkit.torch._torch import unpacks_singly
 from support.losses import OPTION_SETS, target_and_options
 from support.tensors import Traffic, assert_agree, each_reduction
 
@@ -122,7 +122,7 @@ def test_a_loss_may_be_changed_in_place(leaf, labels):
     assert_agree(loss, functional.cross_entropy(logits, target) / 4, logits)
 
 
-@pytest.mark.skipif(not _UNPACKS_SINGLY, reason="an old torch checks all saved tensors at once")
+@pytest.mark.skipif(not unpacks_singly(), reason="an old torch checks all saved tensors at once")
 def test_the_arguments_may_be_changed_before_the_backward_pass(leaf, labels):
     x, target = leaf(7, 3), labels(3, 7)
     (expected,) = torch.autograd.grad(functional.cross_entropy(x * 2, target), x)
@@ -186,12 +186,6 @@ def test_a_frozen_head_has_no_gradient_computed():
     assert peak_bytes(lambda: adapter.linear_cross_entropy(X, W, None, target).backward()) < W.nbytes / 2
 
 
-@pytest.mark.parametrize(("name", "shape"), [("target", (7, 3)), ("weight", (3,)), ("sample_weight", (7,))])
-def test_a_gradient_that_is_not_computed_is_refused(name, shape, leaf, labels):
-    with pytest.raises(ValueError, match=f"{name} requires a gradient"):
-        adapter.cross_entropy(leaf(7, 3), **{"target": labels(3, 7), name: leaf(*shape).abs()})
-
-
 def test_bad_arguments(leaf, labels):
     x, target = leaf(2, 3), labels(3, 2)
     with pytest.raises(ValueError, match=r"target\[0\] is [345]"):
@@ -202,8 +196,6 @@ def test_bad_arguments(leaf, labels):
         adapter.linear_cross_entropy(leaf(2, 5, 3), leaf(3, 3), None, labels(3, 5, 2))
     with pytest.raises(TypeError, match="target must be a tensor"):
         adapter.cross_entropy(x, [0, 1])
-    with pytest.raises(ValueError, match="teacher_logits requires a gradient"):
-        adapter.kl_divergence(x, leaf(2, 3))
 
 
 def test_row_losses_with_a_gradient_keep_the_contract(device):

@@ -77,9 +77,8 @@ def test_the_traffic_of_a_loss_under_autocast(dtype, upstream, bytes_a_logit):
 
 @pytest.mark.gpu
 def test_the_backward_pass_does_not_wait_for_the_gpu():
-    logits = torch.zeros(8, 100, dtype=torch.bfloat16, device="cuda", requires_grad=True)
-    with torch.autocast("cuda", torch.bfloat16):
-        loss = adapter.cross_entropy(logits, torch.arange(8, device="cuda")) * 0.5
+    logits = torch.zeros(8, 100, device="cuda", requires_grad=True)
+    loss = adapter.cross_entropy(logits, torch.arange(8, device="cuda")) * 0.5
     torch.cuda.set_sync_debug_mode("error")
     try:
         loss.backward()

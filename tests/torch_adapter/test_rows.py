@@ -87,8 +87,8 @@ def test_bad_arguments(leaf, labels):
         adapter.softmax(x, dtype=torch.int32)
     with pytest.raises(TypeError, match="not both"):
         adapter.softmax(x, 0, axis=1)
-    with pytest.raises(ValueError, match="temperature requires a gradient"):
-        adapter.softmax(x, temperature=leaf().exp())
+    with pytest.raises(ValueError, match=r"temperature must be one number.*\(2, 1\)"):
+        adapter.softmax(x, temperature=leaf(2, 1).exp())
 
 
 def test_a_seed_draws_what_it_does_for_an_array(leaf, labels):

@@ -115,9 +115,9 @@ def test_without_gradients(mode, leaf, labels):
     assert_close(actual, every_function(*arguments))
 
 
-@pytest.mark.parametrize("name", adapter.__all__)
+@pytest.mark.parametrize("name", [*adapter.__all__, "functional"])
 def test_docstring_examples(name):
-    (examples,) = doctest.DocTestFinder().find(getattr(adapter, name), globs={})
+    (examples,) = doctest.DocTestFinder(recurse=False).find(getattr(adapter, name), globs={})
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted
     assert not result.failed

@@ -1,6 +1,6 @@
 """softmaxkit's kernels on PyTorch tensors, with autograd, on the CPU and on CUDA.
 
-The class axis is the last by default, whereas `torch.nn.functional.cross_entropy` takes the second.
+The class axis is the last by default. `softmaxkit.torch.functional` has torch's own signatures and class axis.
 """
 
 try:
@@ -10,20 +10,23 @@ except ModuleNotFoundError as error:
         "softmaxkit.torch needs PyTorch, which the extra softmaxkit[torch] brings: pip install torch", name="torch"
     ) from error
 
+from . import _rows, _scripting
+from . import functional as functional
 from ._losses import cross_entropy, kl_divergence, linear_cross_entropy
 from ._modules import CrossEntropyLoss, LinearCrossEntropyLoss
-from ._rows import entropy, log_softmax, logsumexp, softmax
+from ._rows import *  # noqa: F403
 from ._sampling import sample
 
 __all__ = [
     "CrossEntropyLoss",
     "LinearCrossEntropyLoss",
     "cross_entropy",
-    "entropy",
     "kl_divergence",
     "linear_cross_entropy",
-    "log_softmax",
-    "logsumexp",
     "sample",
-    "softmax",
 ]
+__all__ += _rows.__all__
+
+for _name in __all__:
+    if not isinstance(globals()[_name], type):
+        _scripting.refuse_scripting(globals()[_name])

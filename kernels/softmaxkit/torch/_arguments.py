@@ -4,13 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from ._routes import STAND_INS
+from ._torch import is_stand_in
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float32, torch.float64, *HALVES)
-# Asking for these is much quicker than asking whether something is a tensor.
-_PLAIN = frozenset({type(None), float, int, str})
+# The types of options that need no second look. Asking for these is much quicker than asking for a tensor.
+PLAIN = frozenset({type(None), float, int, str})
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -29,7 +30,7 @@ def _check_class(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
     # Such a class keeps its values elsewhere, and its own data pointer is null or misleading.
     wraps = type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    if wraps and not value.is_nested and type(value) not in STAND_INS:
+    if wraps and not value.is_nested and not is_stand_in(value):
         raise TypeError(
             f"{name} is a {type(value).__name__}, a tensor subclass whose values softmaxkit.torch cannot read from "
             "its storage; pass a plain tensor, such as a DTensor's to_local() or full_tensor()"
@@ -41,14 +42,30 @@ def check_float(name: str, dtype: Any) -> None:
         raise TypeError(f"{name} must have a real floating-point dtype of 16, 32 or 64 bits, got {dtype}")
 
 
-def refuse_gradients(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
-    """A learned temperature, for example, would silently stay as it began."""
-    for value in values:
-        if type(value) not in _PLAIN and isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
-            name = next(name for name, each in zip(names, values, strict=True) if each is value)
-            raise ValueError(
-                f"{name} requires a gradient, which softmaxkit.torch does not compute; pass {name}.detach()"
-            )
+def as_scalar(name: str, value: Any) -> Any:
+    """An option that is a tensor, with no dims. Any other as it is."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.numel() != 1:
+        raise ValueError(f"{name} must be one number, but it is a tensor of shape {tuple(value.shape)}")
+    return value.reshape(())
+
+
+def plain_number(name: str, value: Any) -> Any:
+    """An option as a kernel takes it. torch.compile cannot read a tensor, so an operator does that when it runs."""
+    if not isinstance(value, Tensor):
+        return value
+    number = as_scalar(name, value.detach())
+    return number if is_dynamo_compiling() else number.item()
+
+
+def is_learned(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+
+def savable(tensor: Tensor | None) -> Tensor | None:
+    """torch will not save for a backward pass what was made in inference mode, as a teacher's logits may be."""
+    return tensor if tensor is None or is_dynamo_compiling() or not tensor.is_inference() else tensor.clone()
 
 
 def result_dtype(name: str, tensor: Tensor, dtype: torch.dtype | None) -> torch.dtype:
@@ -74,3 +91,13 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in HALVES else tensor
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if tensor.dtype in HALVES else tensor.dtype
+
+
+def flat_rows(name: str, tensor: Tensor, rows: torch.Size) -> Tensor:
+    if tensor.shape[: len(rows)] != rows:
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but the rows of X have shape {tuple(rows)}")
+    return tensor.flatten(0, len(rows) - 1) if rows else tensor.unsqueeze(0)

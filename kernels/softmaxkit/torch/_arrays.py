@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy import from_dlpack, ndarray
+from torch import Tensor, bfloat16, from_numpy
 from torch.utils.dlpack import to_dlpack
 
 from ..api import BFLOAT16
-
-# Asking for these is much quicker than asking whether something is a tensor.
-_NUMPY = (np.ndarray, np.generic)
+from ._torch import is_zeros_by_flag
 
 
 class _Exported:
@@ -21,7 +20,7 @@ class _Exported:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
 
-    def __dlpack__(self, **_: Any) -> Any:
+    def __dlpack__(self, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None) -> Any:
         return to_dlpack(self.tensor)
 
 
@@ -32,23 +31,24 @@ def as_array(tensor: Tensor | None) -> Any:
     if tensor.is_neg():
         tensor = tensor.resolve_neg()
     elif not tensor.data_ptr() and tensor.numel():
-        if not tensor._is_zerotensor():
+        if not is_zeros_by_flag(tensor):
             raise ValueError(f"softmaxkit.torch cannot read a tensor of shape {tuple(tensor.shape)} with no storage")
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.is_cuda:
         return tensor.detach()
-    if tensor.dtype == torch.bfloat16:
-        return np.from_dlpack(_Exported(tensor.view(torch.int16))).view(BFLOAT16)
+    if tensor.dtype is bfloat16:
+        return from_dlpack(_Exported(tensor.view(torch.int16))).view(BFLOAT16)
     try:
-        return np.from_dlpack(_Exported(tensor))
+        return from_dlpack(_Exported(tensor))
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"softmaxkit.torch cannot read a tensor of dtype {tensor.dtype} on {tensor.device}") from error
 
 
 def as_tensor(result: Any) -> Tensor:
-    if not isinstance(result, _NUMPY):
-        return result.contiguous()
-    result = np.asarray(result, order="C")
+    if type(result) is not ndarray:
+        if not isinstance(result, np.generic):
+            return result
+        result = np.asarray(result)
     if result.dtype.names:
-        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(result)
+        return from_numpy(result.view(np.int16)).view(bfloat16)
+    return from_numpy(result)

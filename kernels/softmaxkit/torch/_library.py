@@ -27,7 +27,8 @@ def operator(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def run(varying: Tensor | None, *arguments: Any) -> Any:
             values = {} if varying is None else dict(zip(floats, varying.tolist(), strict=True))
-            return function(*(None if each is None else values.get(i, each) for i, each in enumerate(arguments)))
+            results = function(*(None if each is None else values.get(i, each) for i, each in enumerate(arguments)))
+            return _as_described(results, describe(*arguments))
 
         torch.library.define(qualified, f"(Tensor? varying, {parameters}) -> {results}", tags=tags)
         torch.library.impl(qualified, "default", run)
@@ -43,6 +44,14 @@ def operator(
     return decorate
 
 
+def _as_described(results: Any, described: Any) -> Any:
+    """A compiled graph relies on the strides and dtypes that it was promised."""
+    if not isinstance(results, Tensor):
+        return type(results)(map(_as_described, results, described))
+    is_alike = results.stride() == described.stride() and results.dtype == described.dtype
+    return results if is_alike else described.copy_(results)
+
+
 def _with_varying(floats: list[int], arguments: tuple[Any, ...]) -> list[Any]:
     """Put the floats in a tensor if any can change between calls.
 
@@ -51,8 +60,15 @@ def _with_varying(floats: list[int], arguments: tuple[Any, ...]) -> list[Any]:
     numbers = [0.0 if arguments[i] is None else arguments[i] for i in floats]
     if all([_is_constant(number) for number in numbers]):  # noqa: C419  (torch 2.7 cannot trace the generator)
         return [None, *arguments]
-    varying = torch.stack([torch.ones((), dtype=torch.float64, device="cpu") * number for number in numbers])
+    varying = torch.stack([_on_the_host(number) for number in numbers])
     return [varying, *[0.0 if i in floats and each is not None else each for i, each in enumerate(arguments)]]
+
+
+def _on_the_host(number: Any) -> Tensor:
+    if isinstance(number, int | float):
+        # torch.as_tensor would fix a traced float at the value that it has now.
+        return torch.ones((), dtype=torch.float64, device="cpu") * number
+    return torch.as_tensor(number).to("cpu", torch.float64).reshape(())
 
 
 def _is_constant(number: Any) -> bool:

@@ -4,110 +4,115 @@ A loss finds its gradient in the forward pass, while the data is in cache, and t
 Where scaling afterwards would not do, the backward pass computes it. A second derivative is composed.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from . import _composed, _loss_kernels
-from ._objective import N_TENSORS, Objective
-from ._routes import first_saved_tensors, is_last_backward_pass, must_compose_backward
+from ._arguments import HALVES, savable
+from ._composed_losses import counted_rows
+from ._criterion import Criterion
+from ._loss_kernels import counted_only, rescale
+from ._loss_operators import LOSSES
+from ._routes import direct_apply, is_final, must_compose_backward
+from ._torch import first_saved_tensors, keeps_graph, unpacks_singly
 
-
-class Loss(NamedTuple):
-    kernel: Callable[..., list[Tensor]]
-    backward_kernel: Callable[..., list[Tensor]]
-    composed: Callable[..., Tensor]
-
-
-LOSSES = {
-    name: Loss(getattr(_loss_kernels, name), getattr(_loss_kernels, f"{name}_backward"), getattr(_composed, name))
-    for name in ("cross_entropy", "kl_divergence", "linear_cross_entropy")
-}
+Call = tuple[str, list[bool], Criterion]
 
 
-def fused_loss(name: str, inputs: tuple[Any, ...], objective: Objective, deferred: bool) -> Tensor:
+def fused_loss(name: str, inputs: tuple[Any, ...], criterion: Criterion, deferred: bool) -> Tensor:
     """A `deferred` gradient is computed in the backward pass."""
     recording = torch.is_grad_enabled()
     wanted = [recording and tensor is not None and tensor.requires_grad for tensor in inputs]
-    if True in wanted:
-        return (DeferredGradient if deferred else EarlyGradient).apply((name, wanted, objective), *inputs)
-    return LOSSES[name].kernel(*inputs, wanted, *objective)[0]
+    if True not in wanted:
+        return LOSSES[name].run(inputs, wanted, criterion)[0]
+    if is_dynamo_compiling():
+        # TorchDynamo refuses one tensor given twice.
+        views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        return (DeferredGradient if deferred else EarlyGradient).apply((name, wanted, criterion), *views)
+    return (_apply_deferred if deferred else _apply_early)((name, wanted, criterion), *inputs)
 
 
-def _save(ctx: Any, call: tuple[str, list[bool], Objective], inputs: tuple[Any, ...], *results: Any) -> None:
-    """Save the results, then the objective's tensors, then the inputs."""
-    ctx.name, ctx.wanted, objective = call
-    ctx.options = objective[N_TENSORS:]
-    tensors: Sequence[Any] = (*objective[:N_TENSORS], *inputs)
-    if not torch.compiler.is_dynamo_compiling():
-        # torch will not save what was made in inference mode, as a teacher's logits may be.
-        tensors = [each if each is None or not each.is_inference() else each.clone() for each in tensors]
-    ctx.save_for_backward(*results, *tensors)
+def _save(ctx: Any, call: Call, inputs: tuple[Any, ...], results: Sequence[Any]) -> None:
+    """The results come first, and `_arguments_from` reads the rest."""
+    name, wanted, (target, weight, sample_weight, options, l2) = call
+    ctx.call = name, wanted, options, l2
+    ctx.save_for_backward(*results, *map(savable, (target, weight, sample_weight, *inputs)))
 
 
-class EarlyGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: tuple[str, list[bool], Objective], *inputs: Any) -> Tensor:
-        name, wanted, objective = call
-        loss, *gradients = LOSSES[name].kernel(*inputs, wanted, *objective)
-        counted = _composed.counted_rows(objective, loss.ndim) if objective.reduction == "none" else None
-        _save(ctx, call, inputs, counted, *gradients)
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        n_results = 1 + sum(ctx.wanted)
-        if torch.is_grad_enabled():
-            return _with_gaps(ctx.wanted, _composed_gradients(ctx, ctx.saved_tensors[n_results:], upstream))
-        # The arguments are not needed here, so they may have been changed in place.
-        counted, *gradients = first_saved_tensors(ctx, n_results)
-        factor = _counted_only(counted, upstream).unsqueeze(-1) if upstream.ndim else upstream
-        if is_last_backward_pass() and not must_compose_backward(upstream):
-            return _with_gaps(ctx.wanted, [_loss_kernels.rescale(gradient, factor) for gradient in gradients])
-        return _with_gaps(ctx.wanted, [(gradient * factor).to(gradient.dtype) for gradient in gradients])
+def _arguments_from(ctx: Any, tensors: Sequence[Any]) -> tuple[Sequence[Any], list[bool], Criterion]:
+    _, wanted, options, l2 = ctx.call
+    return tensors[3:], wanted, Criterion(tensors[0], tensors[1], tensors[2], options, l2)
 
 
 class DeferredGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[str, list[bool], Objective], *inputs: Any) -> Tensor:
-        name, _, objective = call
-        _save(ctx, call, inputs)
-        return LOSSES[name].kernel(*inputs, [False] * len(inputs), *objective)[0]
+    def forward(ctx: Any, call: Call, *inputs: Any) -> Tensor:
+        _save(ctx, call, inputs, ())
+        return LOSSES[call[0]].run(inputs, [False] * len(inputs), call[2])[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = ctx.saved_tensors
-        if torch.is_grad_enabled() or must_compose_backward(upstream):
-            gradients = _composed_gradients(ctx, tensors, upstream)
-        else:
-            objective, inputs = Objective(*tensors[:N_TENSORS], *ctx.options), tensors[N_TENSORS:]
-            upstream = upstream.expand(inputs[0].shape[:-1])
-            if objective.reduction == "mean":
-                total = _composed.denominator(objective, upstream)
-                upstream = torch.where(total == 0, 0.0, upstream / total)
-            upstream = _counted_only(_composed.counted_rows(objective, upstream.ndim), upstream)
-            gradients = LOSSES[ctx.name].backward_kernel(upstream, *inputs, ctx.wanted, *objective)
-        return _with_gaps(ctx.wanted, gradients)
+        return _computed_now(ctx, ctx.saved_tensors, upstream)
 
 
-def _counted_only(counted: Tensor | None, upstream: Tensor) -> Tensor:
-    """An ignored row's gradient is 0 even under an infinite upstream one, such as a square root gives its loss."""
-    return upstream if counted is None else torch.where(counted | upstream.isfinite(), upstream, 0.0)
+class EarlyGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *inputs: Any) -> Tensor:
+        name, wanted, criterion = call
+        loss, *gradients = LOSSES[name].run(inputs, wanted, criterion)
+        counted = counted_rows(criterion, loss.ndim) if criterion.options.reduction == "none" else None
+        _save(ctx, call, inputs, [counted, *gradients])
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = ctx.call[1]
+        n_results = 1 + sum(wanted)
+        if torch.is_grad_enabled():
+            return _computed_now(ctx, ctx.saved_tensors[n_results:], upstream)
+        try:
+            saved = ctx.saved_tensors
+        except RuntimeError:
+            # Scaling the gradients needs no argument, so one may have been changed in place.
+            if not unpacks_singly():
+                raise
+            saved = first_saved_tensors(ctx, n_results)
+        counted, gradients, arguments = saved[0], saved[1:n_results], saved[n_results:]
+        is_batched = must_compose_backward(upstream)
+        is_last_use = not (is_dynamo_compiling() or is_batched or keeps_graph())
+        if gradients[0].dtype in HALVES and arguments and (is_batched or upstream.item() != 1):
+            # Scaling would round a second time. These gradients make room for new ones.
+            for gradient in gradients if is_last_use else ():
+                gradient.set_()
+            return _computed_now(ctx, arguments, upstream)
+        factor = counted_only(counted, upstream).unsqueeze(-1) if upstream.ndim else upstream
+        if is_last_use:
+            return _with_gaps(wanted, [rescale(gradient, factor) for gradient in gradients])
+        return _with_gaps(wanted, [gradient * factor for gradient in gradients])
 
 
-def _composed_gradients(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> Sequence[Tensor]:
+_apply_deferred, _apply_early = direct_apply(DeferredGradient), direct_apply(EarlyGradient)
+
+
+def _computed_now(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> tuple[Tensor | None, ...]:
+    loss, (inputs, wanted, criterion) = LOSSES[ctx.call[0]], _arguments_from(ctx, tensors)
+    if is_final(upstream):
+        return _with_gaps(wanted, loss.run_backward(upstream, inputs, wanted, criterion))
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Views keep the gradients partial where one input was computed from another, as with tied embeddings.
-        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[N_TENSORS:]]
-        loss = LOSSES[ctx.name].composed(*inputs, Objective(*tensors[:N_TENSORS], *ctx.options))
-    chosen = [tensor for tensor, flag in zip(inputs, ctx.wanted, strict=True) if flag]
-    return torch.autograd.grad(loss, chosen, upstream, create_graph=create_graph)
+        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        value = loss.composed(*inputs, criterion)
+    chosen = [tensor for tensor, flag in zip(inputs, wanted, strict=True) if flag]
+    return _with_gaps(wanted, torch.autograd.grad(value, chosen, upstream, create_graph=create_graph))
 
 
 def _with_gaps(wanted: list[bool], gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
     """None for the call's record, and for each input whose gradient is not wanted."""
+    if len(gradients) == len(wanted):
+        return None, *gradients
     remaining = iter(gradients)
     return None, *[next(remaining) if flag else None for flag in wanted]

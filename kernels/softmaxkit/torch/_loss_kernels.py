@@ -1,8 +1,7 @@
 """The kernels of the losses, on tensors and with no autograd.
 
-Each takes its inputs, a flag for each that says whether its gradient is wanted, and the fields of an `Objective`.
-It returns the loss, unrounded, and then the wanted gradients. Those named `_backward` return only the gradients, of
-the rows' losses summed with the weights in `upstream`.
+Each takes its inputs, a flag for each that says whether its gradient is wanted, and a `Criterion`.
+It returns the loss, unrounded, and then the wanted gradients.
 """
 
 import math
@@ -12,138 +11,169 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import softmaxkit
+
 from .. import api
 from .._dtypes import FLOAT32, FLOAT64
-from ._arguments import HALVES
+from ._arguments import widened
 from ._arrays import as_array, as_tensor
-from ._library import operator
-from ._objective import OBJECTIVE_SCHEMA, Objective
+from ._composed_losses import counted_rows, denominator
+from ._criterion import Criterion
 
-_ON_LOGITS = f"Tensor logits, bool[] wanted, {OBJECTIVE_SCHEMA}"
-_ON_A_MODEL = f"Tensor X, Tensor W, Tensor? b, bool[] wanted, {OBJECTIVE_SCHEMA}"
+Kernel = Callable[[Sequence[Any], Sequence[bool], Criterion], list[Tensor]]
+
+# A row's factor within these bounds keeps all its digits as a float32 sample weight.
+_LEAST_FACTOR, _LARGEST_FACTOR = 1e-30, 1e30
 
 
-def _keywords(objective: Objective) -> dict[str, Any]:
-    keywords = objective.keywords()
-    keywords["weight"], keywords["sample_weight"] = as_array(objective.weight), as_array(objective.sample_weight)
-    return keywords
+def cross_entropy(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
+    target, weight, sample_weight, options, _ = criterion
+    loss, gradient = api.wide_cross_entropy(
+        as_array(inputs[0]),
+        as_array(target),
+        gradient=wanted[0],
+        weight=as_array(weight),
+        sample_weight=as_array(sample_weight),
+        **options._asdict(),
+    )
+    return [as_tensor(loss)] if gradient is None else [as_tensor(loss), as_tensor(gradient)]
+
+
+def kl_divergence(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
+    logits, teacher_logits = inputs
+    results = api.wide_kl_divergence(
+        as_array(logits),
+        as_array(teacher_logits),
+        gradient=wanted[0],
+        temperature=criterion.options.temperature,
+        sample_weight=as_array(criterion.sample_weight),
+        reduction=criterion.options.reduction,
+    )
+    return _tensors(results) + ([_teacher_gradient(logits, teacher_logits, criterion)] if wanted[1] else [])
+
+
+def _teacher_gradient(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) -> Tensor:
+    """∂ℓ/∂q = log q − log p + 1, and a constant does not pass through a softmax."""
+    temperature = criterion.options.temperature
+    log_p, log_q = (
+        softmaxkit.log_softmax(as_array(x), temperature=temperature) for x in (widened(logits), teacher_logits)
+    )
+    slopes = as_tensor(log_q).sub_(as_tensor(log_p))
+    q = softmaxkit.softmax(as_array(teacher_logits), out=log_p, temperature=temperature)
+    slopes.masked_fill_(as_tensor(q == 0), 0.0)
+    gradient = as_tensor(softmaxkit.softmax_backward(q, log_q, out=log_q, temperature=temperature))
+    factors = row_factors(gradient.new_ones(()), criterion, logits.shape[:-1]).to(gradient.dtype)
+    if criterion.sample_weight is not None:
+        gradient[criterion.sample_weight == 0] = 0.0
+    return gradient.mul_(factors.unsqueeze(-1))
+
+
+def linear_cross_entropy(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
+    target, weight, sample_weight, options, l2 = criterion
+    loss, dW, db, dX = api.linear_gradients(
+        *map(as_array, (*inputs, target)),
+        input_grad=wanted[0],
+        weight_grad=wanted[1],
+        bias_grad=wanted[2],
+        loss_dtype=FLOAT64 if inputs[1].dtype == torch.float64 else FLOAT32,
+        l2=l2,
+        weight=as_array(weight),
+        sample_weight=as_array(sample_weight),
+        **options._asdict(),
+    )
+    return _tensors([loss, dX, dW, db])
 
 
 def _tensors(results: Sequence[Any]) -> list[Tensor]:
     return [as_tensor(result) for result in results if result is not None]
 
 
-def _describe(rows: Any, model: Tensor, inputs: Sequence[Any], wanted: Sequence[bool], fields: Any) -> list[Tensor]:
-    shape = rows if Objective(*fields).reduction == "none" else ()
-    loss = model.new_empty(shape, dtype=torch.float32 if model.dtype in HALVES else model.dtype)
-    return [loss, *(model.new_empty(tensor.shape) for tensor, flag in zip(inputs, wanted, strict=True) if flag)]
+def row_factors(upstream: Tensor, criterion: Criterion, rows: Sequence[int]) -> Tensor:
+    """What the gradient of each row's own loss is multiplied by, in float64. It is 0 for an ignored row."""
+    factors = upstream.double().expand(rows)
+    if criterion.options.reduction == "mean":
+        factors = factors / denominator(criterion, factors)
+    if criterion.sample_weight is not None:
+        factors = factors * criterion.sample_weight
+    counted = counted_rows(criterion, len(rows))
+    return factors if counted is None else torch.where(counted, factors, 0.0)
 
 
-def _describe_on_logits(logits: Tensor, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-    return _describe(logits.shape[:-1], logits, [logits], wanted, fields)
+def counted_only(counted: Tensor | None, upstream: Tensor) -> Tensor:
+    """An ignored row's gradient is 0 even under an infinite upstream one, such as a square root gives its loss."""
+    return upstream if counted is None else torch.where(counted | upstream.isfinite(), upstream, 0.0)
 
 
-def _describe_on_a_model(X: Tensor, W: Tensor, b: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-    return _describe(X.shape[:-1], W, [X, W, b], wanted, fields)
-
-
-@operator("cross_entropy", _ON_LOGITS, "Tensor[]", _describe_on_logits, waits=True)
-def cross_entropy(logits: Tensor, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-    objective = Objective(*fields)
-    arrays = as_array(logits), as_array(objective.target)
-    return _tensors(api.wide_cross_entropy(*arrays, gradient=wanted[0], **_keywords(objective)))
-
-
-@operator("kl_divergence", _ON_LOGITS, "Tensor[]", _describe_on_logits, waits=True)
-def kl_divergence(logits: Tensor, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-    objective = Objective(*fields)
-    results = api.wide_kl_divergence(
-        as_array(logits),
-        as_array(objective.target),
-        gradient=wanted[0],
-        temperature=objective.temperature,
-        sample_weight=as_array(objective.sample_weight),
-        reduction=objective.reduction,
-    )
-    return _tensors(results)
-
-
-@operator("linear_cross_entropy", _ON_A_MODEL, "Tensor[]", _describe_on_a_model, waits=True)
-def linear_cross_entropy(X: Tensor, W: Tensor, b: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-    objective = Objective(*fields)
-    arrays = as_array(X), as_array(W), as_array(b), as_array(objective.target)
-    flags: dict[str, Any] = {"input_grad": wanted[0], "weight_grad": wanted[1], "bias_grad": wanted[2]}
-    loss_dtype = FLOAT64 if W.dtype == torch.float64 else FLOAT32
-    loss, dW, db, dX = api.linear_gradients(
-        *arrays, l2=objective.l2, loss_dtype=loss_dtype, **flags, **_keywords(objective)
-    )
-    return _tensors([loss, dX, dW, db])
-
-
-def _sizes_and_signs(upstream: Tensor, objective: Objective) -> tuple[Objective, Tensor]:
-    """The kernels take each row's upstream gradient as a sample weight, which must be finite and not negative.
-
-    Return an objective with its size, and the factor left over: 1, −1 or NaN.
-    """
-    if objective.sample_weight is not None:
-        upstream = (upstream * objective.sample_weight).to(upstream.dtype)
-    finite = upstream.isfinite()
-    signs = torch.where(finite, torch.where(upstream < 0, -1.0, 1.0), math.nan)
-    return objective._replace(sample_weight=torch.where(finite, upstream.abs(), 1), reduction="sum"), signs
-
-
-def _backward_on_logits(name: str, loss: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
-    def describe(upstream: Tensor, *arguments: Any) -> list[Tensor]:
-        return _describe_on_logits(*arguments)[1:]
-
-    @operator(name, f"Tensor upstream, {_ON_LOGITS}", "Tensor[]", describe, waits=True)
-    def backward(upstream: Tensor, logits: Tensor, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
-        objective, signs = _sizes_and_signs(upstream, Objective(*fields))
-        _, gradient = loss(logits, wanted, *objective)
-        return [gradient if (signs == 1).all() else gradient.mul_(signs.to(gradient.dtype).unsqueeze(-1))]
-
-    return backward
-
-
-cross_entropy_backward = _backward_on_logits("cross_entropy_backward", cross_entropy)
-kl_divergence_backward = _backward_on_logits("kl_divergence_backward", kl_divergence)
-
-
-@operator(
-    "linear_cross_entropy_backward",
-    f"Tensor upstream, {_ON_A_MODEL}",
-    "Tensor[]",
-    lambda upstream, *arguments: _describe_on_a_model(*arguments)[1:],
-    waits=True,
-)
-def linear_cross_entropy_backward(
-    upstream: Tensor, X: Tensor, W: Tensor, b: Tensor | None, wanted: Sequence[bool], *fields: Any
+def gradients_under(
+    upstream: Tensor, kernel: Kernel, inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion
 ) -> list[Tensor]:
-    objective, signs = _sizes_and_signs(upstream, Objective(*fields))
-    if (signs == 1).all():
-        return linear_cross_entropy(X, W, b, wanted, *objective)[1:]
-    # The kernel sums over its rows, so the rows of each sign take a call of their own.
-    totals = [W.new_zeros(tensor.shape) for tensor, flag in zip((X, W, b), wanted, strict=True) if flag]  # type: ignore[union-attr]
-    for sign, rows in ((1, signs == 1), (-1, signs == -1), (math.nan, signs.isnan())):
+    """The wanted gradients, multiplied by `upstream` before they are rounded.
+
+    The kernels take the size of each row's factor as a sample weight, and its sign costs no rounding.
+    """
+    if not upstream.ndim and upstream.item() == 1:
+        return kernel(inputs, wanted, criterion)[1:]
+    factors = row_factors(upstream, criterion, inputs[0].shape[:-1])
+    if upstream.ndim and kernel is linear_cross_entropy:
+        return _summed_by_sign(factors.to(upstream.dtype), inputs, wanted, criterion)
+    sizes = factors.abs()
+    is_moderate = (sizes > _LEAST_FACTOR) & (sizes < _LARGEST_FACTOR)
+    if criterion.l2 or not (is_moderate.any() and (is_moderate | (sizes == 0)).all()):
+        return _by_way_of_float32(upstream, kernel, inputs, wanted, criterion)
+    gradients = kernel(inputs, wanted, _weighted_sum(criterion, sizes))[1:]
+    if not (is_negative := upstream < 0).any():
+        return gradients
+    signs = _over_classes(torch.where(is_negative, -1.0, 1.0))
+    return [gradient.mul_(signs.to(gradient.dtype)) for gradient in gradients]
+
+
+def _weighted_sum(criterion: Criterion, sample_weight: Tensor) -> Criterion:
+    return criterion._replace(sample_weight=sample_weight, options=criterion.options._replace(reduction="sum"))
+
+
+def _over_classes(factor: Tensor) -> Tensor:
+    return factor.unsqueeze(-1) if factor.ndim else factor
+
+
+def _widened(inputs: Sequence[Any]) -> list[Any]:
+    return [None if tensor is None else widened(tensor) for tensor in inputs]
+
+
+def _by_way_of_float32(
+    upstream: Tensor, kernel: Kernel, inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion
+) -> list[Tensor]:
+    """For factors that no sample weight can stand for. Autograd rounds each gradient to its input's dtype."""
+    if upstream.ndim:
+        upstream = counted_only(counted_rows(criterion, upstream.ndim), upstream)
+    return [gradient.mul_(_over_classes(upstream)) for gradient in kernel(_widened(inputs), wanted, criterion)[1:]]
+
+
+def _summed_by_sign(
+    factors: Tensor, inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion
+) -> list[Tensor]:
+    """The linear kernel sums over its rows, so the rows of each sign take a call of their own."""
+    finite = factors.isfinite()
+    sizes, positive = torch.where(finite, factors.abs(), 1.0), finite & (factors >= 0)
+    if positive.all():
+        return linear_cross_entropy(inputs, wanted, _weighted_sum(criterion, sizes))[1:]
+    X, W, _ = inputs = _widened(inputs)
+    totals = [W.new_zeros(tensor.shape) for tensor, flag in zip(inputs, wanted, strict=True) if flag]
+    for sign, rows in ((1, positive), (-1, finite & ~positive), (math.nan, ~finite)):
         if rows.any():
-            part = objective._replace(target=objective.target[rows], sample_weight=objective.sample_weight[rows])  # type: ignore[index]
-            _add_part(totals, linear_cross_entropy(X[rows], W, b, wanted, *part)[1:], sign, rows if wanted[0] else None)
+            part = _weighted_sum(criterion._replace(target=criterion.target[rows]), sizes[rows])
+            gradients = linear_cross_entropy((X[rows], *inputs[1:]), wanted, part)[1:]
+            for i, (total, gradient) in enumerate(zip(totals, gradients, strict=True)):
+                if i == 0 and wanted[0]:
+                    total[rows] = gradient.mul_(sign)
+                else:
+                    total.add_(gradient, alpha=sign)
     return totals
-
-
-def _add_part(totals: list[Tensor], gradients: list[Tensor], sign: float, rows_of_dX: Tensor | None) -> None:
-    for i, (total, gradient) in enumerate(zip(totals, gradients, strict=True)):
-        if i == 0 and rows_of_dX is not None:
-            total[rows_of_dX] = gradient.mul_(sign)
-        else:
-            total.add_(gradient, alpha=sign)
 
 
 def rescale(gradient: Tensor, factor: Tensor) -> Tensor:
     """`gradient *= factor`, with no pass over memory where the factor is 1, and no wait for a GPU to find that out."""
     if factor.ndim:
-        # With mixed dtypes torch would make a float32 copy.
-        return gradient if factor.is_cpu and (factor == 1).all() else gradient.mul_(factor.to(gradient.dtype))
+        return gradient if factor.is_cpu and (factor == 1).all() else gradient.mul_(factor)
     if factor.is_cuda:
         api.multiply_on_device(gradient.detach(), as_array(factor))
         return gradient

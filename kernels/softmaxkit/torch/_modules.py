@@ -1,11 +1,20 @@
 """The losses as modules."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ._arguments import check_tensor
-from ._losses import linear_cross_entropy, loss_on_logits
-from ._objective import Objective
+from ._criterion import Criterion, LossOptions
+from ._loss_arguments import as_in_torch, of_linear_scores
+from ._scripting import refusal
+
+# Those that torch's own module lacks.
+_OWN_OPTIONS = [name for name in LossOptions._fields if name not in ("ignore_index", "label_smoothing", "reduction")]
+
+
+def _options_of(module: torch.nn.Module) -> LossOptions:
+    return LossOptions(*[getattr(module, name) for name in LossOptions._fields])
 
 
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
@@ -25,7 +34,7 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
         *,
-        temperature: float = 1.0,
+        temperature: float | Tensor = 1.0,
         softcap: float | None = None,
         z_loss: float = 0.0,
         dtype: torch.dtype | None = None,
@@ -34,15 +43,19 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         self.temperature, self.softcap, self.z_loss, self.dtype = temperature, softcap, z_loss, dtype
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        check_tensor("input", input)
-        check_tensor("target", target)
-        if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
-            target = target[0]
-        options = self.ignore_index, self.label_smoothing, self.reduction, self.temperature, self.softcap, self.z_loss
-        objective, dim = Objective(target, self.weight, None, *options), 1 if input.ndim > 2 else -1
-        # torch's module differentiates a target distribution too, which no kernel does.
-        composed = target.requires_grad and torch.is_grad_enabled()
-        return loss_on_logits("cross_entropy", input, objective, dim, self.dtype, composed=composed)
+        if not torch.jit.is_scripting():
+            return as_in_torch(input, Criterion(target, self.weight, None, _options_of(self)), self.dtype)
+        return torch.nn.functional.cross_entropy(
+            input, target, self.weight, None, self.ignore_index, None, self.reduction, self.label_smoothing
+        )
+
+    def __prepare_scriptable__(self) -> "CrossEntropyLoss":
+        """Scripted, it is torch's own loss, if that has all its options."""
+        defaults = {name: LossOptions._field_defaults[name] for name in _OWN_OPTIONS} | {"dtype": None}
+        for name, default in defaults.items():
+            if isinstance(value := getattr(self, name), Tensor) or value != default:
+                raise refusal(f"CrossEntropyLoss with {name}")
+        return self
 
 
 class LinearCrossEntropyLoss(torch.nn.Module):
@@ -57,16 +70,21 @@ class LinearCrossEntropyLoss(torch.nn.Module):
     def __init__(
         self,
         weight: Tensor | None = None,
-        *,
+        *sizes: Any,
         ignore_index: int = -100,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
         l2: float = 0.0,
-        temperature: float = 1.0,
+        temperature: float | Tensor = 1.0,
         softcap: float | None = None,
         z_loss: float = 0.0,
         dtype: torch.dtype | None = None,
     ) -> None:
+        if sizes or not (weight is None or isinstance(weight, Tensor)):
+            raise TypeError(
+                "LinearCrossEntropyLoss takes no sizes, and its weight is a tensor with one for each class. Unlike "
+                "torch's it owns no layer: make a torch.nn.Linear, and call the loss with (X, W, b, target)"
+            )
         super().__init__()
         self.register_buffer("weight", weight)
         self.ignore_index, self.reduction, self.label_smoothing, self.l2 = ignore_index, reduction, label_smoothing, l2
@@ -75,19 +93,8 @@ class LinearCrossEntropyLoss(torch.nn.Module):
     def forward(
         self, X: Tensor, W: Tensor, b: Tensor | None, target: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
-        return linear_cross_entropy(
-            X,
-            W,
-            b,
-            target,
-            l2=self.l2,
-            weight=self.weight,
-            sample_weight=sample_weight,
-            ignore_index=self.ignore_index,
-            label_smoothing=self.label_smoothing,
-            reduction=self.reduction,
-            temperature=self.temperature,
-            softcap=self.softcap,
-            z_loss=self.z_loss,
-            dtype=self.dtype,
-        )
+        criterion = Criterion(target, self.weight, sample_weight, _options_of(self), self.l2)
+        return of_linear_scores(X, W, b, criterion, self.dtype)
+
+    def __prepare_scriptable__(self) -> None:
+        raise refusal("LinearCrossEntropyLoss")

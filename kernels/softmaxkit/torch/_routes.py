@@ -1,66 +1,87 @@
-"""Which of three routes a call takes, and all else that has to be asked of torch's private parts.
+"""Which of three routes a call takes.
 
 An ordinary call runs a kernel directly. Under torch.compile or a dispatch mode it runs the kernel as an operator, which
 they can see. Where torch has to look inside the call, or there is no kernel, it is composed of torch's own operations.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing
 
-# The tensors that tracing puts in the place of real ones.
-STAND_INS = (FakeTensor, FunctionalTensor)
-_UNPACKS_SINGLY = hasattr(torch._C._autograd.SavedTensor, "unpack")
-_PRE_DISPATCH, _PROXY = torch._C.DispatchKey.PreDispatch, torch._C._TorchDispatchModeKey.PROXY
+from ..cuda import _support
+from ._torch import (
+    constant_when_compiled,
+    has_dispatch_mode,
+    is_batch_of_gradients,
+    is_making_fx,
+    is_stand_in,
+    is_transforming,
+)
 
 
 def must_compose(tensor: Tensor) -> bool:
-    """True under torch.func and forward mode, while a graph is traced or exported, and on a device with no kernels."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    return _is_inspected(tensor) or not (tensor.is_cpu or has_kernels(tensor))
+
+
+def _is_inspected(tensor: Tensor) -> bool:
+    """True under torch.func and forward mode, and while a graph is traced or exported."""
+    if is_transforming():
         return True
-    if not (tensor.is_cpu or tensor.is_cuda):
-        return True
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         return torch.compiler.is_exporting()
-    return (
-        torch._C._is_tracing()
-        or (torch._C._len_torch_dispatch_stack() > 0 and torch._C._get_dispatch_mode(_PROXY) is not None)
-        or (torch._C._len_torch_function_stack() > 0 and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH))
-        or type(tensor) in STAND_INS
+    return is_tracing() or is_making_fx() or (type(tensor) is not Tensor and is_stand_in(tensor))
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    """For its device and dtype."""
+    if tensor.is_cpu:
+        return True
+    return tensor.is_cuda and gpu_has_kernels(
+        tensor.device, tensor.dtype if tensor.is_floating_point() else torch.float32
+    )
+
+
+@constant_when_compiled
+def gpu_has_kernels(device: torch.device, dtype: torch.dtype) -> bool:
+    return _ask_of_gpu(device, dtype)
+
+
+@functools.cache
+def _ask_of_gpu(device: torch.device, dtype: torch.dtype) -> bool:
+    # ROCm's devices have the type "cuda" too, and capabilities that look like NVIDIA's.
+    return torch.version.hip is None and _support.has_kernels(
+        str(dtype).removeprefix("torch."), torch.cuda.get_device_capability(device)
     )
 
 
 def must_compose_backward(upstream: Tensor) -> bool:
-    """As `must_compose`, in a backward pass. Vectorised Jacobians come with a batch of upstream gradients."""
-    if torch.compiler.is_dynamo_compiling():
-        return False
-    return must_compose(upstream) or torch._C._functorch.is_legacy_batchedtensor(upstream)
+    """As `must_compose`, in a backward pass."""
+    return not is_dynamo_compiling() and (must_compose(upstream) or is_batch_of_gradients(upstream))
+
+
+def is_final(upstream: Tensor) -> bool:
+    """Whether a kernel can take this gradient, since nothing will differentiate or batch it."""
+    return not (torch.is_grad_enabled() or must_compose_backward(upstream))
 
 
 def must_dispatch() -> bool:
-    return torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    return is_dynamo_compiling() or has_dispatch_mode()
 
 
 def can_read_shapes() -> bool:
     """TorchScript's tracer turns a shape into tensors, and TorchDynamo would have to trace the code that reads it."""
-    return not (torch.compiler.is_dynamo_compiling() or torch._C._is_tracing())
+    return not (is_dynamo_compiling() or is_tracing())
 
 
-def first_saved_tensors(ctx: Any, count: int) -> Sequence[Any]:
-    """`ctx.saved_tensors[:count]`, even if the others have been changed in place, where torch allows."""
-    try:
-        return ctx.saved_tensors[:count]
-    except RuntimeError:
-        if not _UNPACKS_SINGLY:
-            raise
-    return [saved and saved.unpack() for saved in ctx._raw_saved_tensors[:count]]
+def can_read_values(tensor: Tensor) -> bool:
+    return not (is_dynamo_compiling() or _is_inspected(tensor) or tensor.is_meta)
 
 
-def is_last_backward_pass() -> bool:
-    """Whether nothing will read the saved tensors again."""
-    return not torch.compiler.is_dynamo_compiling() and not torch._C._autograd._get_current_graph_task_keep_graph()
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, less the Python that prepares for torch.func and torch.compile."""
+    return super(torch.autograd.Function, function).apply

@@ -1,108 +1,136 @@
-"""The derivatives of the row functions. Each is itself differentiable."""
+"""What makes a row operation a differentiable function of tensors, on every route."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from . import _composed, _row_kernels
-from ._arguments import widened
-from ._routes import must_compose, must_compose_backward
+import softmaxkit
+
+from ._arguments import HALVES, PLAIN, as_scalar, cast, is_learned, plain_number, savable, widened
+from ._arrays import as_array, as_tensor
+from ._composed_rows import masked, number_for, stretched
+from ._library import operator
+from ._routes import direct_apply, is_final, must_compose
 from ._rules import check_rows
 
+# A 16-bit gradient is found in float32, this many logits at a time, so that the copies stay in the processor's cache.
+_WIDENED_LOGITS = 2**18
 
-def along(name: str, x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
+
+class RowFunction(NamedTuple):
+    kernel: Callable[..., Tensor]
+    composed: Callable[..., Tensor]
+    derivative: Callable[..., Tensor]
+    from_result: bool
+
+
+_FUNCTIONS: dict[str, RowFunction] = {}
+
+
+def declare(
+    name: str,
+    composed: Callable[..., Tensor],
+    derivative: Callable[..., Tensor],
+    *,
+    from_result: bool = False,
+    per_row: bool = False,
+) -> None:
+    """Let `along` run the array function of that name. Neither formula is given 16-bit floats.
+
+    `composed(x, dim, temperature, filled)` keeps the dim. Its arguments are the results of `_composed_rows.masked`.
+    `derivative(x, upstream, dim, temperature, where)` must be differentiable itself. Its `upstream` has the dim too.
+    One that goes `from_result` is given the result in place of `x`.
+    """
+    function = getattr(softmaxkit, name)
+    describe = _one_for_each_row if per_row else _like
+
+    @operator(name, "Tensor x, int dim, float temperature, Tensor? where", "Tensor", describe)
+    def kernel(x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
+        return as_tensor(function(as_array(x), dim, temperature=temperature, where=as_array(where)))
+
+    def composed_from_mask(x: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+        logits, filled = masked(widened(x), dim, where)
+        result = composed(logits, dim, number_for(x, temperature), filled).to(x.dtype)
+        return result.squeeze(dim) if per_row else result
+
+    _FUNCTIONS[name] = RowFunction(kernel, composed_from_mask, derivative, from_result)
+
+
+def backward_kernel(name: str) -> Callable[..., Tensor]:
+    """The array function of that name, as one of `(result, upstream, dim, temperature)`."""
+    function = getattr(softmaxkit, name)
+
+    @operator(name, "Tensor result, Tensor upstream, int dim, float temperature", "Tensor", _like)
+    def kernel(result: Tensor, upstream: Tensor, dim: int, temperature: float) -> Tensor:
+        return as_tensor(function(as_array(result), as_array(upstream), dim, temperature=temperature))
+
+    return kernel
+
+
+def _like(x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x)
+
+
+def _one_for_each_row(x: Tensor, dim: int, *_: Any) -> Tensor:
+    return x.new_empty(x.movedim(dim, -1).shape[:-1])
+
+
+def along(name: str, x: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
     """The row function of that name, by the route that the call needs."""
-    function, kernel, composed = _ROUTES[name]
     if must_compose(x):
+        temperature = as_scalar("temperature", temperature)
         check_rows(x, temperature, where)
-        return composed(x, dim, temperature, where)
+        return _FUNCTIONS[name].composed(x, dim, temperature, where)
+    if type(temperature) not in PLAIN:
+        learned, temperature = temperature, plain_number("temperature", temperature)
+        if is_learned(learned):
+            return cast(along(name, stretched(x, learned), dim, temperature, where), x.dtype)
     if x.requires_grad and torch.is_grad_enabled():
-        return function.apply(x, dim, temperature, where)
-    return kernel(x, dim, temperature, where)
+        call = name, dim, temperature, where
+        return AlongRows.apply(x, call) if is_dynamo_compiling() else _apply(x, call)
+    return _FUNCTIONS[name].kernel(x, dim, temperature, where)
 
 
-def _is_final(upstream: Tensor) -> bool:
-    """Whether a kernel can take this gradient, since nothing will differentiate or batch it."""
-    return not (torch.is_grad_enabled() or must_compose_backward(upstream))
-
-
-def _through_softmax(p: Tensor, upstream: Tensor, dim: int, temperature: float) -> Tensor:
-    if _is_final(upstream):
-        return _row_kernels.softmax_backward(p, upstream, dim, temperature)
-    return torch.ops.aten._softmax_backward_data(upstream, p, dim, p.dtype) / temperature
-
-
-def _spread_over_classes(upstream: Tensor, x: Tensor, dim: int) -> Tensor:
-    return upstream.unsqueeze(dim) if x.ndim else upstream
-
-
-class Softmax(torch.autograd.Function):
+class AlongRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
-        p = _row_kernels.softmax(x, dim, temperature, where)
-        ctx.save_for_backward(p)
-        ctx.dim, ctx.temperature = dim, temperature
-        return p
+    def forward(ctx: Any, x: Tensor, call: tuple[str, int, float, Tensor | None]) -> Tensor:
+        name, dim, temperature, where = call
+        kernel, _, _, from_result = _FUNCTIONS[name]
+        result = kernel(x, dim, temperature, where)
+        # A result that was rounded to 16 bits has lost digits that its derivative needs.
+        ctx.save_for_backward(result if from_result and x.dtype not in HALVES else x, savable(where))
+        ctx.call = name, dim, temperature
+        return result
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (p,) = ctx.saved_tensors
-        return _through_softmax(p, upstream, ctx.dim, ctx.temperature), None, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        (saved, where), (name, dim, temperature) = ctx.saved_tensors, ctx.call
+        if upstream.ndim < saved.ndim:
+            upstream = upstream.unsqueeze(dim)
+        if saved.dtype in HALVES:
+            return _rounded_once(name, saved, upstream, dim, temperature, where), None
+        return _FUNCTIONS[name].derivative(saved, upstream, dim, temperature, where), None
 
 
-class LogSoftmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
-        log_p = _row_kernels.log_softmax(x, dim, temperature, where)
-        ctx.save_for_backward(log_p, where)
-        ctx.dim, ctx.temperature = dim, temperature
-        return log_p
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        log_p, where = ctx.saved_tensors
-        if _is_final(upstream):
-            dx = _row_kernels.log_softmax_backward(log_p, upstream, ctx.dim, ctx.temperature)
-        else:
-            dx = torch.ops.aten._log_softmax_backward_data(upstream, log_p, ctx.dim, log_p.dtype) / ctx.temperature
-        return dx if where is None else torch.where(where, dx, 0.0), None, None, None
+_apply = direct_apply(AlongRows)
 
 
-class LogSumExp(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, where)
-        ctx.dim, ctx.temperature = dim, temperature
-        return _row_kernels.logsumexp(x, dim, temperature, where)
+def _rounded_once(name: str, x: Tensor, upstream: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
+    """The gradient of 16-bit logits."""
+    function = _FUNCTIONS[name]
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        x, where = ctx.saved_tensors
-        p = along("softmax", x, ctx.dim, ctx.temperature, where)
-        return p * _spread_over_classes(upstream / ctx.temperature, x, ctx.dim), None, None, None
+    def wide_gradient(x: Tensor, upstream: Tensor, where: Tensor | None) -> Tensor:
+        start = along(name, x.float(), dim, temperature, where) if function.from_result else x.float()
+        return function.derivative(start, upstream.float(), dim, temperature, where)
 
-
-class Entropy(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, where)
-        ctx.dim, ctx.temperature = dim, temperature
-        return _row_kernels.entropy(x, dim, temperature, where)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        """∂H/∂p = −log p − 1, and a constant does not pass through a softmax. 16 bits would cancel in it."""
-        x, where = ctx.saved_tensors
-        arguments = widened(x), ctx.dim, ctx.temperature, where
-        p, log_p = along("softmax", *arguments), along("log_softmax", *arguments)
-        slope = _through_softmax(p, log_p.nan_to_num(neginf=0.0), ctx.dim, ctx.temperature)
-        return (slope * _spread_over_classes(-upstream, x, ctx.dim)).to(x.dtype), None, None, None
-
-
-_ROUTES: dict[str, tuple[Any, Any, Any]] = {
-    "softmax": (Softmax, _row_kernels.softmax, _composed.softmax),
-    "log_softmax": (LogSoftmax, _row_kernels.log_softmax, _composed.log_softmax),
-    "logsumexp": (LogSumExp, _row_kernels.logsumexp, _composed.logsumexp),
-    "entropy": (Entropy, _row_kernels.entropy, _composed.entropy),
-}
+    if is_dynamo_compiling() or not (x.is_cpu and x.ndim > 1 and x.numel() > _WIDENED_LOGITS and is_final(upstream)):
+        return wide_gradient(x, upstream, where).to(x.dtype)
+    cut = max((axis for axis in range(x.ndim) if axis != dim % x.ndim), key=x.size)
+    step, gradient = max(1, x.size(cut) * _WIDENED_LOGITS // x.numel()), torch.empty_like(x)
+    for start in range(0, x.size(cut), step):
+        slab = (*[slice(None)] * cut, slice(start, start + step))
+        gradient[slab] = wide_gradient(x[slab], upstream[slab], None if where is None else where.expand_as(x)[slab])
+    return gradient

@@ -1,13 +1,22 @@
-"""The public row functions."""
+"""The row functions. Each has its signature here, its formula in torch's operations, and its derivative."""
+
+import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..api import class_axes, integer
-from ._arguments import cast, check_tensor, refuse_gradients, result_dtype
-from ._row_autograd import along
+from ._composed_rows import finite_top, gaps_over, half_gaps, is_off, over, shifted, unless_empty
+from ._routes import is_final
+from ._row_arguments import Dims, for_each_class, for_each_row
+from ._row_autograd import along, backward_kernel, declare
 
-Dims = int | tuple[int, ...] | None
+__all__ = ["entropy", "log_softmax", "logsumexp", "softmax"]
+
+# The exponential of this is 0 in every dtype, and a product with it does not overflow.
+_LEAST_LOG_P = -1000.0
+
+_softmax_backward, _log_softmax_backward = backward_kernel("softmax_backward"), backward_kernel("log_softmax_backward")
 
 
 def softmax(
@@ -15,7 +24,7 @@ def softmax(
     dim: int = -1,
     *,
     axis: int = -1,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
@@ -25,7 +34,21 @@ def softmax(
     >>> softmaxkit.torch.softmax(torch.zeros(3), where=torch.tensor([True, True, False]))
     tensor([0.5000, 0.5000, 0.0000])
     """
-    return along("softmax", _ready(x, temperature, where, dtype), _one_dim(dim, axis), temperature, where)
+    return for_each_class("softmax", x, dim, axis, temperature, where, dtype)
+
+
+def _composed_softmax(x: Tensor, dim: int, temperature: Any, filled: Tensor | None) -> Tensor:
+    z = x if is_off(temperature, 1) else gaps_over(half_gaps(x, finite_top(x, dim)), temperature)
+    return unless_empty(z.softmax(dim), filled, 0.0)
+
+
+def _through_softmax(p: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+    if is_final(upstream):
+        return _softmax_backward(p, upstream, dim, temperature)
+    return p * (upstream - (p * upstream).sum(dim, keepdim=True)) / temperature
+
+
+declare("softmax", _composed_softmax, _through_softmax, from_result=True)
 
 
 def log_softmax(
@@ -33,7 +56,7 @@ def log_softmax(
     dim: int = -1,
     *,
     axis: int = -1,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
@@ -43,7 +66,22 @@ def log_softmax(
     >>> softmaxkit.torch.log_softmax(torch.tensor([0.0, -30.0]))
     tensor([-9.3576e-14, -3.0000e+01])
     """
-    return along("log_softmax", _ready(x, temperature, where, dtype), _one_dim(dim, axis), temperature, where)
+    return for_each_class("log_softmax", x, dim, axis, temperature, where, dtype)
+
+
+def _composed_log_softmax(x: Tensor, dim: int, temperature: Any, filled: Tensor | None) -> Tensor:
+    return unless_empty(shifted(x, dim, temperature).log_p(), filled, -math.inf)
+
+
+def _through_log_softmax(log_p: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+    if is_final(upstream):
+        gradient = _log_softmax_backward(log_p, upstream, dim, temperature)
+    else:
+        gradient = (upstream - log_p.exp() * upstream.sum(dim, keepdim=True)) / temperature
+    return gradient if where is None else torch.where(where, gradient, 0.0)
+
+
+declare("log_softmax", _composed_log_softmax, _through_log_softmax, from_result=True)
 
 
 def logsumexp(
@@ -53,7 +91,7 @@ def logsumexp(
     *,
     axis: Dims = -1,
     keepdims: bool = False,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
@@ -64,8 +102,21 @@ def logsumexp(
     tensor([[0.6931],
             [0.6931]])
     """
-    x = _ready(x, temperature, where, dtype)
-    return _reduce("logsumexp", x, _either(dim, axis), keepdim or keepdims, temperature, where)
+    return for_each_row("logsumexp", x, dim, axis, keepdim or keepdims, temperature, where, dtype)
+
+
+def _composed_logsumexp(x: Tensor, dim: int, temperature: Any, filled: Tensor | None) -> Tensor:
+    top = finite_top(x, dim)
+    log_total = gaps_over(half_gaps(x, top), temperature).logsumexp(dim, keepdim=True)
+    return unless_empty(over(top, temperature) + log_total, filled, -math.inf)
+
+
+def _through_logsumexp(x: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+    gradient = along("softmax", x, dim, temperature, where) * upstream
+    return gradient if is_off(temperature, 1) else gradient / temperature
+
+
+declare("logsumexp", _composed_logsumexp, _through_logsumexp, per_row=True)
 
 
 def entropy(
@@ -75,7 +126,7 @@ def entropy(
     *,
     axis: Dims = -1,
     keepdims: bool = False,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
@@ -85,38 +136,18 @@ def entropy(
     >>> softmaxkit.torch.entropy(torch.tensor([0.0, 0.0, -torch.inf]))
     tensor(0.6931)
     """
-    x = _ready(x, temperature, where, dtype)
-    return _reduce("entropy", x, _either(dim, axis), keepdim or keepdims, temperature, where)
+    return for_each_row("entropy", x, dim, axis, keepdim or keepdims, temperature, where, dtype)
 
 
-def _ready(x: Tensor, temperature: float, where: Tensor | None, dtype: torch.dtype | None) -> Tensor:
-    check_tensor("x", x)
-    if where is not None:
-        check_tensor("where", where)
-    if type(temperature) is not float:
-        refuse_gradients(("temperature",), (temperature,))
-    return cast(x, result_dtype("x", x, dtype))
+def _composed_entropy(x: Tensor, dim: int, temperature: Any, filled: Tensor | None) -> Tensor:
+    log_p = shifted(x, dim, temperature).log_p().clamp_min(_LEAST_LOG_P)
+    return unless_empty((log_p.exp() * -log_p).sum(dim, keepdim=True), filled, 0.0)
 
 
-def _either(dim: Dims, axis: Dims) -> Dims:
-    if dim != -1 and axis != -1:
-        raise TypeError("give dim or axis, not both")
-    return dim if axis == -1 else axis
+def _through_entropy(x: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+    """∂H/∂p = −log p − 1, and a constant does not pass through a softmax."""
+    p, log_p = along("softmax", x, dim, temperature, where), along("log_softmax", x, dim, temperature, where)
+    return _through_softmax(p, log_p.clamp_min(_LEAST_LOG_P) * -upstream, dim, temperature, where)
 
 
-def _one_dim(dim: int, axis: int) -> int:
-    return dim if axis == -1 and type(dim) is int else integer("dim", _either(dim, axis))
-
-
-def _reduce(name: str, x: Tensor, dims: Dims, keep: bool, temperature: float, where: Tensor | None) -> Tensor:
-    if isinstance(dims, int):
-        result = along(name, x, dims, temperature, where)
-        return result.unsqueeze(dims) if keep and x.ndim else result
-    axes = class_axes(dims, x.ndim)
-
-    def flat(tensor: Tensor) -> Tensor:
-        others = [axis for axis in range(x.ndim) if axis not in axes]
-        return tensor.expand_as(x).permute([*others, *axes]).unsqueeze(-1).flatten(len(others))
-
-    result = along(name, flat(x), -1, temperature, None if where is None else flat(where))
-    return result.reshape([1 if axis in axes else length for axis, length in enumerate(x.shape)]) if keep else result
+declare("entropy", _composed_entropy, _through_entropy, per_row=True)

@@ -1,29 +1,61 @@
-"""Apply the front end's rules to a composed call, whose values cannot be seen. A kernel's call meets them anyway."""
+"""Apply the front end's rules to a composed call. A kernel's call meets them anyway."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import api
 from .._calls import Form
 from .._dtypes import dtype_named
-from ._objective import N_TENSORS, Objective
-from ._routes import can_read_shapes
+from ._arguments import compute_dtype
+from ._arrays import as_array
+from ._criterion import Criterion, LossOptions
+from ._routes import can_read_shapes, can_read_values
 
 
-def check_rows(x: Tensor, temperature: float, where: Tensor | None) -> None:
+def check_rows(x: Tensor, temperature: Any, where: Tensor | None) -> None:
     if can_read_shapes():
-        api.check_row_call(_form(x), _form(where), temperature)
+        api.check_row_call(_form(x), _form(where), _number(temperature, 1.0))
 
 
-def check_loss(name: str, inputs: tuple[Any, ...], objective: Objective) -> None:
+def check_loss(name: str, inputs: tuple[Any, ...], criterion: Criterion) -> None:
     if not can_read_shapes():
         return
-    forms = map(_form, (*inputs, *objective[:N_TENSORS]))
-    if name == "linear_cross_entropy":
-        api.check_linear_call(*forms, l2=objective.l2, **objective.keywords())
+    options = LossOptions(*map(_number, criterion.options, LossOptions()))
+    targets = _form(criterion.target), _form(criterion.weight), _form(criterion.sample_weight)
+    is_linear, is_kl = name == "linear_cross_entropy", name == "kl_divergence"
+    if is_linear:
+        api.check_linear_call(*map(_form, inputs), *targets, l2=_number(criterion.l2, 0.0), **options._asdict())
     else:
-        api.check_loss_call(*forms, teacher=name == "kl_divergence", **objective.keywords())
+        api.check_loss_call(_form(inputs[0]), *targets, teacher=is_kl, **options._asdict())
+    if can_read_values(inputs[0]):
+        shape = (len(inputs[0]), len(inputs[1])) if is_linear else inputs[0].shape
+        logits = torch.zeros((), dtype=compute_dtype(inputs[is_linear]), device="cpu").expand(shape)
+        _check_entries(logits, criterion._replace(target=logits if is_kl else criterion.target, options=options))
+
+
+def _check_entries(logits: Tensor, criterion: Criterion) -> None:
+    """A quick look where the tensors lie. If it leaves a doubt, the CPU's kernel judges them and words the error."""
+    target, weight, sample_weight, options, _ = criterion
+    weights, doubts = [each for each in (weight, sample_weight) if each is not None], []
+    if target.ndim < logits.ndim:
+        labels = target.long()
+        is_outside = (labels < 0) | (labels >= logits.shape[-1])
+        doubts.append((labels != target) | (is_outside & (labels != options.ignore_index)))
+    elif target is not logits:
+        weights.append(target)
+    doubts += [(each < 0) | ~each.to(logits.dtype).isfinite() for each in weights]
+    if any(doubt.any() for doubt in doubts):
+        target, weight, sample_weight = (None if each is None else as_array(each.cpu()) for each in criterion[:3])
+        keywords = {"weight": weight, "sample_weight": sample_weight, **options._asdict()}
+        api.wide_cross_entropy(as_array(logits), target, gradient=False, **keywords)
+
+
+def _number(option: Any, stand_in: Any) -> Any:
+    if not isinstance(option, Tensor):
+        return option
+    return option.item() if can_read_values(option) else stand_in
 
 
 def _form(tensor: Tensor | None) -> Any:

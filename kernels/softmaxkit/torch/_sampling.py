@@ -1,4 +1,4 @@
-"""The public `sample`."""
+"""The public `sample`, and its operator."""
 
 from typing import Any
 
@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _row_kernels
+import softmaxkit
+
 from ._arguments import check_float, check_tensor
+from ._arrays import as_array, as_tensor
+from ._library import operator
 from ._routes import must_compose, must_dispatch
 
 
@@ -44,8 +47,8 @@ def sample(
     else:
         return _unwatched(is_watched)(logits, rng, *options)
     if is_watched:
-        return _row_kernels.sample_with_seed(logits, seed, *options)
-    return _row_kernels.sample(logits, int(seed), *options)
+        return _sample_with_seed(logits, seed, *options)
+    return _sample(logits, int(seed), *options)
 
 
 def _draw_seed(generator: torch.Generator | None) -> Tensor:
@@ -56,4 +59,32 @@ def _draw_seed(generator: torch.Generator | None) -> Tensor:
 
 def _unwatched(is_watched: bool) -> Any:
     """No graph can hold a NumPy generator, so torch.compile has to break its graph here."""
-    return torch.compiler.disable(_row_kernels.sample) if is_watched else _row_kernels.sample
+    return torch.compiler.disable(_sample) if is_watched else _sample
+
+
+@operator(
+    "sample",
+    "Tensor logits, Tensor seed, Tensor? where, float temperature, SymInt? top_k, float top_p, float min_p",
+    "Tensor",
+    lambda logits, *_: logits.new_empty(logits.shape[:-1], dtype=torch.int64),
+    waits=True,
+    always=True,
+)
+def _sample_with_seed(logits: Tensor, seed: Tensor, *options: Any) -> Tensor:
+    return _sample(logits, int(seed), *options)
+
+
+def _sample(
+    logits: Tensor, rng: Any, where: Tensor | None, temperature: float, top_k: int | None, top_p: float, min_p: float
+) -> Tensor:
+    """There is no kernel for other devices, so their logits are copied to the CPU."""
+    classes = softmaxkit.sample(
+        as_array(logits.cpu()),
+        rng,
+        temperature=temperature,
+        where=None if where is None else as_array(where.cpu()),
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+    )
+    return as_tensor(classes).to(logits.device)

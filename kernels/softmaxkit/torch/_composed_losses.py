@@ -1,0 +1,205 @@
+"""The losses in torch's own operations, under the rules of `_composed_rows`."""
+
+import contextlib
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from ._arguments import compute_dtype, is_autocasting, widened
+from ._composed_rows import gaps_over, is_off, number_for, over, shifted
+from ._criterion import Criterion
+from ._routes import can_read_values
+
+# The linear loss holds this many scores at a time, and a few intermediates of their size.
+_SLAB_SCORES = 2**22
+
+
+class _Weights(NamedTuple):
+    """A criterion's weights, ready to multiply by. A mean is the same at any scale, so there they are at most 1."""
+
+    by_class: Tensor | None
+    by_row: Tensor | None
+    # What the class weights were divided by.
+    class_scale: Any
+
+
+def cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
+    weights, kept = _weights(criterion, logits, logits.shape[-1]), _kept_rows(criterion, logits, logits)
+    losses = _row_losses(_only(kept, widened(logits)), criterion.target, criterion, weights)
+    return _reduced(losses, criterion, weights, kept)
+
+
+def linear_cross_entropy(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterion) -> Tensor:
+    W = widened(W)
+    X, b = X.to(W.dtype), None if b is None else b.to(W.dtype)
+    weights, kept = _weights(criterion, X, W.shape[0]), _kept_rows(criterion, X, X, -X)
+    X = _only(kept, X)
+
+    def losses_of(X: Tensor, target: Tensor) -> Tensor:
+        with _without_autocast(W):
+            return _row_losses(torch.nn.functional.linear(X, W, b), target, criterion, weights)
+
+    if can_read_values(X) and len(X) * len(W) > _SLAB_SCORES:
+        n_rows = max(1, _SLAB_SCORES // len(W))
+        slabs = zip(X.split(n_rows), criterion.target.split(n_rows), strict=True)
+        losses = torch.cat([checkpoint(losses_of, *slab, use_reentrant=False) for slab in slabs])
+    else:
+        losses = losses_of(X, criterion.target)
+    loss, l2 = _reduced(losses, criterion, weights, kept), number_for(W, criterion.l2)
+    return loss if is_off(l2, 0) else loss + (l2 / 2 * W * W).sum()
+
+
+def kl_divergence(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) -> Tensor:
+    logits = widened(logits)
+    kept, temperature = _kept_rows(criterion, logits, logits, teacher_logits), criterion.options.temperature
+    temperature = number_for(logits, temperature)
+    own, teacher = (shifted(_only(kept, x), -1, temperature) for x in (logits, teacher_logits.to(logits.dtype)))
+    q = teacher.log_p().exp()
+    mean_gap = (q * torch.where(q == 0, 0.0, teacher.halves - own.halves)).sum(-1)
+    losses = gaps_over(mean_gap, temperature) + (own.log_total - teacher.log_total).squeeze(-1)
+    # Rounding must not make a loss negative. Clamping it would lose the curvature where the two agree.
+    losses = losses - losses.detach().clamp_max(0)
+    # A class that only the student masks costs +inf, even where the teacher's probability underflows.
+    is_infinite = ((own.halves == -math.inf) & (teacher.halves > -math.inf)).any(-1)
+    losses = losses + torch.where(is_infinite, math.inf, 0.0).to(losses.dtype)
+    return _reduced(losses, criterion, _weights(criterion, logits, logits.shape[-1]), kept)
+
+
+def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weights) -> Tensor:
+    """The cross-entropy of each row, before its sample weight."""
+    options, n_classes = criterion.options, x.shape[-1]
+    smoothing, temperature = number_for(x, options.label_smoothing), number_for(x, options.temperature)
+    if options.softcap is not None:
+        x = _capped(x, number_for(x, options.softcap))
+    rows = shifted(x, -1, temperature)
+    weight = x.new_ones(n_classes) if weights.by_class is None else weights.by_class
+
+    def cost(t: Tensor, halves: Tensor) -> Tensor:
+        """−Σ t log p."""
+        return t.sum(-1) * rows.log_total.squeeze(-1) - gaps_over(_times(t, halves).sum(-1), temperature)
+
+    if target.ndim == x.ndim:
+        t = target.to(x.dtype)
+        t = t if is_off(smoothing, 0) else (1 - smoothing) * t + smoothing / n_classes
+        losses = cost(t if weights.by_class is None else weight * t, rows.halves)
+    else:
+        labels = _labels(target, options.ignore_index, n_classes).unsqueeze(-1)
+        losses = cost((1 - smoothing) * _pick(weight, labels), rows.halves.gather(-1, labels))
+        if not is_off(smoothing, 0):
+            losses = losses + cost(smoothing / n_classes * weight, rows.halves)
+    if is_off(options.z_loss, 0):
+        return losses
+    logsumexp = (over(rows.top, temperature) + rows.log_total).squeeze(-1)
+    return losses + number_for(x, options.z_loss) / weights.class_scale * logsumexp * logsumexp
+
+
+def _capped(x: Tensor, softcap: Any) -> Tensor:
+    ratio = over(x, softcap)
+    # Here tanh is the identity, and going through a huge cap and back could overflow a gradient.
+    is_unchanged = (ratio.abs() < torch.finfo(x.dtype).eps ** 0.5) | (x == -math.inf)
+    return torch.where(is_unchanged, x, softcap * ratio.tanh())
+
+
+def _times(weight: Tensor, value: Tensor) -> Tensor:
+    """A product in which 0 · ∞ is 0."""
+    return weight * torch.where((weight == 0) & value.isinf(), 0.0, value)
+
+
+def _labels(target: Tensor, ignore_index: int, n_classes: int) -> Tensor:
+    """0 for an ignored row. A bad label becomes one that torch refuses, rather than wraps around or rounds."""
+    labels = target.long()
+    ignored, valid = labels == ignore_index, (labels >= 0) & (labels == target)
+    return torch.where(ignored, 0, torch.where(valid, labels, n_classes))
+
+
+def _pick(weight: Tensor, labels: Tensor) -> Tensor:
+    return weight.gather(0, labels.reshape(-1)).reshape(labels.shape)
+
+
+def _labelled_rows(criterion: Criterion, ndim: int) -> Tensor | None:
+    return criterion.target.long() != criterion.options.ignore_index if criterion.target.ndim == ndim else None
+
+
+def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first & second
+
+
+def counted_rows(criterion: Criterion, ndim: int) -> Tensor | None:
+    """For rows with `ndim` axes. None if every row counts."""
+    weighted = None if criterion.sample_weight is None else criterion.sample_weight != 0
+    return _both(_labelled_rows(criterion, ndim), weighted)
+
+
+def _kept_rows(criterion: Criterion, like: Tensor, *bounded_above: Tensor) -> Tensor | None:
+    """The counted rows, and those of weight 0 whose values can do no harm: such a weight has a gradient too."""
+    labelled = _labelled_rows(criterion, like.ndim - 1)
+    if criterion.sample_weight is None or like.shape[-1] == 0:
+        return labelled
+    is_sound = torch.stack([x.detach().amax(-1).isfinite() for x in bounded_above]).all(0)
+    return _both(labelled, (criterion.sample_weight != 0) | is_sound)
+
+
+def _only(kept: Tensor | None, rows: Tensor) -> Tensor:
+    return rows if kept is None else torch.where(kept.unsqueeze(-1), rows, 0.0)
+
+
+def _weights(criterion: Criterion, like: Tensor, n_classes: int) -> _Weights:
+    """For rows with the leading shape of `like`. A weight that no counted row uses has no effect, whatever it is."""
+    target, by_class, by_row, options, _ = criterion
+    dtype, is_mean, class_scale = compute_dtype(like), options.reduction == "mean", 1.0
+    labelled = _labelled_rows(criterion, like.ndim - 1)
+    if by_row is not None:
+        by_row = by_row.to(torch.promote_types(by_row.dtype, dtype))
+        by_row = by_row if labelled is None else torch.where(labelled, by_row, 0.0)
+        by_row = (by_row / _largest(by_row) if is_mean else by_row).to(dtype)
+    if by_class is not None:
+        by_class = by_class.to(like.device, torch.promote_types(by_class.dtype, dtype))
+        counted = counted_rows(criterion, like.ndim - 1)
+        if labelled is None:
+            used = (_only(counted, target.detach()) != 0).unsqueeze(0).flatten(0, -2).any(0)
+        else:
+            labels, uses = _labels(target, options.ignore_index, n_classes).flatten(), counted.flatten().long()  # type: ignore[union-attr]
+            used = uses.new_zeros(n_classes).scatter_add(0, labels, uses) > 0
+            if is_mean:
+                class_scale = _largest(torch.where(used, by_class, 0.0))
+                by_class, class_scale = by_class / class_scale, class_scale.to(dtype)  # type: ignore[attr-defined]
+        by_class = by_class.to(dtype)
+        by_class = torch.where(used | (options.label_smoothing != 0) | by_class.isfinite(), by_class, 0.0)
+    return _Weights(by_class, by_row, class_scale)
+
+
+def _largest(weights: Tensor) -> Tensor:
+    """A constant. It is 1 if there is no weight above 0."""
+    largest = torch.cat([weights.detach().flatten(), weights.new_zeros(1)]).amax()
+    return torch.where(largest == 0, 1.0, largest)
+
+
+def denominator(criterion: Criterion, like: Tensor) -> Tensor:
+    """Of the mean over rows `like` these. A labelled row counts as much as its class weighs, and any other once."""
+    target, weight, sample_weight, options, _ = criterion
+    shares = torch.ones_like(like) if sample_weight is None else sample_weight.to(like.dtype)
+    if (labelled := _labelled_rows(criterion, like.ndim)) is None:
+        return shares.sum()
+    if weight is not None:
+        shares = _times(shares, _pick(weight.to(like), _labels(target, options.ignore_index, weight.shape[0])))
+    return torch.where(labelled, shares, 0.0).sum()
+
+
+def _reduced(losses: Tensor, criterion: Criterion, weights: _Weights, kept: Tensor | None) -> Tensor:
+    reduction = criterion.options.reduction
+    if kept is not None:
+        losses = torch.where(kept, losses, 0.0)
+    if weights.by_row is not None:
+        losses = _times(weights.by_row, losses)
+    if reduction != "mean":
+        return losses if reduction == "none" else losses.sum()
+    total = denominator(criterion._replace(weight=weights.by_class, sample_weight=weights.by_row), losses)
+    # Dividing first keeps a mean of huge losses finite. The mean of nothing is NaN, and its gradient 0.
+    return torch.where(total == 0, math.nan, (losses / torch.where(total == 0, 1.0, total)).sum())
+
+
+def _without_autocast(tensor: Tensor) -> Any:
+    return torch.autocast(tensor.device.type, enabled=False) if is_autocasting(tensor) else contextlib.nullcontext()

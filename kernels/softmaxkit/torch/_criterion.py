@@ -1,0 +1,39 @@
+"""The record of what a loss measures its logits against."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+
+class LossOptions(NamedTuple):
+    ignore_index: int = -100
+    label_smoothing: float = 0.0
+    reduction: str = "mean"
+    temperature: float = 1.0
+    softcap: float | None = None
+    z_loss: float = 0.0
+
+
+class Criterion(NamedTuple):
+    """`target` holds labels, distributions or a teacher's logits. `l2` is for the linear model alone."""
+
+    target: Tensor
+    weight: Tensor | None
+    sample_weight: Tensor | None
+    options: LossOptions
+    l2: float = 0.0
+
+    def flat(self) -> tuple[Any, ...]:
+        """As an operator takes it."""
+        return self.target, self.weight, self.sample_weight, self.l2, *self.options
+
+
+def criterion_of(target: Tensor, weight: Any, sample_weight: Any, l2: float, *options: Any) -> Criterion:
+    """The inverse of `Criterion.flat`."""
+    return Criterion(target, weight, sample_weight, LossOptions(*options), l2)
+
+
+_SCHEMA_TYPES = {int: "SymInt", float: "float", float | None: "float?", str: "str", bool: "bool"}
+CRITERION_SCHEMA = "Tensor target, Tensor? weight, Tensor? sample_weight, float l2, " + ", ".join(
+    f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in LossOptions.__annotations__.items()
+)
