@@ -16,6 +16,7 @@ import numpy as np
 
 from ._arrays import Array, Call, Function
 from ._errors import UsageError, describe
+from ._operations._case import REQUIRED_IN_ORDER
 from ._operations._table import OPERATIONS
 
 
@@ -50,13 +51,12 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def check_takes_candidates(op: str) -> None:
-    if op not in OPERATIONS or not OPERATIONS[op].verified.result:
-        choices = ", ".join(name for name, operation in OPERATIONS.items() if operation.verified.result)
-        raise ValueError(f"op must be one of {choices}; got {op!r}")
+    if op not in OPERATIONS:
+        raise ValueError(f"op must be one of {', '.join(OPERATIONS)}; got {op!r}")
 
 
 class Candidate:
-    """A user's function behind softmaxkit's signature, wherever it takes `lr`, `rng` and `out`."""
+    """A user's function behind softmaxkit's signature, wherever it takes `out` and the required options."""
 
     def __init__(self, function: Function, op: str) -> None:
         self._function, self._op = function, op
@@ -66,7 +66,11 @@ class Candidate:
             parameters = []
         self.keywords = {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
         self._positions = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        self._requires_out = any(p.name == "out" and p.default is p.empty for p in parameters)
+        self._result = OPERATIONS[op].verified.result
+        # A compiled kernel seldom has defaults, so an option that it requires gets softmaxkit's.
+        required = {p.name for p in parameters if p.default is p.empty} & self.keywords
+        self._defaults = {name: value for name, value in OPERATIONS[op].defaults.items() if name in required}
+        self._requires_out = bool(self._result) and any(p.name == "out" and p.default is p.empty for p in parameters)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self.bind(args, options)()
@@ -83,14 +87,15 @@ class Candidate:
         return (lambda: self._with_out(call(), options["out"])) if self._requires_out else call
 
     def _new_out(self, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Array]:
-        result = OPERATIONS[self._op].verified.result
-        return {"out": result(*args)} if result and self._requires_out and "out" not in options else {}
+        result = self._result
+        return {"out": result(*args, **options)} if result and self._requires_out and "out" not in options else {}
 
     def _placed(self, args: Sequence[Any], options: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        args, options = list(args), dict(options)
-        for name in options.keys() & {"lr", "rng"}:
-            is_before_out = name in self._positions and "out" in self._positions[self._positions.index(name) :]
-            if is_before_out or not self.keywords & {name, "**"}:
+        args, options = list(args), self._defaults | options
+        for name in (name for name in REQUIRED_IN_ORDER if name in options):
+            # One that has another name goes by position, so those before it must too.
+            is_next = name in self._positions[len(args) : len(args) + 1]
+            if is_next or not self.keywords & {name, "**"}:
                 args.append(options.pop(name))
         # By position where it can be, since a gufunc takes it no other way.
         if self._requires_out and "out" in self._positions[: len(args) + 1]:

@@ -5,6 +5,7 @@ outputs since a candidate may return its loss in either of two forms.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Expected(NamedTuple):
     strict_factor: float = 1
     never_negative: tuple[str, ...] = ()  # at which levels
     problem: str = ""  # what the judge itself found, in a result that has no one exact value
+    excused: Any = False  # the entries on which sound libraries differ, so that `usual` allows any value
 
 
 Judge = Callable[[Case, Exact, list[Array]], list[Expected]]
@@ -40,13 +42,14 @@ _ALWAYS, _AT_STRICT = ("strict", "usual"), ("strict",)
 
 def softmax(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     p, *log_sum = exact()
-    result = Expected("result", p, _exp_ulp(case, p), never_negative=_ALWAYS)
+    result = Expected("result", p, _exp_ulp(case, p), never_negative=_ALWAYS, excused=_hidden_beside_nan(case, p))
     return [result, *(_log_sum(case, "logsumexp", value) for value in log_sum)]
 
 
 def log_softmax(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     # Libraries take the log of a sum that is at least 1, so their error never falls below ULP of 1.
-    return [Expected("result", exact()[0], _sum_ulp(case), usual_scale=1)]
+    (log_p,) = exact()
+    return [Expected("result", log_p, _sum_ulp(case), usual_scale=1, excused=_hidden_beside_nan(case, log_p))]
 
 
 def logsumexp(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -79,17 +82,23 @@ def cross_entropy_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
     reduction = _reduction(case, outputs) if with_loss else "mean"
     loss, grad = exact(reduction=reduction)
     z, target = _logits(case).astype(np.float64), case.args[1]
-    p, weight = reference.softmax(z), _gradient_weight(case, reduction)
+    p, shares = reference.softmax(z), _shares(case, reduction)
+    weight, smoothing = _gradient_weight(case, shares), case.options.get("label_smoothing", 0)
     t = target if target.ndim == 2 else target[:, None] == np.arange(z.shape[-1])
     if target.ndim == 2 or case.options.keys() & {"label_smoothing", "softcap", "z_loss"}:
         # p − t cancels, and so does the cap's slope. The error is small only beside those terms.
-        z_loss = 2 * case.options.get("z_loss", 0) * np.abs(reference.logsumexp(z, keepdims=True)) * p
-        terms = weight * (p + t + case.options.get("label_smoothing", 0) / z.shape[-1] + z_loss)
+        z_loss = 2 * case.options.get("z_loss", 0) * np.fmax(np.abs(reference.logsumexp(z, keepdims=True)), 1)
+        asked = (t + smoothing / z.shape[-1]) * _class_weights(case)
+        terms = weight * (p * (_target_weights(case)[:, None] + z_loss) + asked) + _floor(case)
         gradient = Expected("gradient", grad, _exp_ulp(case, p), terms, terms, strict_factor=2)
     else:
         # Libraries subtract 1 from the true class's probability, which leaves an error in ULP of 1.
         ulp = np.where(t, _sum_ulp(case), _exp_ulp(case, p))
-        gradient = Expected("gradient", grad, ulp, weight * t, strict_factor=_factor(case, reduction))
+        scale = weight * _target_weights(case)[:, None]
+        # A probability that is dropped as too small may have had a large factor.
+        floor = _floor(case) * scale * (scale > 1)
+        gradient = Expected("gradient", grad, ulp, scale * t + floor, floor, _factor(case, reduction))
+    gradient = gradient._replace(excused=_spoilt_by_autograd(shares, p))
     return [_loss(case, loss, reduction), gradient] if with_loss else [gradient]
 
 
@@ -103,8 +112,10 @@ def kl_divergence_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
     reduction = _reduction(case, outputs) if with_loss else "mean"
     loss, grad = exact(reduction=reduction)
     p, q = (reference.softmax(_logits(case, i).astype(np.float64)) for i in (0, 1))
-    terms = _gradient_weight(case, reduction) * (p + q) + _floor(case)
-    gradient = Expected("gradient", grad, _exp_ulp(case, np.fmax(p, q)), terms, terms, strict_factor=2)
+    shares = _shares(case, reduction)
+    terms = _gradient_weight(case, shares) * (p + q + _floor(case)) + _floor(case)
+    ulp = _exp_ulp(case, np.fmax(p, q))
+    gradient = Expected("gradient", grad, ulp, terms, terms, strict_factor=2, excused=_spoilt_by_autograd(shares, p))
     return [_divergence(case, loss, reduction), gradient] if with_loss else [gradient]
 
 
@@ -112,8 +123,7 @@ def sample(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     shape = case.args[0].shape[:-1]
     if len(outputs) != 1 or outputs[0].shape != shape or outputs[0].dtype.kind not in "iu":
         return exactly(case, exact, outputs)
-    options = {name: value for name, value in case.options.items() if name != "rng"}
-    problem = unlikely(outputs[0], reference.sampling_distribution(case.args[0], **options))
+    problem = unlikely(outputs[0], *_distributions(case))
     return [Expected("result", outputs[0].astype(np.int64), 0, strict_factor=0, problem=problem)]
 
 
@@ -138,22 +148,65 @@ def predict_proba(case: Case, exact: Exact, outputs: list[Array]) -> list[Expect
 
 def linear_loss(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     names = ["loss", "dW", *["db"] * (case.args[2] is not None), "dX"]
-    values = exact(reduction=_reduction(case, outputs))
-    return [_after_product(case, name, value) for name, value in zip(names, values, strict=False)]
+    reduction = _reduction(case, outputs)
+    values = exact(reduction=reduction)
+    # The cap's slope cancels, so a gradient's error is small only beside what it is without the cap.
+    uncapped = exact(reduction=reduction, softcap=None)[1:] if "softcap" in case.options else values[1:]
+    loss = _after_product(case, "loss", values[0])._replace(excused=_is_mean_of_nothing(case, case.args[-1], reduction))
+    gradients = [_after_product(case, *parts) for parts in zip(names[1:], values[1:], uncapped, strict=False)]
+    # Autograd multiplies the features of an ignored row by 0.
+    is_spoilt = bool(case.options) and isinstance(case.args[0], np.ndarray) and _is_wild(case, case.args[0]).any()
+    return [loss, *(gradient._replace(excused=is_spoilt) for gradient in gradients)]
 
 
 def sgd_epoch(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    return [_after_product(case, name, value) for name, value in zip(("loss", "W", "b"), exact(), strict=False)]
+    """A candidate need not return the loss."""
+    expected = [_after_product(case, name, value) for name, value in zip(("loss", "W", "b"), exact(), strict=False)]
+    return expected[1:] if outputs and outputs[0].ndim == 2 else expected
 
 
-def allowing_for_options(case: Case, expected: Expected) -> Expected:
-    """A temperature or a cap may be applied in the dtype. Rounding z then costs a result up to |z| ULP."""
-    if not case.options.keys() & {"temperature", "softcap"} or expected.exact.dtype.kind != "f":
+def allowing_for_options(case: Case, expected: Expected, logits: int) -> Expected:
+    """A temperature or a cap may be applied in the dtype. Rounding z then costs a result up to |z| ULP.
+
+    The first `logits` arguments are logits. One too far below its row's maximum to have a probability costs nothing.
+    """
+    if not (logits and case.options.keys() & {"temperature", "softcap"} and expected.exact.dtype.kind == "f"):
         return expected
-    z = np.abs(_logits(case))
-    reach = 1 + z.max(initial=0, where=np.isfinite(z))
+    z = np.stack([_logits(case, position) for position in range(logits)])
+    counts = np.isfinite(z) & (z >= z.max(-1, keepdims=True) + np.log(float(float_info(case.dtype).tiny)))
+    reach = 1 + np.abs(z).max(initial=0, where=counts)
     usual, strict = (reach * np.fmax(np.abs(expected.exact), s) for s in (expected.usual_scale, expected.strict_scale))
     return expected._replace(usual_scale=usual, strict_scale=strict)
+
+
+def _distributions(case: Case) -> tuple[Array, Array]:
+    """The distribution of each run of equal rows, and the runs' lengths."""
+    x = case.args[0].reshape(-1, case.args[0].shape[-1])
+    options = {name: value for name, value in case.options.items() if name != "rng"}
+    x = np.where(options.pop("where", True), x, -np.inf)
+    starts = np.flatnonzero(np.append(True, (x[1:] != x[:-1]).any(-1))[: len(x)])
+    return reference.sampling_distribution(x[starts], **options), np.diff(starts, append=len(x))
+
+
+def _hidden_beside_nan(case: Case, exact: Array) -> Array:
+    return np.isnan(exact) & ~np.asarray(case.options.get("where", True))
+
+
+def _is_mean_of_nothing(case: Case, target: Array, reduction: str) -> bool:
+    """torch gives NaN for it, as softmaxkit does, and Liger gives 0."""
+    has_labels = target.dtype.kind == "i"
+    counted = target != case.options.get("ignore_index", -100) if has_labels else np.ones(len(target))
+    return reduction == "mean" and not (counted * case.options.get("sample_weight", 1)).any()
+
+
+def _spoilt_by_autograd(shares: Array, p: Array) -> Array:
+    """The rows that count for nothing and have no softmax. Autograd multiplies their NaN by 0."""
+    return (shares[:, None] == 0) & np.isnan(p)
+
+
+def _is_wild(case: Case, X: Array) -> Array:
+    """Whether a feature is NaN, or so large that its scores may overflow."""
+    return ~(np.abs(X) < float(float_info(case.dtype).max) / 4)
 
 
 def _logits(case: Case, position: int = 0) -> Array:
@@ -175,8 +228,10 @@ def _log_sum(case: Case, name: str, exact: Array) -> Expected:
 
 def _loss(case: Case, exact: Array, reduction: str) -> Expected:
     # The common form logsumexp(z) − z[label] is only as exact as the largest logit.
-    scale = _reduced(case, np.fmax(_top(case, _logits(case)), 1), reduction)
-    return Expected("loss", exact, _loss_ulp(case, reduction), scale, strict_factor=_factor(case, reduction))
+    weights = np.fmax(_target_weights(case), bool(case.options.get("z_loss")))
+    scale = _reduced(case, weights * np.fmax(_top(case, _logits(case)), 1), reduction)
+    loss = Expected("loss", exact, _loss_ulp(case, reduction), scale, strict_factor=_factor(case, reduction))
+    return loss._replace(excused=_is_mean_of_nothing(case, case.args[1], reduction))
 
 
 def _divergence(case: Case, exact: Array, reduction: str) -> Expected:
@@ -185,7 +240,8 @@ def _divergence(case: Case, exact: Array, reduction: str) -> Expected:
     log_p, log_q = (reference.log_softmax(z.astype(np.float64)) for z in (student, teacher))
     terms = 1 + np.nansum(np.exp(log_q) * -(log_p + log_q), -1)
     usual, strict = (_reduced(case, s, reduction) for s in (terms + _top(case, student) + _top(case, teacher), terms))
-    return Expected("loss", exact, _loss_ulp(case, reduction), usual, strict, never_negative=_AT_STRICT)
+    loss = Expected("loss", exact, _loss_ulp(case, reduction), usual, strict, never_negative=_AT_STRICT)
+    return loss._replace(excused=_is_mean_of_nothing(case, teacher, reduction))
 
 
 def _sum_of(case: Case, exact: Array, terms: Array) -> Expected:
@@ -197,17 +253,23 @@ def _of_terms(case: Case, name: str, exact: Array, terms: Array) -> Expected:
     return Expected(name, exact, 4 if case.dtype in HALVES else 16, terms, terms)
 
 
-def _after_product(case: Case, name: str, exact: Array) -> Expected:
+def _after_product(case: Case, name: str, exact: Array, *terms: Array) -> Expected:
     """What follows the scores inherits their error. At `strict`, 16-bit scores are kept in float32."""
-    largest = np.abs(exact).max()
-    expected = _of_terms(case, name, exact, max(1, _score_terms(case).max()) * largest)
+    largest = max(np.abs(values).max(initial=0, where=np.isfinite(values)) for values in (exact, *terms))
+    # Features that wild lie in rows that do not count.
+    X = case.args[0]
+    tame = (
+        replace(case, args=(np.where(_is_wild(case, X), 0, X), *case.args[1:])) if isinstance(X, np.ndarray) else case
+    )
+    reach = max(1, _score_terms(tame).max() / min(1, case.options.get("temperature", 1)))
+    expected = _of_terms(case, name, exact, reach * largest)
     return expected._replace(usual_ulp=1, strict_scale=largest) if case.dtype in HALVES else expected
 
 
 def _score_terms(case: Case) -> Array:
     """A product's error is in ULP of the sum of its terms' sizes."""
     X, W, b = case.args[:3]
-    return abs(X).astype(W.dtype) @ np.abs(W).T + (0 if b is None else np.abs(b))
+    return abs(X).astype(W.dtype) @ np.abs(W).T + (0 if b is None else np.where(np.isfinite(b), np.abs(b), 0))
 
 
 def _row_sums(case: Case, values: Array) -> Array:
@@ -215,12 +277,14 @@ def _row_sums(case: Case, values: Array) -> Array:
 
 
 def _reduction(case: Case, outputs: list[Array]) -> str:
-    return case.options.get("reduction", "none" if outputs and outputs[0].ndim else "mean")
+    is_by_row = outputs and outputs[0].ndim and not case.options.get("l2")
+    return case.options.get("reduction", "none" if is_by_row else "mean")
 
 
 def _reduced(case: Case, rows: Array, reduction: str) -> Array:
-    rows = _largest_weight(case) * rows
-    return rows if reduction == "none" else (rows / (max(len(rows), 1) if reduction == "mean" else 1)).sum()
+    shares = _shares(case, reduction)
+    rows = np.where(shares == 0, 0, shares * rows)
+    return rows if reduction == "none" else rows.sum()
 
 
 def _factor(case: Case, reduction: str) -> int:
@@ -228,13 +292,32 @@ def _factor(case: Case, reduction: str) -> int:
     return 1 if one_row and not case.options.keys() & {"weight", "sample_weight", "z_loss"} else 2
 
 
-def _largest_weight(case: Case) -> float:
-    return float(np.max(case.options.get("weight", 1)) * np.max(case.options.get("sample_weight", 1)))
+def _shares(case: Case, reduction: str) -> Array:
+    """The factor of each row's loss in the result."""
+    target = case.args[1]
+    shares = np.broadcast_to(case.options.get("sample_weight", 1.0), len(target))
+    counts = shares
+    if target.ndim == 1:
+        shares = np.where(target == case.options.get("ignore_index", -100), 0, shares)
+        counts = shares * _class_weights(case).take(target, mode="clip")
+    return shares / (counts.sum() or 1) if reduction == "mean" else shares
 
 
-def _gradient_weight(case: Case, reduction: str) -> float:
-    rows = max(len(case.args[0]), 1) if reduction == "mean" else 1
-    return _largest_weight(case) / rows / case.options.get("temperature", 1)
+def _class_weights(case: Case) -> Array:
+    """An infinite weight belongs to a class that no row asks for."""
+    weight = np.broadcast_to(case.options.get("weight", 1.0), case.args[0].shape[-1:])
+    return np.where(np.isfinite(weight), weight, 0)
+
+
+def _target_weights(case: Case) -> Array:
+    """For each row, the class weights' mean under its smoothed target."""
+    target, weight, smoothing = case.args[1], _class_weights(case), case.options.get("label_smoothing", 0)
+    asked = weight.take(target, mode="clip") if target.ndim == 1 else target @ weight
+    return (1 - smoothing) * asked + smoothing * weight.mean()
+
+
+def _gradient_weight(case: Case, shares: Array) -> Array:
+    return shares[:, None] / case.options.get("temperature", 1)
 
 
 def _floor(case: Case) -> float:

@@ -11,8 +11,10 @@ from .._arrays import Array, cast
 
 # Values of the option `out`, which stand for an array that is made for each call.
 NEW_ARRAY, THE_INPUT = "a new array", "the input"
-# Options that every call of their operation has.
-REQUIRED_OPTIONS = {"lr", "rng", "dtype", "batch_size", "order"}
+# Options that every call of their operation has, in the order in which a function may take them by position.
+# In a case, `rng` says how many numbers into the stream of seed 0 the generator starts.
+REQUIRED_IN_ORDER = ("lr", "rng", "dtype", "batch_size", "order")
+REQUIRED_OPTIONS = set(REQUIRED_IN_ORDER)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
-"""The cases of each operation. Their arrays are rounded to the dtype under test afterwards."""
+"""The cases of each operation that need no option, and the inputs on which its options are tried.
+
+Their arrays are rounded to the dtype under test afterwards.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,89 +17,109 @@ from .._arrays import HALVES, Array
 from .._results._records import Effort
 from .._ulp import float_info
 from ._case import LAYOUTS, NEW_ARRAY, THE_INPUT, Case
-from ._logits import logit_cases
+from ._logits import hard_rows, logit_cases, normal
 
 # (N, D, K): partial tiles of rows, features and classes, then enough work for threads and for BLAS.
-_QUICK_MODELS = ((1, 7, 3), (37, 19, 10), (1_003, 130, 17))
+_QUICK_MODELS = ((1, 7, 3), (37, 19, 10), (1_003, 130, 17), (4_099, 5, 10))
 _MORE_MODELS = ((5, 1, 2), (64, 16, 32), (20_001, 33, 5), (130, 1_025, 7), (301, 70, 300))
-_OPTION_SHAPES = ((7, 5), (33, 300))
-_SAMPLING_OPTIONS: tuple[dict[str, Any], ...] = (
-    {"temperature": 0.6},
-    {"top_k": 3},
-    {"top_p": 0.7},
-    {"min_p": 0.2},
-    {"temperature": 2.0, "top_k": 5, "top_p": 0.8, "min_p": 0.4},
-)
+# So many numbers into the stream of seed 0, the next is within 5e-9 of 0, and within 2e-9 of 1.
+_BEFORE_EXTREME_NUMBERS = {0: 122_151_177, 1: 14_817_372}
 
 
 def rows(dtype: str, effort: Effort, *, out: bool = True) -> Iterator[Case]:
     yield from logit_cases(dtype, effort)
     yield from _other_axes(lambda x: (x,), effort)
     if out:
-        yield from _into_out(Case("options", "out", (_normal((4, 5)) * 3,)))
-    yield from _with_row_options()
+        yield from _into_out(Case("options", "out", (normal((4, 5)) * 3,)))
 
 
-def softmax(dtype: str, effort: Effort) -> Iterator[Case]:
-    yield from rows(dtype, effort)
-    for case in (Case("options", "", (_normal((7, 5)) * 3,)), *_with_row_options()):
-        options = case.options | {"return_logsumexp": True}
-        yield replace(case, title=f"{case.title} with logsumexp".lstrip(), options=options, smoke=False)
+def row_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    x = 3 * normal((7, 5))
+    yield Case("options", "ordinary logits", (x,))
+    for shape in ((33, 300), (3, 9_001), (4_099, 5)):
+        yield Case("size", "{:,} rows of {:,}".format(*shape), (3 * normal(shape),))
+    for offset in (200, -200):
+        yield Case("shift", f"logits near {offset}", (x + offset,))
+    yield Case("shift", "far-apart logits", (x * 40,))
+    yield Case("special values", "a masked class", (np.where(np.arange(5) == 2, -np.inf, x),))
+    yield Case("layout", "every other column", (x,), layout="every other column")
 
 
 def backward(dtype: str, effort: Effort, *, log: bool = False) -> Iterator[Case]:
     """A forward result, and the gradient that reaches it."""
-
-    def arguments(x: Array) -> tuple[Array, ...]:
-        return (reference.log_softmax if log else reference.softmax)(x.astype(float)), _normal(x.shape, seed=1)
-
+    arguments = partial(_result_and_upstream, log=log)
     for case in logit_cases(dtype, effort):
         if case.kind != "shift" and not case.overflowed:
             yield replace(case, args=arguments(*case.args))
     yield from _other_axes(arguments, effort)
-    yield from _into_out(Case("options", "out", arguments(_normal((4, 5)))))
-    for shape in _OPTION_SHAPES:
-        yield Case("options", "a temperature", arguments(_normal(shape)), {"temperature": 0.7}, smoke=shape == (7, 5))
+    yield from _into_out(Case("options", "out", arguments(normal((4, 5)))))
+
+
+def backward_inputs(dtype: str, effort: Effort, *, log: bool = False) -> Iterator[Case]:
+    for case in row_inputs(dtype, effort):
+        yield replace(case, args=_result_and_upstream(case.args[0], log=log))
 
 
 def divergences(dtype: str, effort: Effort, *, out: bool = False) -> Iterator[Case]:
     """The student's logits and the teacher's, which are hard in the same way."""
     for case in logit_cases(dtype, effort):
         (x,) = case.args
-        yield replace(case, args=(x, x.astype(float) + _normal(x.shape, seed=1)))
-    for shape in _OPTION_SHAPES:
-        x, teacher = 3 * _normal(shape), 3 * _normal(shape, seed=1)
+        yield replace(case, args=(x, x.astype(float) + normal(x.shape, seed=1)))
+    for shape in ((7, 5), (7, 300)):
+        x, teacher = 3 * normal(shape), 3 * normal(shape, seed=1)
         yield Case("precision", "a student equal to its teacher", (x, x))
         yield Case("precision", "a student close to its teacher", (x, x + 1e-4 * teacher))
-        yield Case("shift", "a teacher far from 0", (x, teacher + 1_000))
-        yield Case("special values", "classes that the teacher masks", (x, np.where(np.eye(*shape), -np.inf, teacher)))
-        yield Case("options", "a temperature", (x, teacher), {"temperature": 2.5})
-        yield Case("options", "sample weights", (x, teacher), {"sample_weight": np.linspace(0, 3, len(x))})
-        yield Case("options", "a sum", (x, teacher), {"reduction": "sum"}, library_only=True)
+        unlikely = np.where(one := np.eye(*shape), np.log(float(float_info(dtype).tiny)) / 2, teacher / 3)
+        yield Case(
+            "special values", "a masked class that the teacher finds unlikely", (np.where(one, -np.inf, x), unlikely)
+        )
+        for kind, title, hard in hard_rows(x.copy, float_info(dtype)):
+            if not np.isposinf(hard).any():
+                yield Case(kind, f"{title}, in the teacher alone", (teacher, hard))
+                # A loss near the largest number would overflow a sum of them.
+                if np.ptp(np.where(np.isfinite(hard), hard / 2, 0)) < float(float_info(dtype).max) / 512:
+                    yield Case(kind, f"{title}, in the student alone", (hard, teacher))
     if out:
         yield from _into_out(Case("options", "out", (x, teacher)))
 
 
+def divergence_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    for case in row_inputs(dtype, effort):
+        (x,) = case.args
+        yield replace(case, args=(x, x + 3 * normal(x.shape, seed=1)))
+
+
 def draws(dtype: str, effort: Effort) -> Iterator[Case]:
     """Each of a few rows is repeated, so that the classes' frequencies show."""
-
-    def case(kind: str, title: str, row: Any, times: int = 20_000, **options: Any) -> Case:
-        return Case(kind, title, (np.tile(np.asarray(row, float), (times, 1)),), {"rng": 0, **options})
-
-    peaked, tied, wide = [0, 2, -1, 1, 0.5, -3], [1, 0, 1, 2, 0, 1, -1], 2 * _normal((300,))
-    yield case("value", "a peaked row", peaked)
-    yield case("value", "a wide row", wide, 2_000)
-    yield case("size", "a flat row", np.zeros(37), 5_000)
+    more = effort > Effort.QUICK
+    peaked, tail = [0, 2, -1, 1, 0.5, -3], 20_000 if more else 4_000
+    yield _repeated("value", "a peaked row", [peaked], 200_000 if more else 60_000)
+    yield _repeated("value", "a flat row", np.zeros((1, 37)), 10_000)
+    yield _repeated("value", "a wide row", 2 * normal((1, 300)), 2_000)
+    yield _repeated("value", "a rare class", [[-7.5, 0]], 60_000)
+    yield _repeated("size", "a long tail of unlikely classes", [[np.log(tail), *normal((tail,)) / 4]], 120)
+    yield _repeated("special values", "masked ends", [[-np.inf, *peaked, -np.inf]], 30_000)
     for hard in logit_cases(dtype, effort):
         if hard.kind != "value" and np.isfinite(hard.args[0].astype(float).max(-1)).all():
             yield replace(hard, options={"rng": 0})
-    for name, row, times in (("a peaked row", peaked, 20_000), ("ties", tied, 20_000), ("a wide row", wide, 2_000)):
-        for options in _SAMPLING_OPTIONS:
-            yield case("options", f"{name} with {', '.join(options)}", row, times, **options)
-    yield case("options", "a mask", peaked, where=np.arange(6) != 1)
-    yield case("options", "temperature 0", [1, 2, 0, 2], 3, temperature=0.0)
+    for end, skipped in _BEFORE_EXTREME_NUMBERS.items():
+        for row in np.pad(normal((12, 37)), [(0, 0), (1, 1)], constant_values=-np.inf):
+            yield Case("precision", f"a random number next to {end}", (row[None],), {"rng": skipped}, strict_only=True)
     for value in (np.nan, -np.inf):
-        yield replace(case("special values", f"a row of {value}", [value] * 3, 2), raises=True, library_only=True)
+        yield replace(
+            _repeated("special values", f"a row of {value}", [[value] * 3], 2), raises=True, library_only=True
+        )
+
+
+def draw_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    """Rows from flat to steep, so that for each two cuts there is one in which their order matters."""
+    falling = np.random.default_rng(0).permuted(np.tile(-(np.arange(8) ** 0.9), (5, 1)), axis=1)
+    x = falling * [[0.13], [0.27], [0.42], [0.6], [0.95]] + [[0], [4], [-3], [1], [-1]]
+    yield _repeated("options", "ordinary logits", x, 600)
+    yield _repeated("options", "tied logits", [[1, 0, 1, 2, 0, 1, -1, 2]], 1_500)
+    yield _repeated("shift", "logits near 100 and -100", [100 + falling[0], falling[1] - 100], 300)
+    yield _repeated("special values", "masked classes", np.where(np.arange(8) % 3 == 1, x[:2], -np.inf), 300)
+    yield _repeated("size", "a wide row", normal((1, 5_000)) / 2, 150)
 
 
 def losses(dtype: str, effort: Effort, *, out: bool = False) -> Iterator[Case]:
@@ -106,36 +130,38 @@ def losses(dtype: str, effort: Effort, *, out: bool = False) -> Iterator[Case]:
             # Alone, since a mean hides a small loss among larger ones.
             for i in (1, len(x) - 1):
                 yield replace(case, args=(x[i : i + 1], x[i : i + 1].argmax(-1)))
-    x, labels = _normal((7, 5)) * 3, np.arange(7) % 5
+    x, labels = normal((7, 5)) * 3, np.arange(7) % 5
     yield Case("special values", "a masked true class", (np.where(np.eye(7, 5), -np.inf, x), labels))
     same_rows = np.tile(x[0, :2], (300_007, 1))
     yield Case("precision", "a mean over many rows", (same_rows, same_rows.argmin(-1)))
-    yield Case(
-        "precision", "a sum over many rows", (same_rows, same_rows.argmin(-1)), {"reduction": "sum"}, library_only=True
-    )
+    yield Case("precision", "a sum over many rows", (same_rows, same_rows.argmin(-1)), {"reduction": "sum"})
     for bad in (5, -1):
         yield Case(
             "options", f"the label {bad}", (x, np.where(labels == 3, bad, labels)), raises=True, library_only=True
         )
     if out:
         yield from _into_out(Case("options", "out", (x, labels)))
-    for shape in _OPTION_SHAPES:
-        for case in _with_loss_options((_normal(shape) * 3,), shape):
-            yield replace(case, smoke=case.smoke and shape == (7, 5))
+
+
+def loss_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    for case in row_inputs(dtype, effort):
+        (x,) = case.args
+        # Some are right, since smoothing does not change the mean loss of labels that are all random.
+        labels = np.where(np.arange(len(x)) % 3 == 1, x.argmax(-1), _some_labels(*x.shape))
+        yield replace(case, args=(x, np.where(np.isfinite(x[np.arange(len(x)), labels]), labels, 1)))
 
 
 def one_hot(dtype: str, effort: Effort) -> Iterator[Case]:
-    for shape, classes in (((7,), 5), ((0,), 5), ((3, 4), 1), ((70_001,), 3), ((33,), 4_099)):
+    yield Case("value", "ordinary labels", (_some_labels(7, 5), 5), {"dtype": dtype}, smoke=True)
+    for shape, classes in (((0,), 5), ((3, 4), 1), ((70_001,), 3), ((33,), 4_099)):
         labels = np.random.default_rng(0).integers(classes, size=shape)
-        yield Case("size", f"{shape} labels of {classes}", (labels, classes), {"dtype": dtype}, smoke=shape == (7,))
-    yield Case("options", "a label out of range", (np.array([0, 5]), 5), {"dtype": dtype}, raises=True)
+        yield Case("size", f"{shape} labels of {classes}", (labels, classes), {"dtype": dtype})
+    yield Case("options", "the label 5", (np.array([0, 5]), 5), {"dtype": dtype}, raises=True, library_only=True)
 
 
 def updates(dtype: str, effort: Effort) -> Iterator[Case]:
     def case(kind: str, title: str, shape: tuple[int, ...], scale: float = 1, **options: Any) -> Case:
-        args = _normal(shape, seed=1), _normal(shape, seed=2) * scale
-        if "momentum" in options:
-            options["velocity"] = _normal(shape, seed=3)
+        args = normal(shape, seed=1), normal(shape, seed=2) * scale
         return Case(kind, title, args, {"lr": 0.3, **options}, updated=(0,))
 
     large = min(1e20, float(float_info(dtype).max) ** 0.5)
@@ -156,12 +182,19 @@ def updates(dtype: str, effort: Effort) -> Iterator[Case]:
     for layout in list(LAYOUTS)[1:]:
         yield replace(ordinary, kind="layout", title=layout, layout=layout)
     yield replace(ordinary, kind="side effect", title="calls in turn", repeat=True)
-    for shape in ((3, 5), (257, 300)):
-        yield case("options", "a penalty", shape, l2=0.1)
-        yield case("options", "momentum", shape, momentum=0.9)
-        yield case("options", "Nesterov momentum", shape, momentum=0.9, nesterov=True)
-        everything = case("options", "Nesterov momentum and a penalty", shape, momentum=0.9, nesterov=True, l2=0.1)
-        yield replace(everything, smoke=shape == (3, 5))
+
+
+def update_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    def case(kind: str, title: str, shape: tuple[int, ...], lr: float = 0.3, scale: Any = 1, **flags: Any) -> Case:
+        return Case(kind, title, (normal(shape, 1), normal(shape, 2) * scale), {"lr": lr}, updated=(0,), **flags)
+
+    yield case("options", "an ordinary step", (3, 5))
+    yield case("options", "lr=0.0", (3, 5), lr=0.0)
+    yield case("options", "no gradient", (3, 5), scale=0)
+    yield case("options", "no gradient in some entries", (3, 5), scale=np.arange(5) % 2)
+    yield case("layout", "Fortran order", (3, 5), layout="Fortran order")
+    for shape in ((7,), (257, 301)):
+        yield case("size", f"shape {shape}", shape)
 
 
 def models(dtype: str, effort: Effort) -> Iterator[Case]:
@@ -171,11 +204,17 @@ def models(dtype: str, effort: Effort) -> Iterator[Case]:
         yield Case("value", "an ordinary model", _model(shape))
     for shape in _QUICK_MODELS + more * _MORE_MODELS:
         yield Case("size", "{} x {} x {}".format(*shape), _model(shape), smoke=shape == (37, 19, 10))
-    X, W, b = _model((37, 19, 10))
+    X, W, b = _model((7, 3, 10))
     for offset in (800, -800):
         yield Case("shift", f"scores near {offset}", (X[:3], W, b + offset))
+    yield Case("shift", "far-apart scores", (X, W * 64, b))
+    yield Case("precision", "tied scores", (X, W[np.arange(10) % 3], b[np.arange(10) % 3]))
+    yield Case("special values", "a class that the bias masks", (X, W, np.where(np.arange(10) == 5, -np.inf, b)))
+    yield Case("side effect", "calls in turn", (X, W, b), repeat=True)
+    X, W, b = _model((37, 19, 10))
     yield Case("options", "no bias", (X, W, None), library_only=True)
-    yield Case("layout", "Fortran order", (X, W, b), layout="Fortran order")
+    for layout in ("Fortran order", "a slice of a wider array"):
+        yield Case("layout", layout, (X, W, b), layout=layout)
     if more:
         yield Case("layout", "uint8 features", ((np.abs(X) * 8).astype(np.uint8), W / 8, b), library_only=True)
     if more and dtype not in HALVES and find_spec("scipy"):
@@ -191,80 +230,74 @@ def scored_models(dtype: str, effort: Effort) -> Iterator[Case]:
     for case in models(dtype, effort):
         X, W, b = case.args
         yield replace(case, args=(X, W / 1.1, b))
+    X, W, b = _model((7, 3, 10))
+    yield Case("special values", "NaN in one row", (np.where(np.arange(7)[:, None] == 1, np.nan, X), W, b))
 
 
-def linear_losses(dtype: str, effort: Effort, *, gradient: bool = False) -> Iterator[Case]:
+def linear_losses(dtype: str, effort: Effort) -> Iterator[Case]:
     for case in scored_models(dtype, effort):
-        X, W, _ = case.args
-        yield replace(case, args=(*case.args, np.arange(X.shape[0]) * 7 % len(W)))
-    model = _model((37, 19, 10))
-    extra = {"l2": 0.1, "input_grad": True} if gradient else {"l2": 0.1}
-    for case in _with_loss_options(model, (37, 10)):
-        yield replace(case, options=case.options | (extra if case.library_only else {}), smoke=False)
-    for name, value in extra.items():
-        yield Case("options", name, (*model, np.arange(37) % 10), {name: value})
+        X, W, b = case.args
+        labels = np.arange(X.shape[0]) * 7 % len(W)
+        yield replace(case, args=(X, W, b, labels if b is None else np.where(np.isfinite(b[labels]), labels, 0)))
+
+
+def linear_loss_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    def case(kind: str, title: str, shape: tuple[int, int, int], offset: float = 0) -> Case:
+        X, W, b = _model(shape)
+        return Case(kind, title, (X, W * 2.2, b + offset, _some_labels(len(X), len(W))))
+
+    yield case("options", "an ordinary model", (7, 3, 10))
+    yield case("shift", "scores near 100", (7, 3, 10), 100)
+    for shape in ((4_099, 5, 10), *[(33, 19, 300)] * (effort > Effort.QUICK)):
+        yield case("size", "{} x {} x {}".format(*shape), shape)
 
 
 def epochs(dtype: str, effort: Effort) -> Iterator[Case]:
-    for case in linear_losses(dtype, effort):
-        if case.options.keys() & {"temperature", "softcap", "z_loss"}:
-            continue
-        n_rows, features = case.args[0].shape
-        options = {name: value for name, value in case.options.items() if name not in ("reduction", "ignore_index")}
-        options |= {"lr": 0.3 / features, "order": np.random.default_rng(0).permutation(n_rows)}
+    # The loss of a row with NaN is an error, and a masked class would take a step from -inf.
+    for case in (case for case in linear_losses(dtype, effort) if case.kind != "special values"):
+        n_rows = case.args[0].shape[0]
         for batch in (1, 16) if n_rows < 100 else (n_rows // 40, n_rows // 2 - 1):
-            momentum = {"momentum": 0.5} if batch > 1 and case.kind == "options" else {}
-            yield replace(
-                case,
-                title=f"{case.title}, batch {batch}",
-                options=options | momentum | {"batch_size": batch},
-                updated=(1, 2),
-                smoke=case.smoke and batch > 1,
-            )
+            yield _in_batches(case, batch)
+    X, W, b = _model((37, 19, 10))
+    labels = _some_labels(37, 10)
+    repeating = _in_batches(Case("value", "an order that repeats and leaves out rows", (X, W, b, labels)), 4)
+    yield replace(repeating, options=repeating.options | {"order": np.arange(23) ** 2 % 37})
+    skipping = np.where(np.arange(37) % 3 == 1, -100, labels)
+    yield _in_batches(Case("options", "ignored rows", (X, W, b, skipping), library_only=True), 2)
 
 
-def _with_loss_options(args: tuple[Array, ...], shape: tuple[int, ...]) -> Iterator[Case]:
-    n_rows, classes = shape
-    labels = np.arange(n_rows) * 3 % classes
-    ignoring = np.where(np.arange(n_rows) % 3 == 1, -100, labels)
-    soft = np.abs(_normal(shape, seed=4))
-    soft /= soft.sum(-1, keepdims=True)
-    weight = {"weight": np.linspace(0.5, 2, classes)}
-    sample_weight = {"sample_weight": np.linspace(0, 3, n_rows)}
-    smoothing, ignore = {"label_smoothing": 0.125}, {"ignore_index": -100}
-    everything = {**weight, **sample_weight, **smoothing, "reduction": "mean"}
-
-    yield Case("options", "class weights", (*args, labels), weight)
-    yield Case("options", "sample weights", (*args, labels), sample_weight)
-    yield Case("options", "label smoothing", (*args, labels), smoothing)
-    yield Case("options", "ignored rows", (*args, ignoring), ignore)
-    yield Case("options", "a sum", (*args, labels), {"reduction": "sum"}, library_only=True)
-    yield Case("options", "soft targets", (*args, soft), library_only=True)
-    for title, target in (("labels", ignoring), ("soft targets", soft)):
-        yield Case("options", f"{title} with every option", (*args, target), everything, library_only=True, smoke=True)
-    fused = {"temperature": 1.7, "softcap": 5.0, "z_loss": 0.01}
-    for name, value in fused.items():
-        yield Case("options", name, (*args, labels), {name: value})
-    for title, target in (("labels", ignoring), ("soft targets", soft)):
-        title = f"{title} with every option and {', '.join(fused)}"
-        yield Case("options", title, (*args, target), everything | fused, library_only=True, smoke=target is ignoring)
+def epoch_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
+    for shape, batch in (((37, 19, 10), 16), ((7, 19, 10), 1), ((1_003, 19, 10), 300)):
+        args = (*_model(shape), _some_labels(shape[0], shape[2]))
+        yield _in_batches(Case("options" if batch < 100 else "size", "{} x {} x {}".format(*shape), args), batch)
 
 
-def _with_row_options() -> Iterator[Case]:
-    for shape in (*_OPTION_SHAPES, (3, 9_001)):
-        x, (row, column) = 3 * _normal(shape), np.indices(shape)
-        # The first row is empty.
-        causal, padding = column < row * shape[1] // (shape[0] - 1), np.arange(shape[1]) % 3 > 0
-        both = {"where": causal, "temperature": 1.3}
-        for temperature in (0.7, 8.0):
-            yield Case("options", f"temperature {temperature}", (x,), {"temperature": temperature})
-        yield Case("options", "a mask that every row shares", (x,), {"where": padding})
-        yield Case("options", "NaN under a mask, and an empty row", (np.where(causal, x, np.nan),), {"where": causal})
-        yield Case("options", "a mask and a temperature", (x,), both, smoke=shape == (7, 5))
+def _in_batches(case: Case, batch: int) -> Case:
+    n_rows, features = case.args[0].shape
+    # Far-apart scores make a step's result swing with their rounding, unless it is small.
+    lr = 0.3 / features / max(1, np.abs(case.args[1]).max())
+    options = {"lr": float(lr), "batch_size": batch, "order": np.random.default_rng(0).permutation(n_rows)}
+    title = f"{case.title}, batch {batch}"
+    return replace(case, title=title, options=options, updated=(1, 2), smoke=case.smoke and batch > 1)
+
+
+def _result_and_upstream(x: Array, *, log: bool) -> tuple[Array, ...]:
+    return (reference.log_softmax if log else reference.softmax)(x.astype(float)), normal(x.shape, seed=1)
+
+
+def _repeated(kind: str, title: str, rows: Any, times: int) -> Case:
+    return Case(kind, title, (np.asarray(rows, float).repeat(times, 0),), {"rng": 0})
+
+
+def _some_labels(n_rows: int, classes: int) -> Array:
+    """Of classes that are unevenly common, the first and the last among them."""
+    labels = np.random.default_rng(8).integers(classes, size=n_rows)
+    labels[-1], labels[len(labels) // 3] = 0, classes - 1
+    return labels
 
 
 def _other_axes(arguments: Callable[[Array], tuple[Array, ...]], effort: Effort) -> Iterator[Case]:
-    x = _normal((3, 4, 5)) * 3
+    x = normal((3, 4, 5)) * 3
     yield Case("layout", "one row as a 1-D array", arguments(x[0, 0]))
     yield Case("layout", "a 3-D array", arguments(x))
     yield Case("size", "no classes", arguments(x[0, :, :0]), library_only=True)
@@ -293,11 +326,7 @@ def _labels_for(x: Array, dtype: str) -> Array:
 def _model(shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
     n_rows, features, classes = shape
     X, W, b = (
-        (8 * _normal(size, seed)).round() / 8
+        (8 * normal(size, seed)).round() / 8
         for seed, size in enumerate([(n_rows, features), (classes, features), (classes,)])
     )
     return X, W / 2 ** (features.bit_length() // 2), b
-
-
-def _normal(shape: tuple[int, ...], seed: int = 0) -> Array:
-    return np.random.default_rng(seed).standard_normal(shape)

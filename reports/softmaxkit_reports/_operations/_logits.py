@@ -31,43 +31,43 @@ def logit_cases(dtype: str, effort: Effort) -> Iterator[Case]:
     def case(kind: str, title: str, x: Array, **flags: Any) -> Case:
         return Case(kind, title, (cast(x, dtype),), **flags)
 
-    def normal(*shape: int) -> Array:
+    def logits(*shape: int) -> Array:
         return 3 * rng.standard_normal(shape)
 
     for shape in ((_ROWS, 5), (4, 16), (3, 64)):
-        yield case("value", "ordinary logits", normal(*shape).round(1))
+        yield case("value", "ordinary logits", logits(*shape).round(1))
     for width in _HARD_WIDTHS[effort]:
-        for kind, title, x in _hard_rows(partial(normal, _ROWS, width), float_info(dtype)):
+        for kind, title, x in hard_rows(partial(logits, _ROWS, width), float_info(dtype)):
             yield case(kind, title, x, overflowed=bool(np.isposinf(x).any()))
     for width in (5, 37):
-        one_of_each = [x[1] for _, _, x in _hard_rows(partial(normal, _ROWS, width), float_info(dtype))]
+        one_of_each = [x[1] for _, _, x in hard_rows(partial(logits, _ROWS, width), float_info(dtype))]
         yield case("special values", "hard rows side by side", np.array(one_of_each), overflowed=True, smoke=True)
     for kind, value in (("shift", _LEAD), ("special values", -np.inf), ("special values", np.nan)):
-        yield case(kind, f"{value} at each position in turn", np.where(np.eye(67), value, normal(67, 67)))
+        yield case(kind, f"{value} at each position in turn", np.where(np.eye(67), value, logits(67, 67)))
 
     more = effort > Effort.QUICK
     for width in sorted(_QUICK_WIDTHS + more * _MORE_WIDTHS):
         rows = 3 + width % 7 if width < 4_000 else 3
-        yield case("size", f"rows of {width:,}", normal(rows, width), smoke=width in (129, 1_025, 4_096))
+        yield case("size", f"rows of {width:,}", logits(rows, width), smoke=width in (129, 1_025, 4_096))
         # An idle lane that holds 0 would outweigh these rows.
-        yield case("size", f"rows of {width:,} far below 0", normal(rows, width) - _LEAD)
-        yield case("size", f"rows of {width:,} led by a late entry", _led_late(normal(rows, width)))
+        yield case("size", f"rows of {width:,} far below 0", logits(rows, width) - _LEAD)
+        yield case("size", f"rows of {width:,} led by a late entry", _led_late(logits(rows, width)))
     for shape in _QUICK_SHAPES + more * _MORE_SHAPES:
-        yield case("size", "{:,} rows of {:,}".format(*shape), normal(*shape))
-    yield case("size", "no rows", normal(0, 5))
-    terms = 0.03 * normal(1, 1_048_579 if more else 200_003)
+        yield case("size", "{:,} rows of {:,}".format(*shape), logits(*shape))
+    yield case("size", "no rows", logits(0, 5))
+    terms = 0.03 * logits(1, 1_048_579 if more else 200_003)
     # torch rounds this sum to the dtype, and it is past float16's range.
     yield case("precision", "a long sum of near-equal terms", terms, strict_only=dtype == "float16")
 
     for shape in ((_ROWS, 5), (64, 16), (_ROWS, 1_500)):
         for layout in list(LAYOUTS)[1:]:
-            yield case("layout", layout, normal(*shape), layout=layout)
-        yield case("side effect", "calls in turn", normal(*shape), repeat=True)
+            yield case("layout", layout, logits(*shape), layout=layout)
+        yield case("side effect", "calls in turn", logits(*shape), repeat=True)
 
 
-def _hard_rows(normal: Callable[[], Array], info: Any) -> Iterator[tuple[str, str, Array]]:
+def hard_rows(logits: Callable[[], Array], info: Any) -> Iterator[tuple[str, str, Array]]:
     """The kind and title of each kind of row, and some rows of it."""
-    shape = normal().shape
+    shape = logits().shape
     row, column = np.indices(shape)
     last = shape[1] - 1
     # One entry in each row, from the first column to the last.
@@ -76,34 +76,34 @@ def _hard_rows(normal: Callable[[], Array], info: Any) -> Iterator[tuple[str, st
 
     for offset in (100, -100, 1e4, -1e4, 1e10, -1e10, largest / 4, -largest / 4):
         if abs(offset) < largest:
-            yield "shift", f"logits near {offset:.3g}", normal() + offset
+            yield "shift", f"logits near {offset:.3g}", logits() + offset
     for scale in np.minimum([1e4, 1e20], largest / 64):
-        yield "shift", f"logits of size {scale:.3g}", normal() * scale
-    yield "shift", "rows at different offsets", normal() + 1_000 * (row - 3)
-    yield "shift", "one entry far above the rest", normal() + _LEAD * one
-    yield "shift", "one entry far below the rest", normal() - 10 * _LEAD * one
-    yield "shift", "rising logits", normal() + 2 * _LEAD * column / last
-    yield "shift", "falling logits", normal() - 2 * _LEAD * column / last
+        yield "shift", f"logits of size {scale:.3g}", logits() * scale
+    yield "shift", "rows at different offsets", logits() + 1_000 * (row - 3)
+    yield "shift", "one entry far above the rest", logits() + _LEAD * one
+    yield "shift", "one entry far below the rest", logits() - 10 * _LEAD * one
+    yield "shift", "rising logits", logits() + 2 * _LEAD * column / last
+    yield "shift", "falling logits", logits() - 2 * _LEAD * column / last
     yield "shift", "the largest numbers of both signs", np.where(one, largest, np.where(column == 1, -largest, 0))
-    yield "shift", "the lowest number as a mask", np.where(column % 2, -largest, normal())
+    yield "shift", "the lowest number as a mask", np.where(column % 2, -largest, logits())
 
-    yield "precision", "ordinary logits", normal()
-    yield "precision", "logits near 0", normal() * 1e-4
-    yield "precision", "tiny probabilities", normal() - underflow * column / last
-    yield "precision", "widely spread logits", normal() * underflow / 6
-    yield "precision", "confident rows", normal() / 3 + one * (10 + row * underflow / 8)
+    yield "precision", "ordinary logits", logits()
+    yield "precision", "logits near 0", logits() * 1e-4
+    yield "precision", "tiny probabilities", logits() - underflow * column / last
+    yield "precision", "widely spread logits", logits() * underflow / 6
+    yield "precision", "confident rows", logits() / 3 + one * (10 + row * underflow / 8)
     yield "precision", "equal logits", np.asarray(row - 3.0)
-    yield "precision", "tied maxima", np.where(one | (column == 2), 16, normal())
+    yield "precision", "tied maxima", np.where(one | (column == 2), 16, logits())
 
-    yield "special values", "a masked class", np.where(one, -np.inf, normal())
-    yield "special values", "masked leading classes", np.where(column < last - 1, -np.inf, normal())
-    yield "special values", "all but one class masked", np.where(one, normal(), -np.inf)
-    yield "special values", "masked classes among very low logits", np.where(one, -np.inf, normal() - largest / 4)
-    yield "special values", "a row with every class masked", np.where(row == 1, -np.inf, normal())
+    yield "special values", "a masked class", np.where(one, -np.inf, logits())
+    yield "special values", "masked leading classes", np.where(column < last - 1, -np.inf, logits())
+    yield "special values", "all but one class masked", np.where(one, logits(), -np.inf)
+    yield "special values", "masked classes among very low logits", np.where(one, -np.inf, logits() - largest / 4)
+    yield "special values", "a row with every class masked", np.where(row == 1, -np.inf, logits())
     for place in (0, last // 2, last):
         entry = (row == 1) & (column == place)
-        yield "special values", "NaN in one row", np.where(entry, np.nan, normal())
-        yield "special values", "+inf in one row", np.where(entry, np.inf, normal())
+        yield "special values", "NaN in one row", np.where(entry, np.nan, logits())
+        yield "special values", "+inf in one row", np.where(entry, np.inf, logits())
 
 
 def _led_late(x: Array) -> Array:
@@ -111,3 +111,7 @@ def _led_late(x: Array) -> Array:
     rows = np.arange(len(x))
     x[rows, (-1 - rows) % x.shape[1]] += _LEAD
     return x
+
+
+def normal(shape: tuple[int, ...], seed: int = 0) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape)

@@ -32,9 +32,9 @@ def checker(op: str, inputs: Inputs) -> Callable[[Any], str]:
 
 
 def in_one_form(actual: list[Array], expected: list[Array]) -> tuple[list[Array], list[Array]]:
-    """A candidate may give each row's loss with the gradient of their sum, or the mean's gradient alone."""
+    """A candidate may give each row's loss with the gradient of their sum, or no loss at all."""
     if actual and expected and expected[0].ndim == 0:
-        if len(actual) == 1 and len(expected) == 2 and actual[0].ndim == 2:
+        if len(actual) == len(expected) - 1 and actual[0].ndim == 2:
             return actual, expected[1:]
         if actual[0].ndim == 1:
             return [np.asarray(actual[0].astype(float).mean()), *(a / len(actual[0]) for a in actual[1:])], expected

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Call
+from .._arrays import DTYPES, Call
 from .._candidates import Candidate, load_candidate
 from .._errors import describe
 from .._operations._table import OPERATIONS
@@ -35,9 +35,11 @@ class Field(NamedTuple):
     candidates_op: str = ""
     candidates_variants: tuple[str, ...] = CANDIDATE_VARIANTS
     compiles_everywhere: bool = False  # and not only at the points that the sweeps mark
+    candidates_dtypes: tuple[str, ...] = DTYPES
 
     def at(self, point: Point) -> Entry:
         has_candidates = point.op == self.candidates_op and point.variant in self.candidates_variants
+        has_candidates &= point.dtype in self.candidates_dtypes
         marked = OPERATIONS[point.op].points(Effort.FULL, point.dtype, lambda size: size.compiled)
         compiles = self.compiles_everywhere or (point in marked and point.dtype != "float64")
         return Entry(self.candidates * has_candidates, tuple(p for p in self.peers if compiles or p != COMPILED))
@@ -91,4 +93,12 @@ def _candidate_call(spec: str, op: str, inputs: Inputs) -> Call:
     candidate, own = Candidate(load_candidate(spec), op), inputs.map(deepcopy)
     takes_out = "out" in candidate.keywords
     call = candidate.bind(own.args, {name: value for name, value in own.kwargs.items() if name != "out" or takes_out})
-    return (lambda: own.args[0] if (result := call()) is None else result) if own.updated else call
+    updated = [own.args[i] for i in own.updated]
+
+    def update() -> Any:
+        returned = call()
+        parts = [part for part in (returned if isinstance(returned, tuple) else (returned,)) if part is not None]
+        new_values = [part for part in parts if np.ndim(part)][: len(updated)]
+        return [part for part in parts if not np.ndim(part)], new_values or updated
+
+    return update if updated else call

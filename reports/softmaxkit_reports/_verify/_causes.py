@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import Array, cast
 from .._operations._case import REQUIRED_OPTIONS, SWAPPED, Case
+from .._operations._options import Option, without
 from .._ulp import float_info
 from ._trial import WRONG_VALUE, Fault, Trial
 
@@ -28,6 +29,10 @@ MENDS = {
     "precision": "sum pairwise or in a wider dtype, use an accurate exp, and add no epsilon or clamp; `strict` also "
     "needs z - max left unrounded, and log1p",
 }
+_UNBIASED = (
+    "draw class k with probability softmax(logits)[k], from a new random number for each row: take the first class "
+    "whose running sum exceeds it, or the maximum of the logits plus Gumbel noise"
+)
 _ONLY_2D = "if it is meant for 2-D input alone, pass ndim=2 (--ndim 2)"
 _NATIVE_BYTES = "convert with x.astype(x.dtype.newbyteorder('=')); only `strict` asks for this"
 # In a function that is inexact everywhere, an error is rounding up to this share, or this many ULP if that is more.
@@ -46,17 +51,19 @@ class Diagnosis:
         rough_ulp = max(_ROUGH / float(float_info(trial.dtype).eps), _FEW_ULP)
         self._fails_throughout = bool(ordinary) and all(ordinary)
         self._rough_ulp = rough_ulp if self._fails_throughout else 0
-        self._always_wrong = min(ordinary, default=0) > rough_ulp
+        # A bias shows only where there are draws enough, so one ordinary case is proof of it.
+        is_random = any("rng" in case.options for case, _ in outcomes)
+        self._always_wrong = (max if is_random else min)(ordinary, default=0) > rough_ulp
 
     def cause(self, case: Case, fault: Fault) -> str:
         if fault.kind != WRONG_VALUE:
             return fault.kind
         if self._always_wrong:
             return "value"
-        if self._is_rounding(case, fault):
+        if self._is_rounding(case, fault) or case.options.get("rng"):  # the last is an extreme random number
             return "precision"
         for kind, plainer in _plainer_cases(case, self._trial.logits):
-            found = self._trial.run(plainer).fault
+            found = self._trial.fault_in_variant(plainer)
             if not found or self._is_rounding(plainer, found):
                 if kind == "spread":
                     # Far-apart logits either overflow, or lose their small probabilities.
@@ -69,14 +76,31 @@ class Diagnosis:
         is_plain = case.layout == "C order" and case.options.keys() <= REQUIRED_OPTIONS
         return case.kind if is_plain and (case.kind == "options" or not self._trial.logits) else "size"
 
+    def fewest_options(self, case: Case, fault: Fault) -> tuple[Case, Fault, list[Option]]:
+        """Turn off each option that the fault does not need. Those that are left are at fault."""
+        cause, at_fault = self.cause(case, fault), []
+        for option in reversed(self._trial.operation.verified.options):
+            if option.name in case.options:
+                plainer = without(case, option.name, *option.brings)
+                found = self._trial.fault_in_variant(plainer)
+                if found and self.cause(plainer, found) == cause:
+                    case, fault = plainer, found
+                else:
+                    at_fault.insert(0, option)
+        return case, fault, at_fault
+
     def _is_rounding(self, case: Case, fault: Fault) -> bool:
         """At worst, a running sum loses one ULP for each term."""
         terms = max(case.args[0].shape, default=1) if self._trial.logits else 0
         return fault.kind == WRONG_VALUE and (fault.ulp_past_usual <= terms or fault.ulp <= self._rough_ulp)
 
 
-def mend(kind: str, case: Case) -> str:
+def mend(kind: str, case: Case, at_fault: list[Option]) -> str:
     """The usual mend. An exception's depends on the input that it met."""
+    if at_fault and kind in ("options", "exception", "shape"):
+        return "; ".join(f"`{option.name}` {option.meaning}" for option in at_fault)
+    if kind == "value" and "rng" in case.options:
+        return _UNBIASED
     if kind in ("exception", "layout", "shape") and case.kind == "layout":
         return _NATIVE_BYTES if case.layout == SWAPPED else MENDS["layout"] if case.args[0].ndim == 2 else _ONLY_2D
     return MENDS[kind]
@@ -85,10 +109,10 @@ def mend(kind: str, case: Case) -> str:
 def _plainer_cases(case: Case, logits: int) -> Iterator[tuple[str, Case]]:
     """Each step takes one more hard thing out of the case, and names it. The first `logits` arguments are logits."""
     if case.options.keys() - REQUIRED_OPTIONS:
-        options = {name: value for name, value in case.options.items() if name in REQUIRED_OPTIONS}
-        # A negative label belongs to `ignore_index`, and NaN to the mask above it.
-        args = tuple(_without_marks(arg) if isinstance(arg, np.ndarray) else arg for arg in case.args)
-        yield "options", (case := replace(case, args=args, options=options))
+        # What they hid is now seen.
+        overflowed = bool(logits) and np.isposinf(case.args[0]).any()
+        case = replace(without(case, *case.options.keys() - REQUIRED_OPTIONS), overflowed=overflowed)
+        yield "options", case
     if case.layout != "C order" or (case.kind == "layout" and case.args[0].ndim != 2):
         args = tuple(arg.reshape(-1, arg.shape[-1]) if case.args[0].ndim != 2 else arg for arg in case.args)
         yield "layout", (case := replace(case, args=args, layout="C order"))
@@ -103,10 +127,6 @@ def _plainer_cases(case: Case, logits: int) -> Iterator[tuple[str, Case]]:
 
 def _overflowed(fault: Fault) -> bool:
     return fault.expected is None or bool((np.isfinite(fault.expected) & ~np.isfinite(fault.actual)).any())
-
-
-def _without_marks(array: Array) -> Array:
-    return np.where(array < 0 if array.dtype.kind == "i" else np.isnan(array), np.zeros_like(array), array)
 
 
 def _finite(x: Array) -> Array:

@@ -18,7 +18,8 @@ class Failure:
     """One cause of failure in one dtype, with its input made as small as it will go.
 
     `function(*inputs, **options)` reproduces it, and `code` is that call as Python. `count` is the number of cases
-    that failed for this cause, and `mend` is what usually removes it.
+    that failed for this cause, and `mend` is what usually removes it. `at_fault` names the options without which
+    the failure is gone.
     """
 
     kind: str
@@ -32,6 +33,7 @@ class Failure:
     code: str
     count: int
     mend: str = ""
+    at_fault: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -53,8 +55,9 @@ class Failure:
 class Verification:
     """The result of `verify`. It is true if nothing failed, and prints as a report.
 
-    `worst_ulp` is measured as at "strict". `judged_ulp` is the error that came nearest to its bound, or went furthest
-    past it, by the measure of `level`, and `allowed_ulp` is that bound. `skipped` says what could not be checked.
+    `worst_ulp` is the worst error: the largest over all cases, by one measure at both levels. `judged_ulp` is the error
+    that came nearest to its bound, or went furthest past it, by the measure of `level`, and `allowed_ulp` is that
+    bound. `skipped` says what could not be checked, and `options` names those that were tried.
     """
 
     op: str
@@ -65,6 +68,7 @@ class Verification:
     judged_ulp: float = 0.0
     allowed_ulp: float = 0.0
     skipped: str = ""
+    options: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -76,9 +80,12 @@ class Verification:
     def __str__(self) -> str:
         failed = sum(failure.count for failure in self.failures)
         verdict = f"fails {failed} of" if failed else "passes all"
-        error = units.judged(self.judged_ulp, self.allowed_ulp)
+        error = units.judged(self.worst_ulp, None)
+        if self.ok and self.allowed_ulp:
+            error += f"; uses {self.judged_ulp / self.allowed_ulp:.0%} of what {self.level} allows"
         headline = f"{self.op} {verdict} {self.cases} cases at {self.level}; worst error {error}"
-        details = [*filter(None, [self.skipped]), *by_cause(self.failures)]
+        tried = f"options tried: {', '.join(self.options)}" * bool(self.options)
+        details = [*filter(None, [self.skipped]), *by_cause(self.failures), *filter(None, [tried])]
         return "\n".join([headline, *(textwrap.indent(text, "  ") for text in details)])
 
     def __repr__(self) -> str:
@@ -87,11 +94,13 @@ class Verification:
 
 def by_cause(failures: list[Failure], explained: Collection[str] = ()) -> list[str]:
     """The leading causes in full, and a line for each other one. A cause that several dtypes share stands once."""
-    firsts: dict[str, Failure] = {}
+    firsts: dict[tuple[str, ...], Failure] = {}
     for failure in failures:
-        firsts.setdefault(failure.kind, failure)
-    leading = [kind for kind in list(firsts)[:_LEADING_CAUSES] if kind not in explained]
-    return [str(failure) if kind in leading else f"also {failure.summary}" for kind, failure in firsts.items()]
+        firsts.setdefault((failure.kind, *failure.at_fault * (failure.kind == "options")), failure)
+    return [
+        str(failure) if i < _LEADING_CAUSES and failure.kind not in explained else f"also {failure.summary}"
+        for i, failure in enumerate(firsts.values())
+    ]
 
 
 def _short(value: Any) -> str:

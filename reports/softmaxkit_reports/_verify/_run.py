@@ -1,19 +1,21 @@
 """Check a function, the library's or a user's, against the exact result on every case of its operation."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays import DTYPES, HALVES, Function, numpy_dtype
+from .._arrays import DTYPES, HALVES, Function, is_float, numpy_dtype
 from .._candidates import Candidate, check_takes_candidates
-from .._operations._case import REQUIRED_OPTIONS, SWAPPED, Case
+from .._operations._case import SWAPPED, Case
 from .._operations._table import OPERATIONS
 from .._results._records import NO_ORACLE, Effort
 from .._ulp import has_oracle
 from ._causes import MENDS, Diagnosis, mend
+from ._keywords import taken_keywords
 from ._outcome import Failure, Verification
 from ._shrink import LARGEST_PRINTED, as_code, shrink
 from ._trial import Fault, Trial, closest, lay_out, own_options
@@ -35,10 +37,11 @@ def verify(
 ) -> Verification:
     """Check your own implementation of an operation.
 
-    `op` names any of softmaxkit's array functions but `one_hot` and `sgd_epoch`. The function gets NumPy arrays as
-    positional arguments, classes last, and an array to fill if it requires `out`. `level` is "strict", softmaxkit's
-    own contract, or "usual", which SciPy, torch and JAX reach. `dtypes` may also name float16 and bfloat16. With
-    `ndim=2`, the function is given 2-D input only.
+    `op` names any of softmaxkit's array functions. The function gets NumPy arrays as
+    positional arguments, classes last, and an array to fill if it requires `out`. It is also tried with each of
+    softmaxkit's options that it takes by name, alone and combined. `level` is "strict", softmaxkit's own contract, or
+    "usual", which SciPy, torch and JAX reach. `dtypes` may also name float16 and bfloat16. With `ndim=2`, the function
+    is given 2-D input only.
 
     >>> import numpy as np
     >>> result = verify(lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), "softmax", "usual", quick=True)
@@ -54,12 +57,11 @@ def verify(
         raise ValueError(f"ndim must be 2 or None, got {ndim!r}")
 
     candidate = Candidate(function, op)
-    known = candidate.keywords | REQUIRED_OPTIONS
     parts = []
     for dtype in _dtype_names(dtypes):
-        cases = OPERATIONS[op].cases(dtype, Effort.QUICK if quick else Effort.USUAL)
-        suitable = (c for c in cases if not c.library_only and c.options.keys() <= known)
-        parts.append(run_cases(candidate, op, dtype, level, (c for c in suitable if ndim in (None, c.args[0].ndim))))
+        keywords = taken_keywords(candidate, OPERATIONS[op], dtype)
+        cases = OPERATIONS[op].cases(dtype, Effort.QUICK if quick else Effort.USUAL, keywords)
+        parts.append(run_cases(candidate, op, dtype, level, (c for c in cases if ndim in (None, _ndim(c)))))
     return Verification(
         op,
         "usual" if any(part.skipped for part in parts) else level,
@@ -68,6 +70,7 @@ def verify(
         _in_order(failure for part in parts for failure in part.failures),
         *closest((part.judged_ulp, part.allowed_ulp) for part in parts),
         max(part.skipped for part in parts),
+        tuple(dict.fromkeys(name for part in parts for name in part.options)),
     )
 
 
@@ -92,10 +95,16 @@ def run_cases(
     for case, outcome in outcomes:
         if outcome.fault:
             by_cause[diagnosis.cause(case, outcome.fault)].append((case, outcome.fault))
-    failures = _in_order(_failure(trial, diagnosis, kind, found) for kind, found in by_cause.items())
-    worst = max((outcome.worst_ulp for _, outcome in outcomes), default=0.0)
+    failures = _in_order(f for kind, found in by_cause.items() for f in _failures(trial, diagnosis, kind, found))
+    worst = max((outcome.worst_ulp for case, outcome in outcomes if _applies(case, "usual")), default=0.0)
     judged = closest(outcome.judged for _, outcome in outcomes)
-    return Verification(op, level, len(outcomes), worst, failures, *judged, skipped)
+    tried = tuple(name for name in OPERATIONS[op].defaults if any(name in case.options for case, _ in outcomes))
+    return Verification(op, level, len(outcomes), worst, failures, *judged, skipped, tried)
+
+
+def _ndim(case: Case) -> int:
+    """Labels lack the axis of the classes."""
+    return case.args[0].ndim + (not is_float(case.args[0].dtype))
 
 
 def _applies(case: Case, level: str) -> bool:
@@ -119,12 +128,23 @@ def _in_order(failures: Iterable[Failure]) -> list[Failure]:
     return sorted(failures, key=lambda failure: list(MENDS).index(failure.kind))
 
 
+def _failures(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Case, Fault]]) -> Iterator[Failure]:
+    """One failure, or among those of the options, one for each set of options that is at fault."""
+    while found:
+        failure = _failure(trial, diagnosis, kind, found)
+        at_fault = set(failure.at_fault if kind == "options" else ())
+        others = [(case, fault) for case, fault in found if not at_fault <= case.options.keys()]
+        yield replace(failure, count=len(found) - len(others))
+        found = others
+
+
 def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Case, Fault]]) -> Failure:
-    case, fault = min(found, key=lambda pair: max(pair[0].args[0].size, LARGEST_PRINTED))
+    case, fault = min(found, key=lambda pair: (len(pair[0].options), max(pair[0].args[0].size, LARGEST_PRINTED)))
+    case, fault, at_fault = diagnosis.fewest_options(case, fault)
     faults = [fault]
 
     def fails_alike(smaller: Case) -> bool:
-        fault = trial.run(smaller).fault
+        fault = trial.fault_in_variant(smaller)
         if fault and diagnosis.cause(smaller, fault) == kind:
             faults.append(fault)
         return faults[-1] is fault
@@ -136,4 +156,6 @@ def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Ca
         inputs, options = trial.function.arguments(inputs, options)
     code = as_code(case, inputs, options)
     details = tuple(inputs), options, fault.expected, fault.actual, code
-    return Failure(kind, trial.dtype, case.title, fault.message, *details, len(found), mend(kind, case))
+    names = tuple(option.name for option in at_fault)
+    message = f"with {' and '.join(names)}, {fault.message}" if names else fault.message
+    return Failure(kind, trial.dtype, case.title, message, *details, len(found), mend(kind, case, at_fault), names)

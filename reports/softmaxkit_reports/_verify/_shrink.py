@@ -19,7 +19,7 @@ _TOO_LONG = "see Failure.inputs"
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     """Drop rows, then columns, then digits, for as long as the case still fails."""
     x = case.args[0]
-    if x.ndim != 2 or len(case.args) > 2 or any(isinstance(value, np.ndarray) for value in case.options.values()):
+    if x.ndim != 2 or len(case.args) > 2 or not is_float(x.dtype):
         return case
     attempts = iter(range(_ATTEMPTS))
     for axis in (0, 1):
@@ -36,13 +36,14 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
 def as_code(case: Case, args: Sequence[Any], options: dict[str, Any]) -> str:
     """The call with these arguments, as Python that runs with NumPy imported as np and the function named f."""
 
-    def code(value: Any, layout: str = "C order") -> str:
+    def code(value: Any) -> str:
         if isinstance(value, np.random.Generator):
-            return f"np.random.default_rng({case.options['rng']})"
+            skipped = case.options["rng"]
+            return f"np.random.default_rng({f'np.random.PCG64(0).advance({skipped})' if skipped else 0})"
+        layout = "C order" if _is_plain(value) else case.layout
         return LAYOUTS[layout].code.format(_literal(value)) if isinstance(value, np.ndarray) else repr(value)
 
-    positional = [code(arg, "C order" if _is_plain(arg) else case.layout) for arg in args]
-    return f"f({', '.join([*positional, *(f'{name}={code(value)}' for name, value in options.items())])})"
+    return f"f({', '.join([*map(code, args), *(f'{name}={code(value)}' for name, value in options.items())])})"
 
 
 def _is_plain(value: Any) -> bool:
@@ -55,7 +56,17 @@ def _without(case: Case, axis: int, count: int) -> Iterator[Case]:
     length = x.shape[axis]
     for start in dict.fromkeys([length - count, 0, (length - count) // 2]):
         kept = np.delete(np.arange(length), slice(start, start + count))
-        yield replace(case, args=tuple(_keep(arg, x, kept, axis) for arg in case.args))
+        options = {name: _keep_of_option(name, value, x, kept, axis) for name, value in case.options.items()}
+        yield replace(case, args=tuple(_keep(arg, x, kept, axis) for arg in case.args), options=options)
+
+
+def _keep_of_option(name: str, value: Any, x: Array, kept: Array, axis: int) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    # A 1-D option runs along the classes or along the rows.
+    axes = (0, 1) if value.ndim == 2 else (1,) if name in ("weight", "where") else (0,)
+    is_along = axis in axes and value.shape[axes.index(axis)] == x.shape[axis]
+    return value.take(kept, axes.index(axis)) if is_along else value
 
 
 def _keep(arg: Array, x: Array, kept: Array, axis: int) -> Array:
@@ -119,8 +130,11 @@ def _literal(value: Any) -> str:
         return f"np.array({_numbers(value)}, {dtype})"
     if np.array_equal(value, _pattern(value)):
         return f"np.resize(np.arange({int(value.max()) + 1}, dtype={dtype}), {value.shape})"
-    if value.ndim == 2 and len(value) > 1 and (value == value[0]).all():
-        return f"np.tile({_literal(value[0])}, ({len(value)}, 1))"
+    if value.ndim == 2 and len(value) > 1:
+        # Runs of equal rows.
+        firsts = np.flatnonzero(np.append(True, (value[1:] != value[:-1]).any(-1)))
+        if len(firsts) == 1 or firsts.size * value.shape[1] <= LARGEST_PRINTED:
+            return f"{_literal(value[firsts])}.repeat({np.diff(firsts, append=len(value)).tolist()}, 0)"
     # Runs of equal values.
     flat = value.ravel()
     starts = np.flatnonzero(np.append(True, (flat[1:] != flat[:-1]) & ~(np.isnan(flat[1:]) & np.isnan(flat[:-1]))))

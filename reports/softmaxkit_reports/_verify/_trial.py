@@ -18,6 +18,7 @@ from .._ulp import UNBOUNDED, has_oracle, oracle_dtype, ulp_error
 
 # The kind of a fault whose cause has still to be found.
 WRONG_VALUE = "wrong value"
+_DRAWS_THAT_NEVER_RECUR = 64
 
 
 class Fault(NamedTuple):
@@ -31,7 +32,7 @@ class Fault(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    worst_ulp: float = 0.0  # as at `strict`
+    worst_ulp: float = 0.0  # by the measure of `strict`, over the entries that both levels judge
     judged: tuple[float, float] = (0.0, 0.0)  # the error nearest to its bound, and that bound
     fault: Fault | None = None
 
@@ -61,6 +62,13 @@ class Trial:
             if case.repeat and not outcome.fault:
                 return outcome._replace(fault=self._aftermath(case, args, outputs))
             return outcome
+
+    def fault_in_variant(self, case: Case) -> Fault | None:
+        """For a case made from another one, which the reference may refuse: then it shows no fault."""
+        try:
+            return self.run(case).fault
+        except (ValueError, FloatingPointError):
+            return None
 
     def _attempt(self, case: Case, args: list[Any]) -> tuple[Outcome, list[Array]]:
         options = own_options(case, args)
@@ -99,7 +107,7 @@ class Trial:
             message = f"returned {len(outputs)} arrays, expected {len(expectations)}"
             return Outcome(fault=Fault("shape", message, [e.exact for e in expectations], outputs))
         pairs = zip(outputs, expectations, strict=True)
-        outcomes = [self._compare_one(wide, actual, allowing_for_options(wide, e)) for actual, e in pairs]
+        outcomes = [self._compare_one(wide, actual, allowing_for_options(wide, e, self.logits)) for actual, e in pairs]
         fault = max((o.fault for o in outcomes if o.fault), key=lambda fault: fault.ulp_past_usual, default=None)
         return Outcome(max(o.worst_ulp for o in outcomes), closest(o.judged for o in outcomes), fault)
 
@@ -127,15 +135,14 @@ class Trial:
         # Class numbers may be too large for the dtype under test.
         measure = partial(ulp_error, actual, exact, self.dtype if is_float(dtype) else "float64")
         strict = measure(expected.strict_scale) if has_oracle(self.dtype) else measure(expected.usual_scale)
+        excused = expected.excused | (case.overflowed and _visibly_overflowed(case.args[0], actual))
         if self.level == "strict":
             judged, allowed = strict, np.full(strict.shape, self.strict_ulp * expected.strict_factor)
         else:
-            judged, allowed = measure(expected.usual_scale), np.broadcast_to(expected.usual_ulp, strict.shape)
-            if case.overflowed:
-                excused = _visibly_overflowed(case.args[0], actual)
-                strict, judged = np.where(excused, 0, strict), np.where(excused, 0, judged)
+            judged = np.where(excused, 0, measure(expected.usual_scale))
+            allowed = np.broadcast_to(expected.usual_ulp, strict.shape)
         at = np.unravel_index(np.argmax(judged / np.where(allowed, allowed, 1)), judged.shape)
-        outcome = Outcome(float(strict.max()), (float(judged[at]), float(allowed[at])))
+        outcome = Outcome(float(np.where(excused, 0, strict).max()), (float(judged[at]), float(allowed[at])))
         if judged[at] > allowed[at]:
             off = f" ({judged[at]:.3g} ULP off; {allowed[at]:.0f} allowed)" if allowed[at] else ""
             usual = measure(expected.usual_scale) if self.level == "strict" else judged
@@ -174,8 +181,14 @@ class Trial:
         if not all(map(_same, kept, again)):
             return Fault("side effect", "the same call gave different results", kept, again)
 
+        if "rng" in case.options and len(first[0]) >= _DRAWS_THAT_NEVER_RECUR:
+            options = own_options(case, args)
+            if _same(*(as_array(self.function(*args, **options)).copy() for _ in range(2))):
+                return Fault("side effect", "two calls with one generator drew the same classes")
+
         other = replace(case, args=(cast(np.flip(case.args[0]) * 0.75, self.dtype), *case.args[1:]))
-        args[0][...] = other.args[0]
+        for position in {0, *case.updated}:
+            args[position][...] = other.args[position]
         # What also goes wrong in new arrays has nothing to do with the earlier calls.
         if (fault := self._attempt(other, args)[0].fault) and not self._attempt(other, lay_out(other))[0].fault:
             return fault._replace(kind="side effect", message=f"after the input changed in place, {fault.message}")
@@ -193,11 +206,12 @@ def lay_out(case: Case) -> list[Any]:
 
 
 def own_options(case: Case, args: list[Any]) -> dict[str, Any]:
-    options = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in case.options.items()}
+    arrange = LAYOUTS[case.layout].arrange
+    options = {name: arrange(value) if isinstance(value, np.ndarray) else value for name, value in case.options.items()}
     if "out" in options:
         options["out"] = args[0] if case.options["out"] == THE_INPUT else np.full_like(args[0], np.nan)
     if "rng" in options:
-        options["rng"] = np.random.default_rng(options["rng"])
+        options["rng"] = np.random.default_rng(np.random.PCG64(0).advance(options["rng"]))
     return options
 
 
@@ -206,10 +220,9 @@ def _outputs(case: Case, result: Any, args: list[Any], options: dict[str, Any]) 
     parts = result if isinstance(result, tuple) else (result,)
     returned = [as_array(part) for part in parts if part is not None]
     updated = arrays([*(args[i] for i in case.updated), options.get("velocity")])
-    if case.updated == (0,):
-        # An update may return its new values instead, as a JAX function must.
-        return returned + updated[len(returned) :]
-    return returned + updated
+    # An update may return its new values instead, as a JAX function must. An epoch's follow its loss.
+    new_values = len(returned) if case.updated == (0,) else sum(part.ndim > 0 for part in returned)
+    return returned + updated[new_values:]
 
 
 def _surroundings(case: Case, args: list[Any], options: dict[str, Any]) -> dict[str, tuple[Array, Array]]:

@@ -68,6 +68,7 @@ def fill(out, values):
         ("cross_entropy_grad", lambda z, y, out: reference.cross_entropy_grad(z, y, out=out)[0]),
         ("cross_entropy_grad", lambda z, y, out: fill(out, reference.cross_entropy_grad(z, y)[1])),
         ("sgd_update", lambda param, grad, lr, out: fill(out, param - lr * grad)),
+        ("one_hot", lambda y, classes, dtype, out: fill(out, reference.one_hot(y, classes))),
         ("predict", lambda X, W, b, out: fill(out, reference.predict(X, W, b))),
     ],
 )
@@ -84,6 +85,29 @@ def test_an_out_left_unfilled_fails_and_is_in_the_reproducer(function):
     assert np.isnan(failure.actual).any()
     eval(failure.code, {"np": np, "f": function})
     function(*failure.inputs, **failure.options)
+
+
+def test_a_required_option_gets_the_default_and_is_tried():
+    def kernel(x, temperature, out):
+        fill(out, in_wide(reference.softmax, x, temperature=temperature))
+
+    result = verify(kernel, level="usual", **QUICK)
+    assert result.ok and result.options == ("temperature",), result
+    assert "options tried: temperature" in str(result)
+
+
+def test_options_that_are_passed_on_are_tried_if_they_do_anything():
+    def wrong(x, where=True, return_logsumexp=False):
+        return reference.softmax(x) * where
+
+    result = verify(lambda x, **options: wrong(x, **options), level="usual", **QUICK)
+    assert result.options == result.failures[0].at_fault == ("where",)
+
+
+def test_two_faulty_options_are_both_named():
+    result = verify(lambda x, temperature=1, where=True: reference.softmax(x) * where, level="usual", **QUICK)
+    assert {failure.at_fault for failure in result.failures} == {("temperature",), ("where",)}
+    assert "with temperature, " in str(result) and "with where, " in str(result)
 
 
 def in_wide(function, *args, **options):
@@ -118,12 +142,34 @@ def test_torch_passes_usual_in_16_bits(op, dtype):
     assert_verified(function, op, "usual", dtypes=[dtype], quick=True)
 
 
-OPEN_TO_CANDIDATES = [name for name, operation in OPERATIONS.items() if operation.verified.result]
+def epoch_in_place(X, W, b, labels, step, batch, rows):
+    return reference.sgd_epoch(X, W, b, labels, lr=step, batch_size=batch, order=rows)
+
+
+def epoch_with_new_values(X, W, b, labels, order, batch_size, lr):
+    W, b = W.copy(), b.copy()
+    return epoch_in_place(X, W, b, labels, lr, batch_size, order), W, b
+
+
+def epoch_without_a_loss(X, W, b, labels, lr, batch_size, order):
+    epoch_in_place(X, W, b, labels, lr, batch_size, order)
+
+
+@pytest.mark.parametrize("function", [epoch_in_place, epoch_with_new_values, epoch_without_a_loss])
+def test_an_epoch_may_take_and_return_its_values_in_several_ways(function):
+    assert_verified(function, "sgd_epoch", "usual", **QUICK)
+
+
+def test_an_epoch_that_drops_its_last_short_batch_fails():
+    def epoch(X, W, b, labels, lr, batch_size, order):
+        return epoch_in_place(X, W, b, labels, lr, batch_size, order[: len(order) // batch_size * batch_size])
+
+    assert not verify(epoch, "sgd_epoch", "usual", **QUICK)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("op", OPEN_TO_CANDIDATES)
+@pytest.mark.parametrize("op", OPERATIONS)
 def test_the_reference_passes_usual_in_the_dtype_itself(op, dtype):
     if dtype == "bfloat16" and OPERATIONS[op].dimensions == "NxDxK":
         dtype = "float64"  # the reference's linear functions return float32 for it

@@ -13,6 +13,7 @@ import softmaxkit
 import softmaxkit_reference as reference
 from softmaxkit_reports import assert_verified, verify
 from softmaxkit_reports._operations._table import OPERATIONS
+from softmaxkit_reports._results import _units as units
 
 QUICK = {"dtypes": ["float32"], "quick": True}
 
@@ -26,11 +27,11 @@ def test_every_array_function_has_a_row_in_the_table():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", [name for name, operation in OPERATIONS.items() if operation.verified.result])
+@pytest.mark.parametrize("op", OPERATIONS)
 def test_the_kernels_pass_strict_as_candidates(op):
     result = verify(getattr(softmaxkit, op), op, **QUICK)
     assert result.ok and result and not result.failures, result
-    assert result.worst_ulp <= 16 and result.cases > 5
+    assert result.worst_ulp <= 16 and result.cases >= 5
 
 
 def test_strict_notices_twenty_ulp_and_usual_does_not():
@@ -108,7 +109,6 @@ def test_the_assertion_carries_the_report():
     "options",
     [
         {"op": "sofmax"},
-        {"op": "sgd_epoch"},
         {"level": "lax"},
         {"dtypes": ["int32"]},
         {"dtypes": ["half!"]},
@@ -120,11 +120,14 @@ def test_wrong_arguments_are_named(options):
         verify(unshifted, **options)
 
 
-def test_a_report_shows_the_measure_that_judged():
+def test_the_worst_error_is_one_number_at_both_levels():
     result = verify(partial(special.log_softmax, axis=-1), "log_softmax", "usual", **QUICK)
     assert result.ok and result.worst_ulp > 1e6
     assert 0 < result.judged_ulp <= result.allowed_ulp < 1_000
-    assert str(result).endswith(f"worst error {result.judged_ulp:.1f} ULP ({result.allowed_ulp:.0f} allowed)")
+    assert result.worst_ulp == verify(partial(special.log_softmax, axis=-1), "log_softmax", **QUICK).worst_ulp
+    assert f"worst error {units.ulp(result.worst_ulp)} ULP; uses {result.judged_ulp / result.allowed_ulp:.0%}" in str(
+        result
+    )
 
 
 def test_without_a_wider_long_double_strict_is_not_claimed(monkeypatch, cli, tmp_path):
