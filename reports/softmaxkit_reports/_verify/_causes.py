@@ -1,6 +1,6 @@
 """Name the cause of a wrong value by experiment: make the input plainer, a step at a time, until the value is right."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -88,6 +88,16 @@ class Diagnosis:
                 else:
                     at_fault.insert(0, option)
         return case, fault, at_fault
+
+    def explain(self, at_fault: Collection[str], case: Case) -> bool:
+        """Whether these options spoil the case without its others."""
+        others = [o.name for o in self._trial.operation.verified.options if o.name in case.options.keys() - at_fault]
+        if not set(at_fault) <= case.options.keys():
+            return False
+        if not others:
+            return True
+        fault = self._trial.fault_in_variant(plainer := without(case, *others))
+        return fault is not None and not self._is_rounding(plainer, fault)
 
     def _is_rounding(self, case: Case, fault: Fault) -> bool:
         """At worst, a running sum loses one ULP for each term."""

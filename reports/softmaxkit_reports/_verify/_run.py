@@ -82,12 +82,16 @@ def assert_verified(function: Function, op: str = "softmax", level: str = "stric
         raise AssertionError(str(result))
 
 
+def strict_bound(dtype: str, strict_ulp: float = STRICT_ULP) -> float:
+    return _STRICT_HALF_ULP if dtype in HALVES else strict_ulp
+
+
 def run_cases(
     function: Function, op: str, dtype: str, level: str, cases: Iterable[Case], strict_ulp: float = STRICT_ULP
 ) -> Verification:
     skipped = f"{dtype} was checked at usual, and strict was skipped: {NO_ORACLE}."
     level, skipped = (level, "") if level == "usual" or has_oracle(dtype) else ("usual", skipped)
-    trial = Trial(function, OPERATIONS[op], dtype, level, _STRICT_HALF_ULP if dtype in HALVES else strict_ulp)
+    trial = Trial(function, OPERATIONS[op], dtype, level, strict_bound(dtype, strict_ulp))
     outcomes = [(case, trial.run(case)) for case in cases if _applies(case, level)]
 
     diagnosis = Diagnosis(trial, [(case, outcome.fault) for case, outcome in outcomes])
@@ -130,16 +134,16 @@ def _in_order(failures: Iterable[Failure]) -> list[Failure]:
 
 def _failures(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Case, Fault]]) -> Iterator[Failure]:
     """One failure, or among those of the options, one for each set of options that is at fault."""
+    found = sorted(found, key=lambda pair: (len(pair[0].options), max(pair[0].args[0].size, LARGEST_PRINTED)))
     while found:
-        failure = _failure(trial, diagnosis, kind, found)
-        at_fault = set(failure.at_fault if kind == "options" else ())
-        others = [(case, fault) for case, fault in found if not at_fault <= case.options.keys()]
+        failure = _failure(trial, diagnosis, kind, *found[0])
+        is_split = kind == "options" and failure.at_fault
+        others = [pair for pair in found[1:] if is_split and not diagnosis.explain(failure.at_fault, pair[0])]
         yield replace(failure, count=len(found) - len(others))
         found = others
 
 
-def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Case, Fault]]) -> Failure:
-    case, fault = min(found, key=lambda pair: (len(pair[0].options), max(pair[0].args[0].size, LARGEST_PRINTED)))
+def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, case: Case, fault: Fault) -> Failure:
     case, fault, at_fault = diagnosis.fewest_options(case, fault)
     faults = [fault]
 
@@ -158,4 +162,4 @@ def _failure(trial: Trial, diagnosis: Diagnosis, kind: str, found: list[tuple[Ca
     details = tuple(inputs), options, fault.expected, fault.actual, code
     names = tuple(option.name for option in at_fault)
     message = f"with {' and '.join(names)}, {fault.message}" if names else fault.message
-    return Failure(kind, trial.dtype, case.title, message, *details, len(found), mend(kind, case, at_fault), names)
+    return Failure(kind, trial.dtype, case.title, message, *details, 1, mend(kind, case, at_fault), names)

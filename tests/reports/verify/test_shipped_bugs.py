@@ -498,6 +498,15 @@ def test_a_function_with_every_option_is_told_of_the_two_at_fault():
     assert any(np.array_equal(part, failure.actual) for part in eval(failure.code, {"np": np, "f": f}))
 
 
+def test_a_fault_of_one_option_does_not_hide_that_of_a_pair():
+    def loss(x, labels, ignore_index=-100, label_smoothing=0.0):
+        bug = "ignored rows are smoothed" if label_smoothing else "ignored rows are multiplied by 0"
+        return cross_entropy_grad(bug, x, labels, ignore_index=ignore_index, label_smoothing=label_smoothing)[0]
+
+    failures = verify(loss, "cross_entropy", "usual", dtypes=["float32"], quick=True).failures
+    assert [failure.at_fault for failure in failures] == [("ignore_index",), ("ignore_index", "label_smoothing")]
+
+
 def test_a_biased_sampler_is_called_biased():
     (failure,) = check(sample, "the logits are 5% too steep", "usual").failures
     assert (failure.kind, failure.at_fault) == ("value", ())
