@@ -1,5 +1,7 @@
 """The real queue's launches, parameters and mailbox, against a stand-in for the driver."""
 
+import gc
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -88,6 +90,27 @@ def test_a_repeated_call_allocates_nothing(foreign, rng):
         allocations.append(len(foreign.driver.memory))
     assert allocations == allocations[:1] * 3
     assert len({float(loss.array) for loss in losses}) == 3
+
+
+def test_scratch_that_dies_in_a_reference_cycle_is_not_freed(foreign):
+    pool = _pool.pool_for(0, STREAM)
+    allocate, freed = foreign.driver.allocate, []
+
+    class Owner:
+        """As Numba's, whose finaliser frees the memory."""
+
+        def __init__(self, *arguments):
+            vars(self).update(vars(allocate(*arguments)))
+            weakref.finalize(self, freed.append, True)
+
+    _pool.cuda.device_array = Owner
+    cycle = [pool.scratch((4,), "float32")]
+    cycle.append(cycle)
+    address = cycle[0].address
+    del cycle
+    gc.collect()
+    assert not freed
+    assert pool.scratch((4,), "float32").address == address
 
 
 def test_scratch_is_reused_only_once_it_is_free_and_only_on_its_stream(foreign):

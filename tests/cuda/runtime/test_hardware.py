@@ -13,6 +13,7 @@ from support.accuracy import assert_same
 from support.gpu.backends import NumbaArrays
 from support.gpu.checks import check_gradient
 from support.linear import linear_problem
+from support.processes import run_function
 
 pytestmark = pytest.mark.gpu
 # About 50 ms.
@@ -102,6 +103,22 @@ def test_threads_get_their_own_verdicts(gpu, rng):
     with ThreadPoolExecutor(4) as pool:
         for loss in pool.map(work, range(40)):
             assert_same(gpu.get(loss), expected)
+
+
+def _loss_before_and_after_a_reset():
+    import numpy as np
+    from numba import cuda
+
+    import softmaxkit
+
+    for _ in range(2):
+        x, labels = cuda.to_device(np.zeros((5, 10), np.float32)), cuda.to_device(np.arange(5))
+        np.testing.assert_allclose(softmaxkit.cross_entropy(x, labels).copy_to_host(), np.log(10), rtol=1e-6)
+        cuda.current_context().reset()
+
+
+def test_memory_that_a_reset_of_numba_has_freed_is_not_used_again():
+    run_function(_loss_before_and_after_a_reset)
 
 
 def test_numba_arrays_reach_cublas_through_torch_or_say_what_is_missing(torch, rng, monkeypatch):

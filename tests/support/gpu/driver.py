@@ -18,7 +18,7 @@ ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 2, "OPTIN": 227 * 1024}
 
 def _posing(array, stream):
     interface = array.__array_interface__ | {"stream": stream or None}
-    return SimpleNamespace(array=array, __cuda_array_interface__=interface)
+    return SimpleNamespace(array=array, gpu_data=array, __cuda_array_interface__=interface)
 
 
 class HostDriver:

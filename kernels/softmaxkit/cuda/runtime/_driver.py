@@ -113,13 +113,16 @@ class DriverQueue(Queue):
 
     def __init__(self, device_index: int, stream: int) -> None:
         self.device, self.stream = device(device_index), stream
-        self.tuning = self.device.tuning
+        self.tuning, self._uses_mailbox = self.device.tuning, False
 
     def __enter__(self) -> "DriverQueue":
         checked(driver.cuCtxPushCurrent(self.device.context))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error_type: type | None, *details: object) -> None:
+        if error_type and self._uses_mailbox:
+            # A kernel may be yet to write the mailbox, which the next call takes over, and this thread's end frees.
+            driver.cuStreamSynchronize(self.stream)
         driver.cuCtxPopCurrent()
 
     def prepare(self, kernel: Kernel, grid: Grid, *arguments: Any) -> Launch:
@@ -175,6 +178,7 @@ class DriverQueue(Queue):
         return self.device.threads.mailbox
 
     def mailbox(self) -> DeviceArray:
+        self._uses_mailbox = True
         return self._own_mailbox().array
 
     def post(self) -> Callable[[], float]:

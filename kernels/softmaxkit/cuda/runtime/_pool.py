@@ -4,9 +4,11 @@ Numba asks the driver each time, which is slow, and freeing waits for the whole 
 whatever reuses a buffer is queued after the work that used it before.
 """
 
+import contextlib
 import functools
 import math
 import threading
+import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from .._tuning import power_of_two_above
 from ._arrays import ITEMSIZE, DeviceArray
-from ._toolkit import cuda
+from ._toolkit import cuda, is_freed
 
 # A larger buffer goes back to the driver: its kernels take far longer than that does, and the memory would be missed.
 SMALLEST_BUFFER, LARGEST_BUFFER = 2**12, 2**27
@@ -28,14 +30,23 @@ def _allocate(size: int) -> DeviceArray:
     return DeviceArray(memory.__cuda_array_interface__["data"][0], (size,), "uint8", memory)
 
 
+def _take(shelf: list[DeviceArray]) -> DeviceArray | None:
+    """A reset of Numba's context frees all its memory, even what is on a shelf."""
+    with contextlib.suppress(IndexError):
+        while is_freed((buffer := shelf.pop()).owner):
+            pass
+        return buffer
+    return None
+
+
 class _Loan:
-    """Puts a buffer back on its shelf when the last array in it has gone."""
+    """Puts a buffer back on its shelf when the last array in it has gone.
+
+    The loan must not be what holds the buffer. In a reference cycle both would be garbage, and Numba would free it.
+    """
 
     def __init__(self, buffer: DeviceArray, shelf: list[DeviceArray]) -> None:
-        self.buffer, self.shelf = buffer, shelf
-
-    def __del__(self) -> None:
-        self.shelf.append(self.buffer)
+        weakref.finalize(self, shelf.append, buffer)
 
 
 class Pool:
@@ -51,17 +62,12 @@ class Pool:
             buffer = _allocate(size)
             return DeviceArray(buffer.address, shape, dtype, buffer)
         size = max(power_of_two_above(size), SMALLEST_BUFFER)
-        try:
-            buffer = self._shelves[size].pop()
-        except IndexError:
-            buffer = _allocate(size)
+        buffer = _take(self._shelves[size]) or _allocate(size)
         return DeviceArray(buffer.address, shape, dtype, _Loan(buffer, self._shelves[size]))
 
     def scalar(self, dtype: str) -> DeviceArray:
         """Room for a result of one number. The caller may use it on any stream, so it is never handed out again."""
-        try:
-            place = self._scalars.pop()
-        except IndexError:
+        if (place := _take(self._scalars)) is None:
             buffer = _allocate(SMALLEST_BUFFER)
             place, *self._scalars = (buffer.rows(i, i + SCALAR_BYTES) for i in range(0, buffer.size, SCALAR_BYTES))
         return DeviceArray(place.address, (), dtype, place.owner)

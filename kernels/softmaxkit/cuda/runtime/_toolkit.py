@@ -46,6 +46,14 @@ def is_numba_array(array: Any) -> bool:
     return hasattr(array, "__cuda_ndarray__")
 
 
+def is_freed(array: Any) -> bool:
+    """Numba's context owns an array's memory, and the array refers to it only weakly."""
+    try:
+        return array.gpu_data.size is None
+    except ReferenceError:
+        return True
+
+
 def simulated_array(memory: Any) -> Any:
     """A NumPy array as one of the simulator's device arrays, with no copy."""
     return cuda.devicearray.FakeCUDAArray(memory)
