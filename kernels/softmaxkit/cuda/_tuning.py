@@ -18,8 +18,8 @@ class RegisterBudget(NamedTuple):
     # The largest block of the resident kernel, and the values that each of its threads keeps.
     threads: int
     resident_values: int
-    # A thread of the streamed kernel keeps this many packs of 16 bytes, and unpacks this many values at a time.
-    streamed_packs: int
+    # A thread of the two-pass kernel keeps this many packs of 16 bytes, and unpacks this many values at a time.
+    two_pass_packs: int
     chunk_values: int
 
 
@@ -35,8 +35,8 @@ REGISTER_BUDGETS = {
     ("float64", "targets"): RegisterBudget(512, 8, 8, 4),
     ("float64", "paired"): RegisterBudget(512, 8, 4, 4),
 }
-# The streamed kernel's largest block, whose threads get 128 registers each. Smaller ones share a multiprocessor.
-STREAMED_THREADS = 512
+# The two-pass kernel's largest block, whose threads get 128 registers each. Smaller ones share a multiprocessor.
+TWO_PASS_THREADS = 512
 
 # Up to here each number of classes has a kernel of its own, since looping would cost more than the values.
 UNROLLED_CLASSES = 8
@@ -63,8 +63,8 @@ class Tuning(NamedTuple):
     group_threads: int = 128
     # Fewer lanes to a row would read pieces too short for the memory system.
     least_group: int = 4
-    # A thread streams at most this many chunks of a row, which bounds the rounding of its running sum.
-    stream_chunks: int = 32
+    # A thread takes at most this many chunks of a row, which bounds the rounding of its running sum.
+    most_chunks: int = 32
     # Up to here the linear model is bound by memory, and one fused kernel beats two matrix products.
     few_classes: int = 32
     # Each block of the fused kernel sums a gradient of its own, and all of them should stay in the L2 cache.
@@ -94,7 +94,7 @@ SIMULATOR = Tuning(
     tile_threads=32,
     tile_values=512,
     group_threads=32,
-    stream_chunks=5,
+    most_chunks=5,
     fused_blocks=1,
     fused_weights=2**13,
     carry_period=2,

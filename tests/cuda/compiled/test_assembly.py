@@ -20,7 +20,10 @@ from support.gpu.offline import HostArray, RecordingQueue, assemble, launching_o
 
 pytestmark = pytest.mark.slow
 FLOAT64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma|div|rcp|min|max|setp)\.[\w.]*f64")
-LAYOUTS = {"tiled", "resident", "streamed"}
+# Only a row's share of the loss is float64, and the total of the shares: 33 to 36 instructions. One more for each class
+# would add 16 or 32 to the resident kernel, whose loops are unrolled.
+FLOAT64_IN_A_LOSS = 40
+LAYOUTS = {"tiled", "resident", "two_pass"}
 OPTIONS = {"temperature": 0.5, "softcap": 30.0, "z_loss": 0.5}
 ROW_CALLS = {
     "softmax": lambda x: softmaxkit.softmax(x),
@@ -113,10 +116,7 @@ def test_row_kernels(operation, dtype, aligned):
         for access in ["ld"] if "entropy" in operation else ["ld", "st"]:
             assert bool(re.search(rf"{access}\.global\.(v4\.\w32|v2\.\w64)", ptx)) == aligned, kernel.name
         if dtype != "float64":
-            # Only the total of the losses is float64: one addition for each row, and the block's reduction.
-            expected = {"add.f64"} if "loss" in operation else set()
-            assert set(FLOAT64_ARITHMETIC.findall(ptx)) <= expected, kernel.name
-            assert ptx.count("cvt.f64.f32") <= len(expected), kernel.name
+            assert len(FLOAT64_ARITHMETIC.findall(ptx)) <= FLOAT64_IN_A_LOSS * ("loss" in operation), kernel.name
     assert walks == LAYOUTS
 
 
@@ -125,8 +125,7 @@ def test_linear_kernels(case):
     for kernel, arguments in launches(linear_calls, *case):
         ptx = sound_ptx(kernel, arguments)
         if kernel.name.startswith(("few_scores(float32", "few_gradient(float32")):
-            assert set(FLOAT64_ARITHMETIC.findall(ptx)) <= {"add.f64"}, kernel.name
-            assert ptx.count("cvt.f64.f32") <= 1, kernel.name
+            assert len(FLOAT64_ARITHMETIC.findall(ptx)) <= FLOAT64_IN_A_LOSS * ("gradient" in kernel.name), kernel.name
 
 
 def test_other_kernels():

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import softmaxkit
 from softmaxkit.cuda._tuning import Tuning
 from support.gpu.checks import (
     check_backward,
@@ -21,7 +22,7 @@ from support.linear import linear_problem
 from support.rows import mixed_rows
 
 pytestmark = pytest.mark.slow
-LAYOUTS = pytest.mark.parametrize("width", [7, 1030, 4701], ids=["tiled", "resident", "streamed"])
+LAYOUTS = pytest.mark.parametrize("width", [7, 1030, 4701], ids=["tiled", "resident", "two_pass"])
 
 
 @pytest.mark.parametrize("width", [small for small, _ in WIDTHS.values()], ids=WIDTHS)
@@ -63,6 +64,26 @@ def test_the_options_of_a_loss(interpreted, rng, width):
 @LAYOUTS
 def test_the_backward_passes(interpreted, rng, width):
     check_backward(interpreted, rng.normal(0, 4, (3, width)).astype(np.float32), rng)
+
+
+def loss_in_place(interpreted, rng, rows, width):
+    x, labels = rng.normal(size=(rows, width)).astype(np.float32), rng.integers(width, size=rows)
+    placed = interpreted.put(x)
+    softmaxkit.cross_entropy_grad(placed, interpreted.put(labels), out=placed)
+    np.testing.assert_array_equal(placed.array, interpreted.cross_entropy_grad(x, labels)[1])
+
+
+@pytest.mark.parametrize("width", [small for small, _ in WIDTHS.values()], ids=WIDTHS)
+def test_no_thread_overwrites_a_logit_that_another_may_be_yet_to_read(interpreted, rng, width):
+    # Two warps, so that one of them is past the last row.
+    interpreted.queue.tuning = interpreted.queue.tuning._replace(group_threads=64)
+    loss_in_place(interpreted, rng, 3 if width < 5000 else 1, width)
+
+
+def test_a_shuffle_does_not_pass_for_a_barrier(interpreted, rng):
+    interpreted.queue.edit = lambda ptx: re.sub(r"bar\.warp\.sync.*;", "", ptx)
+    with pytest.raises(Fault, match="race in global"):
+        loss_in_place(interpreted, rng, 1, 100)
 
 
 def test_the_fused_linear_kernel(interpreted, rng):

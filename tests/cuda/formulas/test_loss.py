@@ -25,7 +25,7 @@ def test_options(gpu, rng, names):
 @pytest.mark.parametrize(
     ("width", "dtype", "reduction"),
     [(70, np.float64, "sum"), (70, np.float16, "none"), (1030, np.float32, "mean"), (4501, np.float32, "none")],
-    ids=["resident", "float16", "streamed", "split"],
+    ids=["resident", "float16", "two_pass", "split"],
 )
 def test_soft_targets_in_each_kernel(gpu, rng, names, width, dtype, reduction):
     check_loss(gpu, rng.normal(0, 3, (3, width * (60 if gpu.real else 1))).astype(dtype), names, rng, reduction)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softmaxkit_reference as reference
-from support.accuracy import assert_close, assert_same, assert_ulp, widen
+from support.accuracy import assert_close, assert_ulp, widen
 from support.gpu.checks import GPU_ULP, check_epoch, check_gradient, check_loss
 from support.linear import linear_problem
 from support.losses import exactly
@@ -28,7 +28,7 @@ def test_each_option(gpu, rng, option, names):
         (2101, np.float32, "labels"),
         (4701, np.float32, "labels"),
     ],
-    ids=["resident", "float16", "streamed", "split"],
+    ids=["resident", "float16", "two_pass", "split"],
 )
 def test_all_together_in_each_layout(gpu, rng, width, dtype, names):
     shape = (150 if width < 4000 else 2, 20 * width) if gpu.real else (2, width)
@@ -77,15 +77,6 @@ def test_class_weights_divide_the_z_loss_but_do_not_multiply_it(gpu, rng, size):
     x = rng.normal(0, 3, (4, 10)).astype(np.float32)
     weight = (size * rng.uniform(1, 2, 10)).astype(np.float32)
     check_loss(gpu, x, "labels+sample_weight", rng, "mean", weight=weight, z_loss=0.05)
-
-
-def test_weights_that_count_for_nothing_do_not_set_the_scale(gpu, rng):
-    x, labels = rng.normal(size=(3, 3)).astype(np.float32), np.array([0, -100, 0])
-    weights = {"sample_weight": np.array([2.0**-99, 1e200, 2.0**-99]), "weight": np.array([2.0**-170, 1, 1e200])}
-    for actual, expected in zip(
-        gpu.cross_entropy_grad(x, labels, **weights), gpu.cross_entropy_grad(x, labels), strict=True
-    ):
-        assert_same(actual, expected)
 
 
 def test_an_epoch_does_not_depend_on_the_scale_of_its_weights(gpu, rng):

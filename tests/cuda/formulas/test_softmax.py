@@ -54,7 +54,7 @@ def test_bfloat16(gpu, rng, width):
     np.testing.assert_allclose(result, reference.log_softmax(x.astype(np.float64)), rtol=2**-8)
 
 
-def test_many_long_rows_are_streamed_whole(gpu, rng):
+def test_many_long_rows_take_both_passes_in_one_launch(gpu, rng):
     shape = (150, 40_001) if gpu.real else (3, 2051)
     x = np.concatenate([hard_rows(kind, rng, (shape[0] // 3, shape[1]), np.float32) for kind in list(KINDS)[:3]])
     assert_ulp(gpu.softmax(x), reference.softmax(widen(x)), GPU_ULP["float32"])

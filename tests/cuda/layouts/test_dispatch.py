@@ -8,11 +8,11 @@ from softmaxkit.cuda._tuning import (
     DEFAULT_SHARED_BYTES,
     RESERVED_SHARED_BYTES,
     SIMULATOR,
-    STREAMED_THREADS,
+    TWO_PASS_THREADS,
     WARP,
     Tuning,
 )
-from softmaxkit.cuda.layouts._streamed import BOTH_PASSES
+from softmaxkit.cuda.layouts._two_pass import BOTH_PASSES
 from support.gpu.offline import HostArray, RecordingQueue, launching_on
 from support.gpu.sizes import H100_SHARED_BYTES, LINEAR_SHAPES, WIDTHS
 
@@ -31,8 +31,8 @@ def branch_of(kernel, arguments):
         case "resident":
             group = arguments[-3]
             return "lanes" if group < WARP else "warp" if group == WARP else "block"
-        case "streamed":
-            return "streamed" if arguments[0] == BOTH_PASSES else "split"
+        case "two_pass":
+            return "two_pass" if arguments[0] == BOTH_PASSES else "split"
         case name:
             return name
 
@@ -41,7 +41,7 @@ def branch_of(kernel, arguments):
 def test_row_widths_reach_their_branch(branch):
     small, large = WIDTHS[branch]
     for tuning, width in [(SIMULATOR, small), *((H100, width) for width in large)]:
-        rows = tuning.multiprocessors if branch == "streamed" else 2
+        rows = tuning.multiprocessors if branch == "two_pass" else 2
         (launch,) = recorded(tuning, softmaxkit.softmax, (rows, width)).launches.values()
         assert branch_of(*launch) == branch
 
@@ -69,6 +69,6 @@ def test_short_rows_need_no_more_shared_memory_than_the_default(dtype):
 @pytest.mark.parametrize("shared_bytes", [DEFAULT_SHARED_BYTES, 99 * 1024, H100_SHARED_BYTES])
 def test_the_blocks_that_share_a_multiprocessor_fit_in_its_shared_memory(shared_bytes):
     for classes in range(32_769, 100_000, 1021):
-        grid = recorded(Tuning(1, shared_bytes), softmaxkit.softmax, (4, classes)).grids["streamed"]
-        together = STREAMED_THREADS // grid.threads * (grid.shared_bytes + RESERVED_SHARED_BYTES)
+        grid = recorded(Tuning(1, shared_bytes), softmaxkit.softmax, (4, classes)).grids["two_pass"]
+        together = TWO_PASS_THREADS // grid.threads * (grid.shared_bytes + RESERVED_SHARED_BYTES)
         assert together <= shared_bytes + RESERVED_SHARED_BYTES

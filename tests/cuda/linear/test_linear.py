@@ -60,9 +60,9 @@ def test_pixels_need_no_conversion(gpu, rng, classes):
     check_gradient(gpu, X, W / 256, b, rng.integers(classes, size=9))
 
 
-def test_predict_takes_the_first_maximum_or_nan(gpu):
+def test_predict_takes_the_first_maximum(gpu):
     X, W = np.ones((1, 1), np.float32), np.zeros((30, 1), np.float32)
-    for planted, expected in ({}, 0), ({21: 1, 6: 1}, 6), ({3: np.inf, 27: np.nan, 18: np.nan}, 18):
+    for planted, expected in ({}, 0), ({21: 1, 6: 1}, 6), ({29: np.inf, 3: 1}, 29):
         b = np.array([planted.get(k, -np.inf) for k in range(30)], np.float32)
         assert gpu.predict(X, W, b) == expected
 

@@ -1,7 +1,7 @@
 """A small PTX interpreter, which runs the real intrinsics that the simulator replaces.
 
 The threads of a block are the entries of NumPy arrays, and those at the earliest instruction run together.
-It raises Fault on what hardware would punish: an access out of bounds or misaligned, a race in shared memory, a load
+It raises Fault on what hardware would punish: an access out of bounds or misaligned, a race in any memory, a load
 of shared memory that nothing wrote, and a shuffle or barrier that some thread never reaches.
 """
 
@@ -17,9 +17,9 @@ from softmaxkit.cuda.simulator._host_queue import host_memory
 
 from .instructions import TYPES, compute
 from .offline import PosingQueue, ptx_of
+from .races import Accesses, Clock
 
 WARP = 32
-NOBODY, SEVERAL = -1, -2
 
 
 class Fault(Exception):
@@ -44,39 +44,18 @@ class Program:
             elif statement and not statement.startswith("."):
                 guard, opcode, rest = re.match(r"(?:@(\S+)\s+)?(\S+)\s*(.*)", statement, re.S).groups()
                 self.code.append(Instruction(guard, opcode.split("."), re.findall(r"\[.*?\]|[^\s,{}]+", rest)))
-        self.shuffles = np.array([instruction.opcode[0] == "shfl" for instruction in self.code] + [False])
-
-
-class SharedMemory:
-    """Remembers, for each byte, which thread has written and read it since the last barrier."""
-
-    def __init__(self, size):
-        self.bytes, self.initialised = np.zeros(size, np.uint8), np.zeros(size, bool)
-        self.synchronise()
-
-    def synchronise(self):
-        self.writer, self.reader = np.full((2, len(self.bytes)), NOBODY)
-
-    def note(self, places, threads, storing):
-        threads = np.broadcast_to(threads[:, None], places.shape)
-        for earlier in [self.writer, self.reader] if storing else [self.writer]:
-            if ((earlier[places] != NOBODY) & (earlier[places] != threads)).any():
-                raise Fault("a race in shared memory")
-        if storing:
-            self.writer[places], self.initialised[places] = threads, True
-            return
-        if not self.initialised[places].all():
-            raise Fault("a load of shared memory that nothing wrote")
-        before = self.reader[places]
-        self.reader[places] = threads
-        crowded = (self.reader[places] != threads) | ((before != NOBODY) & (before != threads))
-        self.reader[places[crowded]] = SEVERAL
+        self.by_whole_warps = np.array(
+            [instruction.opcode[0] == "shfl" or instruction.opcode[1:2] == ["warp"] for instruction in self.code]
+            + [False]
+        )
 
 
 class Block:
-    def __init__(self, program, parameters, arrays, grid, index, traffic):
+    def __init__(self, program, parameters, arrays, grid, index, traffic, accesses):
         self.program, self.parameters, self.arrays, self.traffic = program, parameters, arrays, traffic
-        self.shared, self.size = SharedMemory(grid.shared_bytes), grid.threads
+        self.size, self.clock = grid.threads, Clock(index, grid.threads)
+        self.shared, self.initialised = np.zeros(grid.shared_bytes, np.uint8), np.zeros(grid.shared_bytes, bool)
+        self.accesses = {"global": accesses, "shared": {}}
         constants = {"%ctaid.x": index, "%ntid.x": grid.threads, "%nctaid.x": grid.blocks, "shared_memory": 0}
         self.registers = {name: np.full(self.size, value, np.uint64) for name, value in constants.items()}
         self.registers["%tid.x"] = np.arange(self.size, dtype=np.uint64)
@@ -89,9 +68,9 @@ class Block:
                 if len(set(self.counter[self.running])) > 1:
                     raise Fault("threads wait at different barriers")
                 self.waiting[:] = False
-                self.shared.synchronise()
+                self.clock.pass_barrier()
             ready = self.running & ~self.waiting
-            at_shuffle = self.program.shuffles[self.counter]
+            at_shuffle = self.program.by_whole_warps[self.counter]
             if at_shuffle.any():
                 warps = np.where(ready, self.counter, -1).reshape(-1, WARP)
                 ready &= ~at_shuffle | (warps == warps[:, :1]).all(1).repeat(WARP)
@@ -114,6 +93,8 @@ class Block:
                 self.running[self.active] = False
             case ["bar", "sync"]:
                 self.waiting[self.active] = True
+            case ["bar", "warp", "sync"]:
+                self.clock.pass_warp_barrier(self.active)
             case ["shfl", "sync", "bfly", "b32"]:
                 partners = self.active ^ self.read(operands[2], TYPES["s32"])
                 self.write(operands[0].split("|")[0], self.registers[operands[1]][partners])
@@ -149,11 +130,17 @@ class Block:
         addresses = self.read(base, TYPES["s32" if space == "shared" else "s64"]) + int(offset or 0)
         if (addresses % width).any():
             raise Fault(f"a misaligned access of {width} bytes")
-        for start, memory in [(0, self.shared.bytes)] if space == "shared" else self.arrays:
+        for start, memory in [(0, self.shared)] if space == "shared" else self.arrays:
             if start <= addresses.min() and addresses.max() + width <= start + len(memory):
                 places = (addresses - start)[:, None] + np.arange(width)
+                if start not in self.accesses[space]:
+                    self.accesses[space][start] = Accesses(len(memory))
+                if self.accesses[space][start].races(places, self.active, self.clock, storing):
+                    raise Fault(f"a race in {space} memory")
                 if space == "shared":
-                    self.shared.note(places, self.active, storing)
+                    self.initialised[places] |= storing
+                    if not self.initialised[places].all():
+                        raise Fault("a load of shared memory that nothing wrote")
                 else:
                     self.traffic["stored" if storing else "loaded", start] += places.size
                 return memory, places
@@ -187,9 +174,9 @@ def run_words(program, grid, words, arrays):
 
     Return the bytes moved, by ("loaded" or "stored", the array's address).
     """
-    parameters, traffic = dict(zip(program.parameters, words, strict=True)), Counter()
+    parameters, traffic, accesses = dict(zip(program.parameters, words, strict=True)), Counter(), {}
     for index in range(grid.blocks):
-        Block(program, parameters, arrays, grid, index, traffic).run()
+        Block(program, parameters, arrays, grid, index, traffic, accesses).run()
     return traffic
 
 

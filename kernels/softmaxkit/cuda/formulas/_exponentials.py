@@ -11,21 +11,25 @@ from ..layouts._row_operation import Summing, Sums
 from ..simt._exp import precision
 from ..simt._primitives import Real, device, fma, fmin
 from ..simt._reduce import SECOND_SUM_SLOT, SUM_SLOT, group_reductions
-from ._scaling import ScalingSteps
+from ._adjustment import AdjustmentSteps
 
 
 class Summary(NamedTuple):
-    """A whole row: its maximum, rest = Σ exp(x − top) − 1, mass, and the cost at its true size."""
+    """A whole row: its maximum, rest = Σ exp(x − top) − 1, mass and cost.
+
+    `lifted_rest` is unit · rest, which keeps its digits where `rest` is subnormal.
+    """
 
     top: Real
     rest: Real
     mass: Real
     cost: Real
+    lifted_rest: Real
 
 
 def exponential_sums(
     dtype: str,
-    scaled: ScalingSteps,
+    adjusting: AdjustmentSteps,
     *,
     keeps_logit: bool,
     target: Any = None,
@@ -35,7 +39,7 @@ def exponential_sums(
     """`target(arguments, context, k)` gives t_k. `emit` gets the adjusted logit, or else e = unit · exp(x − top)."""
     numbers = precision(dtype)
     unit, per_unit, zero, one = numbers.unit, numbers.per_unit, numbers.zero, numbers.one
-    exp, finish, (_, group_sums) = scaled.exp, scaled.finish, group_reductions(numbers.name)
+    exp, finish, (_, group_sums) = adjusting.exp, adjusting.finish, group_reductions(numbers.name)
     # Beyond this gap the exponential is 0, and an infinite gap would turn their product into NaN.
     half, widest_gap = one / 2, one * 4096
     has_target = target is not None
@@ -45,7 +49,7 @@ def exponential_sums(
     @device
     def absorb(arguments: Any, context: Any, sums: Sums, k: int, x: Real, u: Real, top: Real) -> tuple[Sums, Real]:
         ties, rest, mass, cost = sums
-        e = exp(arguments.scaling, x, top)
+        e = exp(arguments.adjustment, x, top)
         if e == unit:
             ties += one
         else:
@@ -56,19 +60,21 @@ def exponential_sums(
             # Halving keeps the gap finite for any finite logits, and 0 · log 0 = 0.
             cost += zero if t == zero else t * fma(x, -half, half * top)
         if entropy:
-            cost += e * fmin(finish(arguments.scaling, top - x), widest_gap)
+            cost += e * fmin(finish(arguments.adjustment, top - x), widest_gap)
         return (ties, rest, mass, cost), x if keeps_logit else e
 
     @device
     def rebase(arguments: Any, sums: Sums, top: Real, new_top: Real) -> Sums:
         ties, rest, mass, cost = sums
         if new_top > top:
-            total, factor = fma(rest, per_unit, ties), exp(arguments.scaling, top, new_top)
+            total, factor = fma(rest, per_unit, ties), exp(arguments.adjustment, top, new_top)
             ties, rest = zero, total * factor
             if has_target:
                 cost += mass * fma(top, -half, half * new_top)
             if entropy:
-                cost = fma(cost, per_unit, total * fmin(finish(arguments.scaling, new_top - top), widest_gap)) * factor
+                cost = (
+                    fma(cost, per_unit, total * fmin(finish(arguments.adjustment, new_top - top), widest_gap)) * factor
+                )
         return ties, rest, mass, cost
 
     @device
@@ -80,7 +86,7 @@ def exponential_sums(
     @device
     def conclude(arguments: Any, top: Real, sums: Sums) -> Summary:
         ties, rest, mass, cost = sums
-        cost = cost * per_unit if entropy else finish(arguments.scaling, cost + cost)
-        return Summary(top, fma(rest, per_unit, ties - one), mass, cost)
+        cost = cost * per_unit if entropy else cost
+        return Summary(top, fma(rest, per_unit, ties - one), mass, cost, fma(ties - one, unit, rest))
 
     return Summing(absorb, rebase, merge, conclude)

@@ -17,6 +17,8 @@ from ..simt._primitives import (
     Real,
     device,
     float64,
+    fma,
+    fmin,
     int32,
     log1p,
     prefetch,
@@ -25,8 +27,8 @@ from ..simt._primitives import (
     thread_index,
 )
 from ..simt._reduce import SECOND_SUM_SLOT, SUM_SLOT, total_of, totalling_grid
+from ._adjustment import adjustment_steps
 from ._exponentials import Summary, exponential_sums
-from ._scaling import scaling_steps
 from ._survey import LossVariant, Targets
 
 
@@ -35,16 +37,18 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
     """Unless there is a target `per_class`, only the label's class is looked at twice."""
     numbers, (per_class, tempered, capped, has_z_loss) = precision(dtype), variant
     real, unit, per_unit, zero, one = numbers.real, numbers.unit, numbers.per_unit, numbers.zero, numbers.one
-    adjust, exp, finish, chain = scaled = scaling_steps(dtype, tempered, capped)
+    half, largest, infinity = one / 2, numbers.largest, numbers.infinity
+    adjust, exp, finish, steepness, through_cap = adjusting = adjustment_steps(dtype, tempered, capped)
 
     @device
-    def begin(targets: Targets, row: int, logits: DevicePointer) -> tuple[Real, int, int]:
+    def begin(targets: Targets, row: int, logits: DevicePointer, length: int) -> tuple[Real, int, int]:
         label = int32(targets.codes[row])
-        return zero if per_class or label < 0 else adjust(targets.scaling, logits[label]), label, row
+        unread = per_class or label < 0 or length == 0
+        return zero if unread else adjust(targets.adjustment, logits[label]), label, row
 
     @device
     def read(targets: Targets, place: int, k: int, x: Real, seen: Real) -> tuple[Real, Real]:
-        return adjust(targets.scaling, x), seen
+        return adjust(targets.adjustment, x), seen
 
     @device
     def anticipate(targets: Targets, row: int) -> None:
@@ -52,7 +56,8 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
 
     @device
     def class_weight(targets: Targets, k: int) -> Real:
-        return targets.weight[k] if present(targets.weight) else one
+        # Only a weight that no row uses can be infinite, and its product with a target of 0 must be 0.
+        return fmin(targets.weight[k], largest) if present(targets.weight) else one
 
     @device
     def target(targets: Targets, context: Any, k: int) -> Real:
@@ -71,54 +76,74 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
         return targets.relative_z_loss[0] if present(targets.relative_z_loss) else real(targets.z_loss)
 
     @device
+    def weighted_loss(targets: Targets, weight: Real, mass: Real, cost: Real, summary: Summary, log_sum: Real) -> Real:
+        """In the type of `weight`, which is applied first, since it may bring a term back into range."""
+        top, rest, _, _, lifted_rest = summary
+        cost, mass = finish(targets.adjustment, weight * cost), weight * mass
+        loss = (cost + cost) + ((mass * per_unit) * lifted_rest if (rest < per_unit) & (mass > one) else mass * log_sum)
+        if has_z_loss:
+            whole = finish(targets.adjustment, top) + log_sum
+            loss += (weight * (z_loss(targets) * whole)) * whole
+        # A logit of +inf makes `rest` infinite, and the row NaN.
+        return loss + (rest - rest)
+
+    @device
     def evaluate(targets: Targets, context: Any, summary: Summary) -> Real:
-        (picked, label, row), (top, rest, mass, cost) = context, summary
+        """The row's share of the result, in float64. The sum for a mean would overflow if it were divided last."""
+        (picked, label, row), (top, rest, mass, cost, _) = context, summary
         if label < 0:
-            return zero
+            return float64(0)
         if not per_class:
             mass = class_weight(targets, label)
-            cost = zero if mass == zero else mass * finish(targets.scaling, top - picked)
-        log_sum = log1p(rest)
-        loss = cost + mass * log_sum
-        if has_z_loss:
-            log_sum += finish(targets.scaling, top)
-            loss += z_loss(targets) * log_sum * log_sum
-        # A logit of +inf makes `rest` infinite, and the row NaN.
-        return row_weight(targets, row) * loss + (rest - rest)
+            cost = zero if mass == zero else mass * fma(picked, -half, half * top)
+        weight, log_sum = row_weight(targets, row), log1p(rest)
+        loss = weighted_loss(targets, weight, mass, cost, summary, log_sum)
+        if loss < infinity:
+            return targets.multiplier[0] * loss
+        return weighted_loss(targets, targets.multiplier[0] * weight, mass, cost, summary, log_sum)
 
     @device
     def normalise(targets: Targets, context: Any, summary: Summary) -> Any:
-        (picked, label, row), (top, rest, mass, _) = context, summary
-        p_top = reciprocal(one + rest) + (rest - rest)
-        # p − 1 would cancel at the top, where it equals minus the sum of the others.
-        p_less_one = -rest * p_top
+        """Probabilities are multiplied by `lift` where a factor above 1 would show that they were subnormal."""
+        (picked, label, row), (top, rest, mass, _, lifted_rest) = context, summary
         if not per_class and label >= 0:
             mass = class_weight(targets, label)
-            p_less_one = p_less_one if picked == top else exp(targets.scaling, picked, top) * per_unit * p_top - one
         multiplier = zero if label < 0 else row_weight(targets, row) * real(targets.multiplier[0])
-        pull = z_loss(targets) * (finish(targets.scaling, top) + log1p(rest)) if has_z_loss else zero
-        return context, multiplier, mass, p_top * per_unit, p_less_one, top, pull + pull
+        lifts = (multiplier * mass * steepness(targets.adjustment) > one) & (not per_class or mass < unit)
+        lift, drop = (unit, per_unit) if lifts else (one, one)
+        p_top = reciprocal(one + rest) + (rest - rest)
+        normaliser = p_top * (lift * per_unit)
+        # p − 1 would cancel at the top, where it equals minus the sum of the others.
+        p_less_one = -lifted_rest * normaliser
+        if not per_class and picked != top:
+            p_less_one = exp(targets.adjustment, picked, top) * normaliser - lift
+        slope, pull = steepness(targets.adjustment) * drop, zero
+        factor = (multiplier if per_class else multiplier * mass) * slope
+        if has_z_loss:
+            pull = finish(targets.adjustment, z_loss(targets) * top) + z_loss(targets) * log1p(rest)
+            pull = multiplier * (pull + pull) * slope
+        return context, multiplier == zero, factor, mass, lift, normaliser, p_less_one, top, pull
 
     @device
     def emit(targets: Targets, state: Any, k: int, kept: Real, u: Real) -> Real:
-        context, multiplier, mass, normaliser, p_less_one, top, pull = state
+        context, ignored, factor, mass, lift, normaliser, p_less_one, top, pull = state
         # The cap's slope needs the logit, and there are no registers for both.
-        e = exp(targets.scaling, kept, top) if capped else kept
+        e = exp(targets.adjustment, kept, top) if capped else kept
         p = e * normaliser
         if per_class:
             t = target(targets, context, k)
-            gradient = multiplier * (p * (mass - t) + t * (p_less_one if e == unit else p - one))
+            gradient = factor * (p * (mass - t) + t * (p_less_one if e == unit else p - lift))
         else:
-            gradient = (multiplier * mass) * (p_less_one if k == context[1] else p)
+            gradient = factor * (p_less_one if k == context[1] else p)
         if has_z_loss:
-            gradient += (multiplier * pull) * p
-        return zero if multiplier == zero else chain(targets.scaling, gradient, kept)
+            gradient += pull * p
+        return zero if ignored else through_cap(targets.adjustment, gradient, kept)
 
     @device
     def may_write(targets: Targets) -> bool:
         return real(targets.multiplier[0]) >= zero
 
-    summing = exponential_sums(dtype, scaled, keeps_logit=capped, target=target if per_class else None)
+    summing = exponential_sums(dtype, adjusting, keeps_logit=capped, target=target if per_class else None)
     needs = "targets" if per_class else "options" if any(variant) else "plain"
     steps = summing, begin, evaluate, normalise, emit, anticipate
     operation = RowOperation(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
@@ -128,7 +153,10 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
 def row_losses(
     queue: Queue, logits: DeviceArray, targets: Targets, gradient: DeviceArray, losses: DeviceArray
 ) -> DeviceArray:
-    """Write the gradient and the rows' losses, where present. Without `losses`, return partial sums of them."""
+    """Write the gradient and the rows' losses, where present. Without `losses`, return partial sums of them.
+
+    For a mean, each is already divided by the denominator.
+    """
     if not logits.size:
         queue.zero(losses)
         return absent("float64")
@@ -148,7 +176,7 @@ def _reduce_loss(
 ) -> None:
     total, penalty = total_of(losses, loss_count, SUM_SLOT), total_of(penalties, penalty_count, SECOND_SUM_SLOT)
     if thread_index() == 0:
-        result[0] = total * multiplier[0] + penalty if multiplier[0] > 0 else float64(math.nan)
+        result[0] = total + penalty if multiplier[0] > 0 else float64(math.nan)
 
 
 def reduce_loss(

@@ -10,8 +10,8 @@ from ..runtime._queue import Queue
 from ..simt._exp import precision
 from ..simt._offsets import Axes, merged_axes, offset_of
 from ..simt._primitives import DevicePointer, Real, device, log1p, reciprocal
+from ._adjustment import Adjustment, adjustment_for, adjustment_steps
 from ._exponentials import Summary, exponential_sums
-from ._scaling import Scaling, scaling_for, scaling_steps
 
 
 class Mask(NamedTuple):
@@ -34,7 +34,7 @@ def mask_of(where: DeviceArray, row_axes: int) -> Mask:
 
 
 class _Arguments(NamedTuple):
-    scaling: Scaling
+    adjustment: Adjustment
     mask: Mask
 
 
@@ -48,7 +48,7 @@ def _reader(dtype: str, adjust: Any, masked: bool) -> Any:
 
     @device
     def read(arguments: _Arguments, place: int, k: int, x: Real, seen: Real) -> tuple[Real, Real]:
-        x = adjust(arguments.scaling, x)
+        x = adjust(arguments.adjustment, x)
         if masked:
             admitted = arguments.mask.values[place + offset_of(arguments.mask.classes, k)] != 0
             x, seen = x if admitted else -infinity, one if admitted else seen
@@ -60,8 +60,8 @@ def _reader(dtype: str, adjust: Any, masked: bool) -> Any:
 @functools.cache
 def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowOperation:
     """Only "softmax" gives no value for a row. The others give its logsumexp, or its entropy."""
-    numbers, scaled = precision(dtype), scaling_steps(dtype, tempered, False)
-    per_unit, zero, one, finish = numbers.per_unit, numbers.zero, numbers.one, scaled.finish
+    numbers, adjusting = precision(dtype), adjustment_steps(dtype, tempered, False)
+    per_unit, zero, one, finish = numbers.per_unit, numbers.zero, numbers.one, adjusting.finish
     logarithm, entropy, masked = name == "log_softmax", name == "entropy", mask_axes is not None
     gives_logsumexp = name in ("log_softmax", "softmax_and_logsumexp")
 
@@ -72,10 +72,10 @@ def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int]
 
     @device
     def evaluate(arguments: _Arguments, context: Any, summary: Summary) -> Real:
-        top, rest, _, cost = summary
+        top, rest, _, cost, _ = summary
         if entropy:
             return settled(summary, log1p(rest) + cost * reciprocal(one + rest))
-        return finish(arguments.scaling, top) + log1p(rest) if gives_logsumexp else zero
+        return finish(arguments.adjustment, top) + log1p(rest) if gives_logsumexp else zero
 
     @device
     def normalise(arguments: _Arguments, context: Any, summary: Summary) -> tuple[Real, Real]:
@@ -85,19 +85,19 @@ def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int]
     @device
     def emit(arguments: _Arguments, state: Any, k: int, kept: Real, u: Real) -> Real:
         top, normaliser = state
-        return finish(arguments.scaling, kept - top) - normaliser if logarithm else kept * normaliser
+        return finish(arguments.adjustment, kept - top) - normaliser if logarithm else kept * normaliser
 
     @device
     def never(arguments: _Arguments) -> bool:
         return False
 
-    summing = exponential_sums(dtype, scaled, keeps_logit=logarithm, masked=masked, entropy=entropy)
+    summing = exponential_sums(dtype, adjusting, keeps_logit=logarithm, masked=masked, entropy=entropy)
     variant, needs = f"{name}, {tempered=}, {mask_axes=}", "options" if masked else "plain"
     operation = RowOperation(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
     if masked:
         operation = operation._replace(locate=_locate)
     if masked or tempered:
-        operation = operation._replace(read=_reader(dtype, scaled.adjust, masked))
+        operation = operation._replace(read=_reader(dtype, adjusting.adjust, masked))
     return operation._replace(may_write=never) if entropy else operation
 
 
@@ -111,8 +111,8 @@ def forward(
     mask: Mask | None = None,
 ) -> None:
     """Run the operation of that name on the matrix `x`. `out` takes the results for classes, and `values` for rows."""
-    scaling = scaling_for(x.dtype, temperature)
+    adjustment = adjustment_for(x.dtype, temperature)
     mask_axes = None if mask is None else (len(mask.rows.lengths), len(mask.classes.lengths))
     # logsumexp is log_softmax with nowhere to write, which saves compiling another kernel.
-    operation = _operation(x.dtype, "log_softmax" if name == "logsumexp" else name, scaling.tempered, mask_axes)
-    map_rows(queue, operation, _Arguments(scaling, mask or _NO_MASK), RowJob(x, absent(x.dtype), out, values))
+    operation = _operation(x.dtype, "log_softmax" if name == "logsumexp" else name, adjustment.tempered, mask_axes)
+    map_rows(queue, operation, _Arguments(adjustment, mask or _NO_MASK), RowJob(x, absent(x.dtype), out, values))

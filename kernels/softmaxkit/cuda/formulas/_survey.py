@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._calls import MEAN, Objective, is_weight
+from ..._calls import MEAN, Objective
 from ..._dtypes import name_of
 from .._tuning import ceil_div
 from ..runtime._arrays import DeviceArray, absent
@@ -38,8 +38,8 @@ from ..simt._reduce import (
     total_of,
     totalling_grid,
 )
+from ._adjustment import Adjustment, adjustment_for
 from ._copy import contiguous
-from ._scaling import Scaling, scaling_for
 from ._weights import Weights, relative_weights
 
 # A bad entry adds this to the denominator.
@@ -70,7 +70,7 @@ class Targets(NamedTuple):
     # The smoothed target is sharpness · t + floor.
     sharpness: float = 1.0
     floor: float = 0.0
-    scaling: Scaling = Scaling()
+    adjustment: Adjustment = Adjustment()
     z_loss: float = 0.0
     # If present, this replaces `z_loss`: see `relative_weights`.
     relative_z_loss: DevicePointer = absent("float32")
@@ -78,7 +78,7 @@ class Targets(NamedTuple):
     @property
     def variant(self) -> LossVariant:
         per_class = self.distributions.present or self.floor > 0
-        return LossVariant(per_class, self.scaling.tempered, self.scaling.capped, self.z_loss > 0)
+        return LossVariant(per_class, self.adjustment.tempered, self.adjustment.capped, self.z_loss > 0)
 
     def rows(self, start: int, stop: int) -> "Targets":
         codes, distributions, _, sample_weight, *_ = self
@@ -89,23 +89,28 @@ class Targets(NamedTuple):
         )
 
 
+class _Ignoring(NamedTuple):
+    """The label that marks an ignored row, if one is `enabled`."""
+
+    label: int = 0
+    enabled: int = 0
+
+
 class _Limits(NamedTuple):
-    """The largest sound entry of each array."""
+    """The largest sound entry of each array. A weight that no counted row uses may be larger, and even infinite."""
 
     distributions: float
     weight: float
     sample_weight: float
 
 
-_is_weight = device(is_weight)
-
-
 @device
-def _holds_only_weights(values: DevicePointer, count: int, limit: float) -> bool:
+def _all_within(values: DevicePointer, count: int, limit: float) -> bool:
+    """Whether this thread's share of the values lies in [0, limit]."""
     sound = True
     if present(values):
         for i in grid_range(count):
-            sound &= _is_weight(values[i], limit)
+            sound &= (values[i] >= 0) & (values[i] <= limit)
     return sound
 
 
@@ -121,27 +126,41 @@ def row_count(targets: Targets, row: int, code: int) -> Real:
 
 
 @device
-def _encode(targets: Targets, row: int, label: Real, ignore_index: int, can_ignore: bool) -> Real:
+def _is_counted(targets: Targets, row: int, label: Real, ignoring: _Ignoring) -> bool:
+    weightless = present(targets.sample_weight) and targets.sample_weight[row] == 0
+    return not (weightless or (ignoring.enabled != 0 and label == ignoring.label))
+
+
+@device
+def _encode(targets: Targets, row: int, label: Real, ignoring: _Ignoring, limits: _Limits) -> Real:
     """Write a row's code, and return what it counts."""
-    code, penalty = IGNORED, float64(0)
-    if can_ignore and label == ignore_index:
-        pass
-    elif label >= 0 and label < targets.classes and int64(label) == label:
-        code = int64(label)
-    else:
-        penalty = float64(BAD)
-    if present(targets.sample_weight):
-        code = IGNORED if targets.sample_weight[row] == 0 else code
+    is_class = label >= 0 and label < targets.classes and int64(label) == label
+    sound = is_class or (ignoring.enabled != 0 and label == ignoring.label)
+    code = int64(label) if is_class and _is_counted(targets, row, label, ignoring) else IGNORED
+    if code >= 0 and present(targets.sample_weight):
+        sound &= targets.sample_weight[row] <= limits.sample_weight
+    if code >= 0 and present(targets.weight) and not present(targets.distributions):
+        sound &= targets.weight[code] <= limits.weight
     targets.codes[row] = code
-    return row_count(targets, row, code) + penalty
+    return row_count(targets, row, code) if sound else float64(BAD)
+
+
+@device
+def _spreads_to(targets: Targets, labels: DevicePointer, rows: int, ignoring: _Ignoring, k: int) -> bool:
+    """Whether smoothing or a distribution gives class k a share of some counted row's target."""
+    if targets.floor > 0 or present(targets.distributions):
+        for row in range(rows):
+            counted = _is_counted(targets, row, labels[row] if present(labels) else 0, ignoring)
+            if counted and (targets.floor > 0 or targets.distributions[row * targets.classes + k] > 0):
+                return True
+    return False
 
 
 def _survey(
     targets: Targets,
     labels: DevicePointer,
     rows: int,
-    ignore_index: int,
-    can_ignore: int,
+    ignoring: _Ignoring,
     limits: _Limits,
     partials: DevicePointer,
 ) -> None:
@@ -158,13 +177,15 @@ def _survey(
             )
             for j in range(4):
                 if row + j * step < rows:
-                    total += _encode(targets, row + j * step, four[j], ignore_index, can_ignore != 0)
+                    total += _encode(targets, row + j * step, four[j], ignoring, limits)
     else:
         for row in grid_range(rows):
-            total += _encode(targets, row, 0, 0, False)
-    sound = _holds_only_weights(targets.distributions, rows * targets.classes, limits.distributions)
-    sound &= _holds_only_weights(targets.weight, targets.classes, limits.weight)
-    sound &= _holds_only_weights(targets.sample_weight, rows, limits.sample_weight)
+            total += _encode(targets, row, 0, ignoring, limits)
+    sound = _all_within(targets.distributions, rows * targets.classes, limits.distributions)
+    sound &= _all_within(targets.sample_weight, rows, math.inf)
+    for k in grid_range(targets.classes if present(targets.weight) else 0):
+        weight = targets.weight[k]
+        sound &= weight >= 0 and (weight <= limits.weight or not _spreads_to(targets, labels, rows, ignoring, k))
     store_partial(partials, total if sound else float64(BAD))
 
 
@@ -195,13 +216,13 @@ def _judge(
 
 
 def _start_checks(
-    queue: Queue, targets: Targets, labels: DeviceArray, ignore_index: int | None, limits: _Limits
+    queue: Queue, targets: Targets, labels: DeviceArray, ignoring: _Ignoring, limits: _Limits
 ) -> tuple[Grid, DeviceArray]:
     """Write the codes. Return the grid, and its partial sums of the counts, which show a bad entry."""
     rows = targets.codes.size
     grid = reducing_grid(queue, max(ceil_div(rows, 4), targets.distributions.size, targets.weight.size))
-    checks, ignoring = queue.scratch((grid.blocks,), "float64"), (ignore_index or 0, int(ignore_index is not None))
-    queue.launch(Kernel(_survey), grid, targets, labels, rows, *ignoring, limits, checks)
+    checks = queue.scratch((grid.blocks,), "float64")
+    queue.launch(Kernel(_survey), grid, targets, labels, rows, ignoring, limits, checks)
     return grid, checks
 
 
@@ -226,27 +247,33 @@ def survey(
     none, mean = absent(dtype), options.reduction == MEAN
     labels, distributions = (target, none) if has_labels else (absent("int64"), target.reshape(rows, classes))
     codes = queue.scratch((rows,), "int8" if classes <= queue.tuning.tile_classes else "int32")
-    given = Targets(codes, distributions, *weights, queue.scratch((), "float64"), classes)
+    given = Targets(
+        codes,
+        distributions,
+        *weights,
+        queue.scratch((), "float64"),
+        classes,
+        sharpness=1 - options.label_smoothing,
+        floor=options.label_smoothing / max(classes, 1),
+        adjustment=adjustment_for(dtype, options.temperature, options.softcap),
+        z_loss=options.z_loss,
+    )
 
     # The weights in a mean's denominator may have any scale.
     named = zip(("weight", "sample_weight"), weights, strict=True)
     free = Weights(*(array if objective.scales_freely(name) else none for name, array in named))
     largest, unlimited = float(np.finfo(dtype).max), float(np.finfo(np.float64).max)
     limits = _Limits(largest, *(unlimited if array.present else largest for array in free))
-    grid, checks = _start_checks(queue, given, labels, options.ignore_index, limits)
+    grid, checks = _start_checks(queue, given, labels, _Ignoring(options.ignore_index, int(has_labels)), limits)
 
     rescaled = free.of_classes.present or free.of_rows.present
     free, relative_z_loss = (
-        relative_weights(queue, grid, free, codes, dtype, options.z_loss) if rescaled else (free, none)
+        relative_weights(queue, grid, free, codes, dtype, given.floor > 0, options.z_loss) if rescaled else (free, none)
     )
     targets = given._replace(
         distributions=contiguous(queue, distributions, dtype),
         weight=free.of_classes if free.of_classes.present else contiguous(queue, weights.of_classes, dtype),
         sample_weight=free.of_rows if free.of_rows.present else contiguous(queue, weights.of_rows, dtype),
-        sharpness=1 - options.label_smoothing,
-        floor=options.label_smoothing / max(classes, 1),
-        scaling=scaling_for(dtype, options.temperature, options.softcap),
-        z_loss=options.z_loss,
         relative_z_loss=relative_z_loss,
     )
     counts = checks
@@ -260,7 +287,7 @@ def survey_indices(queue: Queue, indices: DeviceArray, limit: int) -> tuple[Devi
     """Check that an array holds whole numbers in [0, limit), and return them flat, as int64."""
     none, codes = absent("float32"), queue.scratch((indices.size,), "int64")
     targets = Targets(codes, none, none, none, queue.scratch((), "float64"), limit)
-    _, checks = _start_checks(queue, targets, indices, None, _Limits(0.0, 0.0, 0.0))
+    _, checks = _start_checks(queue, targets, indices, _Ignoring(), _Limits(0.0, 0.0, 0.0))
     return codes, _post_verdict(queue, checks, checks, False, targets.multiplier)
 
 

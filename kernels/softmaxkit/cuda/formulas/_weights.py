@@ -10,6 +10,7 @@ import numpy as np
 
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Grid, Kernel, Queue
+from ..simt._exp import precision
 from ..simt._primitives import (
     DevicePointer,
     Real,
@@ -47,14 +48,19 @@ def _block_maxima(a: Real, b: Real) -> tuple[Real, Real]:
     return a, _group_max(b, block_size())
 
 
-def _find_largest(given: Weights, codes: DevicePointer, rows: int, largest: DevicePointer) -> None:
+def _find_largest(
+    given: Weights, codes: DevicePointer, rows: int, classes: int, spread: float, z_loss: float, largest: DevicePointer
+) -> None:
+    """Smoothing uses every class's weight, but not in the denominator. So those count only `spread` times as much."""
     of_class = of_row = SMALLEST_NORMAL
     for row in grid_range(rows):
         if codes[row] >= 0:
-            if present(given.of_classes):
-                of_class = fmax(of_class, float64(given.of_classes[codes[row]]))
-            if present(given.of_rows):
+            class_weight = float64(given.of_classes[codes[row]]) if present(given.of_classes) else float64(1)
+            of_class = fmax(of_class, class_weight)
+            if present(given.of_rows) and (class_weight > 0 or spread > 0 or z_loss > 0):
                 of_row = fmax(of_row, float64(given.of_rows[row]))
+    for k in grid_range(classes if spread > 0 else 0):
+        of_class = fmax(of_class, spread * float64(given.of_classes[k]))
     of_class, of_row = _block_maxima(of_class, of_row)
     if thread_index() == 0:
         largest[2 * block_index()], largest[2 * block_index() + 1] = of_class, of_row
@@ -82,17 +88,17 @@ def _divide_weights(
     for i in stepping(thread_index(), grid_size(), block_size()):
         of_class, of_row = fmax(of_class, largest[2 * i]), fmax(of_row, largest[2 * i + 1])
     of_class, of_row = _block_maxima(of_class, of_row)
-    class_factor = reciprocal(without_fraction(of_class))
+    class_factor, row_factor = 0.5 * reciprocal(without_fraction(of_class)), 0.5 * reciprocal(without_fraction(of_row))
     if present(relative_z_loss) and block_index() == 0 and thread_index() == 0:
         relative_z_loss[0] = z_loss * class_factor
     _convert(converted.of_classes, given.of_classes, classes, class_factor, limit)
-    _convert(converted.of_rows, given.of_rows, rows, reciprocal(without_fraction(of_row)), limit)
+    _convert(converted.of_rows, given.of_rows, rows, row_factor, limit)
 
 
 def relative_weights(
-    queue: Queue, grid: Grid, given: Weights, codes: DeviceArray, dtype: str, z_loss: float
+    queue: Queue, grid: Grid, given: Weights, codes: DeviceArray, dtype: str, smoothed: bool, z_loss: float
 ) -> tuple[Weights, DeviceArray]:
-    """The weights in that dtype, such that the largest among the rows with a code of 0 or more lies in [1, 2).
+    """The weights in that dtype, such that the largest among the rows with a code of 0 or more lies in [½, 1).
 
     Class weights are in the z-loss's denominator but do not scale it, so it must be divided as they are. The second
     result holds that quotient, and is absent if there is nothing to divide.
@@ -100,7 +106,8 @@ def relative_weights(
     relative_z_loss = queue.scratch((), dtype) if z_loss and given.of_classes.present else absent(dtype)
     converted = Weights(*(queue.scratch(array.shape, dtype) if array.present else absent(dtype) for array in given))
     largest, limit = queue.scratch((grid.blocks, 2), "float64"), float(np.finfo(dtype).max)
-    queue.launch(Kernel(_find_largest), grid, given, codes, codes.size, largest)
-    arguments = converted, given, codes.size, given.of_classes.size, largest, limit, z_loss, relative_z_loss
+    sizes, spread = (codes.size, given.of_classes.size), float(precision(dtype).per_unit) if smoothed else 0.0
+    queue.launch(Kernel(_find_largest), grid, given, codes, *sizes, spread, z_loss, largest)
+    arguments = converted, given, *sizes, largest, limit, z_loss, relative_z_loss
     queue.launch(Kernel(_divide_weights), grid, *arguments)
     return converted, relative_z_loss

@@ -21,6 +21,7 @@ from ..simt._primitives import (
     shared,
     stepping,
     thread_index,
+    warp_barrier,
 )
 from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
 from ._packs import Share, has_pack, pack_steps, row_splitter
@@ -95,7 +96,7 @@ def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             seen = admit(seen, (arguments, place, held, share, 0))
             top = group_max(maximum(held, share, fmax(edge, -largest)), group) if needs_top else zero
             # Any earlier, and the row's loads would queue behind the wait for its label.
-            context = begin(arguments, row, x + start)
+            context = begin(arguments, row, x + start, length)
 
             sums = absorb_packs((zero, zero, seen, zero), (arguments, context, held, share, 0, top))
             if edge_class < length:
@@ -109,6 +110,8 @@ def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
                 if totals:
                     total[0] += value
             if present(y) and may_write(arguments):
+                # In place, one lane overwrites the logit that `begin` read in all. `merge` orders larger groups.
+                warp_barrier()
                 state = normalise(arguments, context, summary)
                 write(arguments, state, y + start, held, share, 0)
                 if edge_class < length:

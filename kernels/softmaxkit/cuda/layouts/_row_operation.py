@@ -60,7 +60,7 @@ def no_context(dtype: str) -> Any:
     zero = precision(dtype).zero
 
     @device
-    def begin(arguments: Any, row: int, logits: DevicePointer) -> tuple[Real, int, int]:
+    def begin(arguments: Any, row: int, logits: DevicePointer, length: int) -> tuple[Real, int, int]:
         return zero, 0, row
 
     return begin
@@ -72,7 +72,8 @@ class RowOperation(NamedTuple):
     anticipate(arguments, row) asks for what `begin` will read of this row and the next 31
     locate(arguments, row) -> place, where the row's mask begins
     read(arguments, place, k, x, seen) -> x as the options change it, and `seen`, which turns 1 if the mask admits k
-    begin(arguments, row, logits) -> context, the tuple (the label's logit, the label, row)
+    begin(arguments, row, logits, length) -> context, the tuple (the label's logit, the label, row). A `length` of 0
+        keeps it from reading logits, which threads that share no barrier with this one may be overwriting
     evaluate(arguments, context, summary) -> the row's value
     may_write(arguments) -> whether to write at all
     normalise(arguments, context, summary) -> state

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..runtime._arrays import DeviceArray
 from ..runtime._queue import Queue
-from . import _resident, _streamed, _tiled
+from . import _resident, _tiled, _two_pass
 from ._row_operation import RowJob, RowOperation
 
 
@@ -15,4 +15,4 @@ def map_rows(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob)
         return _tiled.run(queue, operation, arguments, job)
     if classes <= min(budget.threads, queue.tuning.max_threads) * budget.resident_values:
         return _resident.run(queue, operation, arguments, job)
-    return _streamed.run(queue, operation, arguments, job)
+    return _two_pass.run(queue, operation, arguments, job)

@@ -49,7 +49,7 @@ def short_row(operation: RowOperation) -> Any:
         arguments: Any, row: int, values: DevicePointer, seconds: DevicePointer, classes: int, twist: int, write: bool
     ) -> Real:
         """Classes are visited in the order i ^ twist, which lets the lanes of a warp avoid each other's banks."""
-        place, context = locate(arguments, row), begin(arguments, row, values)
+        place, context = locate(arguments, row), begin(arguments, row, values, classes)
         # A finite maximum keeps −inf − top from being NaN, and lets +inf show in the sum.
         top, seen = -largest, zero
         for i in range(classes if needs_top else 0):

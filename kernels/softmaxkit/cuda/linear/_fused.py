@@ -244,7 +244,7 @@ def is_suited(queue: Queue, model: Model) -> bool:
     return model.classes <= queue.tuning.few_classes and model.W.size <= queue.tuning.fused_weights
 
 
-def _plan(queue: Queue, model: Model, rows: int) -> tuple[int, _Tiling, Grid]:
+def _choose_tiling(queue: Queue, model: Model, rows: int) -> tuple[int, _Tiling, Grid]:
     """The classes in a group, the tiling, and a grid in which every block has a tile."""
     tuning = queue.tuning
     group = min(CLASS_GROUPS, key=lambda size: ceil_div(model.classes, size) * (size + WARP_ROWS))
@@ -260,7 +260,7 @@ def _plan(queue: Queue, model: Model, rows: int) -> tuple[int, _Tiling, Grid]:
 
 def scores(queue: Queue, model: Model, out: DeviceArray) -> None:
     rows = out.shape[0]
-    group, tiling, grid = _plan(queue, model, rows)
+    group, tiling, grid = _choose_tiling(queue, model, rows)
     grid = grid._replace(blocks=min(ceil_div(rows, tiling.rows), queue.tuning.max_blocks))
     queue.launch(_scores_kernel(model.dtype, group), grid, model, tiling, rows, out)
 
@@ -270,7 +270,7 @@ def prepare_pass(
 ) -> tuple[Launch, DeviceArray, DeviceArray]:
     """A launch that takes `rows` rows from a given one, and where it leaves partial sums of the loss and gradient."""
     dtype = model.dtype
-    group, tiling, grid = _plan(queue, model, rows)
+    group, tiling, grid = _choose_tiling(queue, model, rows)
     partials = queue.scratch((grid.blocks,), "float64")
     period = queue.tuning.carry_period
     carries = gradient and rows > grid.blocks * tiling.rows * period

@@ -46,7 +46,7 @@ def group_range(count: int, lane_bits: int) -> range:
 
 
 def _argmax(out: DevicePointer, scores: DevicePointer, rows: int, classes: int, lane_bits: int) -> None:
-    """As NumPy's: the first NaN, or else the first maximum."""
+    """The first maximum of each row, or −1 if the row holds NaN."""
     lanes = 1 << lane_bits
     lane = thread_index() & (lanes - 1)
     for row in group_range(rows, lane_bits):
@@ -58,9 +58,9 @@ def _argmax(out: DevicePointer, scores: DevicePointer, rows: int, classes: int, 
                 best, top = k, z[k]
         # The least index among the winners, as the greatest of negative numbers. A NaN outranks the others.
         wins = top == warp_max(top, lanes)
-        rank = warp_max(float64((classes if top != top else 0 if wins else -classes) - best), lanes)
+        rank = warp_max(float64(1 if top != top else -best if wins else -classes), lanes)
         if lane == 0 and row < rows:
-            out[row] = classes - rank if rank > 0 else -rank
+            out[row] = -rank
 
 
 def predict(queue: Queue, model: Model, out: DeviceArray) -> None:
@@ -122,8 +122,9 @@ def _finish_gradient(gradients: Gradients, W: DevicePointer, l2: float, dW: Devi
 def _penalise(W: DevicePointer, size: int, l2: float, partials: DevicePointer) -> None:
     total = float64(0)
     for i in grid_range(size):
-        total += float64(W[i]) * W[i]
-    store_partial(partials, l2 / 2 * total)
+        # A weight's square may overflow where its penalty does not.
+        total += (l2 / 2 * W[i]) * W[i]
+    store_partial(partials, total)
 
 
 class Outputs(NamedTuple):

@@ -27,8 +27,9 @@ from ..simt._reduce import SUM_SLOT, elementwise_grid, grid_range, total_of
 from ._linear import Gradients, describe_gradients, gradient_entry, group_range, method_for
 from ._model import Model
 
-# An epoch's progress: one more than the step that diverged (or 0), the sum of the losses, and their denominator.
-FAILED, LOSS, COUNT = range(3)
+# An epoch's progress: the sum of the losses, their denominator, and one more than the step that diverged (or 0).
+# That last has two places, which take turns, since a step's blocks read it while one of them writes it.
+LOSS, COUNT, FAILED = range(3)
 
 
 class Rule(NamedTuple):
@@ -43,7 +44,7 @@ def rule_of(step: StepOptions) -> Rule:
 
 
 @functools.cache
-def _stepper(dtype: str) -> Any:
+def _rule_applier(dtype: str) -> Any:
     real = precision(dtype).real
 
     @device
@@ -60,7 +61,7 @@ def _stepper(dtype: str) -> Any:
 
 @functools.cache
 def _update_kernel(dtype: str, aligned: bool) -> Kernel:
-    width, step = PACK_BYTES // ITEMSIZE[dtype], _stepper(dtype)
+    width, step = PACK_BYTES // ITEMSIZE[dtype], _rule_applier(dtype)
     pack_registers = registers(precision(dtype).name, width)
     load, store = pack_mover(width, False, aligned), pack_mover(width, aligned, False)
 
@@ -106,7 +107,7 @@ def _count_batches(
 
 @functools.cache
 def _descent_kernel(dtype: str) -> Kernel:
-    real, take_step = precision(dtype).real, _stepper(dtype)
+    real, take_step = precision(dtype).real, _rule_applier(dtype)
 
     def descend(
         step: int,
@@ -122,17 +123,19 @@ def _descent_kernel(dtype: str) -> Kernel:
         vb: DevicePointer,
     ) -> None:
         """Every block reaches the same verdict on the step, so it is applied whole or not at all."""
-        count, failed = counts[step], progress[FAILED] != 0
-        loss = total_of(losses, loss_count, SUM_SLOT)
-        if failed or count == 0:
+        count, failed = counts[step], progress[FAILED + (step & 1)]
+        loss, keeps_progress = total_of(losses, loss_count, SUM_SLOT), block_index() == 0 and thread_index() == 0
+        if keeps_progress:
+            progress[FAILED + 1 - (step & 1)] = failed
+        if failed != 0 or count == 0:
             return
         per_count = 1 / count
         finite = abs(real(loss * per_count)) < math.inf
-        if block_index() == 0 and thread_index() == 0:
+        if keeps_progress:
             progress[LOSS] += loss
             progress[COUNT] += count
             if not finite:
-                progress[FAILED] = step + 1
+                progress[FAILED + 1 - (step & 1)] = step + 1
         if not finite:
             return
         for i in group_range(gradients.size, gradients.lane_bits):
@@ -156,7 +159,7 @@ def epoch(
         return math.nan, None
     batch, dtype = min(batch, rows), model.W.dtype
     steps, lanes = ceil_div(rows, batch), min(power_of_two_above(batch), WARP)
-    counts, progress = queue.scratch((steps,), "float64"), queue.scratch((3,), "float64")
+    counts, progress = queue.scratch((steps,), "float64"), queue.scratch((FAILED + 2,), "float64")
     queue.zero(progress)
     grid = elementwise_grid(queue, steps * lanes)
     queue.launch(Kernel(_count_batches), grid, counts, steps, targets, model.order, rows, batch, lanes.bit_length() - 1)
@@ -175,5 +178,6 @@ def epoch(
             differentiate(step * batch)
             descend(step)
 
-    failed, loss, count = map(float, queue.download(progress))
+    loss, count, *failures = map(float, queue.download(progress))
+    failed = max(failures)
     return loss / count if count else math.nan, int(failed) - 1 if failed else None

@@ -339,6 +339,11 @@ def without_fraction(typing: Any, value: Any) -> Any:
 
 
 @device
+def warp_barrier() -> None:
+    cuda.syncwarp()
+
+
+@device
 def _exchange(value: Any, distance: int) -> Any:
     return cuda.shfl_xor_sync(0xFFFFFFFF, value, distance)
 

@@ -27,8 +27,9 @@ fmax, fmin, fma, reciprocal = _source.fmax, _source.fmin, _source.fma, _source.r
 exp2, log1p = _source.exp2, _source.log1p
 low_bits_as_exponent, without_fraction = _source.low_bits_as_exponent, _source.without_fraction
 
-barrier, warp_max, warp_sums = _source.barrier, _source.warp_max, _source.warp_sums
-warp_row_summer = _source.warp_row_summer
+# Only a barrier orders one thread's loads and stores with another's. A shuffle does not, even within a warp.
+barrier, warp_barrier = _source.barrier, _source.warp_barrier
+warp_max, warp_sums, warp_row_summer = _source.warp_max, _source.warp_sums, _source.warp_row_summer
 
 
 def unrolled(count: int, step: Any) -> Any:

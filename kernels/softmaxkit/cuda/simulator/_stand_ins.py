@@ -210,6 +210,10 @@ def _group(value: Any, lanes: int) -> Any:
     return this_thread.block.warps[warp].gather(lane, value)[first : first + lanes]
 
 
+def warp_barrier() -> None:
+    _group(0, WARP)
+
+
 def _butterfly_sum(values: Any) -> Any:
     while len(values) > 1:
         values = values[: len(values) // 2] + values[len(values) // 2 :]

@@ -6,7 +6,7 @@ Few or very long rows are split among blocks, and then each pass is a launch of 
 import functools
 from typing import Any
 
-from .._tuning import RESERVED_SHARED_BYTES, STREAMED_THREADS, WARP, Tuning, ceil_div
+from .._tuning import RESERVED_SHARED_BYTES, TWO_PASS_THREADS, WARP, Tuning, ceil_div
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent, computed_in
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
@@ -27,13 +27,14 @@ from ..simt._primitives import (
     shared,
     stepping,
     thread_index,
+    warp_barrier,
 )
 from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
 from ._packs import Share, pack_steps, row_splitter
 from ._row_operation import RowJob, RowOperation, Sums, add_sums, row_grid
 from ._segments import segment_steps
 
-# The passes that one launch of the streamed kernel makes.
+# The passes that one launch of the two-pass kernel makes.
 BOTH_PASSES, FIRST_PASS, SECOND_PASS = range(3)
 # What a part of a split row leaves for the second pass: its maximum and its sums.
 PART_VALUES = 5
@@ -126,7 +127,7 @@ def _passes(operation: RowOperation, aligned: bool) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
+def _two_pass_kernel(operation: RowOperation, aligned: bool) -> Kernel:
     numbers = precision(operation.dtype)
     zero, largest, totals = numbers.zero, numbers.largest, operation.totals
     _, rebase, merge, conclude, needs_top = operation.summing
@@ -145,7 +146,7 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             top, sums = new_top, add_sums(rebase(arguments, sums, top, new_top), more)
         return top, sums
 
-    def streamed(
+    def two_pass(
         passes: int,
         x: DevicePointer,
         second: DevicePointer,
@@ -166,7 +167,8 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
             row = item // row_parts
             offset = (item - row * row_parts) * span
             part = x, second, row * classes + offset, offset, int32(min(span, classes - offset)), int32(parked)
-            place, context = locate(arguments, row), begin(arguments, row, x + row * classes)
+            place = locate(arguments, row)
+            context = begin(arguments, row, x + row * classes, 0 if passes == SECOND_PASS else classes)
             if passes == SECOND_PASS:
                 # Another block may have overwritten the logit that `begin` picks, so take the first pass's.
                 context = picked[row], context[1], row
@@ -191,17 +193,19 @@ def _streamed_kernel(operation: RowOperation, aligned: bool) -> Kernel:
                     row_values[row] = value
                 total += value
             if present(y) and may_write(arguments):
+                # A block of one warp has met no barrier since `begin` read the label's logit.
+                warp_barrier()
                 state = normalise(arguments, context, summary)
                 revisit(arguments, context, place, segment, part, passes == BOTH_PASSES, state, top, y)
         if totals:
             store_partial(partials, total)
 
-    return Kernel(streamed, f"{operation.name}, {operation.dtype}, {aligned=}", STREAMED_THREADS)
+    return Kernel(two_pass, f"{operation.name}, {operation.dtype}, {aligned=}", TWO_PASS_THREADS)
 
 
 def _values_in_registers(operation: RowOperation) -> int:
     """Of one input, for each thread."""
-    return operation.budget.streamed_packs * PACK_BYTES // ITEMSIZE[operation.dtype]
+    return operation.budget.two_pass_packs * PACK_BYTES // ITEMSIZE[operation.dtype]
 
 
 def _block_and_parking(tuning: Tuning, operation: RowOperation, rows: int, classes: int) -> tuple[int, int]:
@@ -210,7 +214,7 @@ def _block_and_parking(tuning: Tuning, operation: RowOperation, rows: int, class
     Smaller blocks are better if the row fits and there are rows enough, since one can compute while another waits.
     """
     itemsize = ITEMSIZE[operation.dtype]
-    width, largest = PACK_BYTES // itemsize, min(STREAMED_THREADS, tuning.max_threads)
+    width, largest = PACK_BYTES // itemsize, min(TWO_PASS_THREADS, tuning.max_threads)
     for neighbours in 4, 2, 1:
         threads = largest // neighbours
         room = (tuning.shared_bytes + RESERVED_SHARED_BYTES) // neighbours - RESERVED_SHARED_BYTES - REDUCTION_BYTES
@@ -225,7 +229,7 @@ def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> D
     (rows, classes), tuning, dtype = job.x.shape, queue.tuning, computed_in(operation.dtype)
     threads, parked = _block_and_parking(tuning, operation, rows, classes)
     chunk = threads * operation.budget.chunk_values
-    longest = max(chunk * tuning.stream_chunks, threads * _values_in_registers(operation) + parked)
+    longest = max(chunk * tuning.most_chunks, threads * _values_in_registers(operation) + parked)
     span = ceil_div(classes, max(tuning.multiprocessors // rows, ceil_div(classes, longest)) * chunk) * chunk
     row_parts = ceil_div(classes, span)
     passes, parts, picked = [BOTH_PASSES], absent(dtype), absent(dtype)
@@ -236,7 +240,7 @@ def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> D
         parked = 0
     parked_bytes = parked * ITEMSIZE[operation.dtype] * (1 + operation.paired)
     grid, arrays = row_grid(queue, job, rows * row_parts, threads, parked_bytes)
-    kernel = _streamed_kernel(operation, job.aligned)
+    kernel = _two_pass_kernel(operation, job.aligned)
     for which in passes:
         queue.launch(kernel, grid, which, *arrays, arguments, rows, classes, parked, span, row_parts, parts, picked)
     return arrays[-1]

@@ -16,7 +16,7 @@ from ..simt._exp import precision
 from ..simt._primitives import Real, device, fma, fmax, reciprocal
 
 
-class Scaling(NamedTuple):
+class Adjustment(NamedTuple):
     coarse: float = 1.0
     high: float = 1.0
     low: float = 0.0
@@ -34,7 +34,7 @@ class Scaling(NamedTuple):
 
 
 @functools.lru_cache(64)
-def scaling_for(dtype: str, temperature: float, softcap: float = math.inf) -> Scaling:
+def adjustment_for(dtype: str, temperature: float, softcap: float = math.inf) -> Adjustment:
     """Both are normal numbers of the dtype computed in, and so are their inverses. An infinite cap is none."""
     info = np.finfo(computed_in(dtype))
     # Shrinking the logits first keeps x − top from overflowing where (x − top) / temperature would not.
@@ -43,7 +43,7 @@ def scaling_for(dtype: str, temperature: float, softcap: float = math.inf) -> Sc
     high = float(info.dtype.type(float(fine)))
     factors = coarse, high, float(fine - Fraction(high))
     cap = max(coarse * softcap, float(info.tiny))
-    return Scaling(*factors) if softcap == math.inf else Scaling(*factors, cap, 1 / cap)
+    return Adjustment(*factors) if softcap == math.inf else Adjustment(*factors, cap, 1 / cap)
 
 
 def _tanh_shortfall(depth: int) -> tuple[list[float], list[float]]:
@@ -85,47 +85,53 @@ def _soft_cap(dtype: str) -> Any:
     return soft_cap
 
 
-class ScalingSteps(NamedTuple):
-    """Device functions whose first argument is a `Scaling`. Each does nothing for an option that is not in use.
+class AdjustmentSteps(NamedTuple):
+    """Device functions whose first argument is an `Adjustment`. Each does nothing for an option that is not in use.
 
-    adjust(scaling, x) -> the logit as the sums see it: capped, and times `coarse`
-    exp(scaling, x, top) -> unit · exp((x − top) (high + low)), for adjusted logits
-    finish(scaling, value) -> value · high, for an adjusted logit or a difference of two
-    chain(scaling, gradient, x) -> the gradient at the caller's logit. Only under a cap is the adjusted x needed
+    adjust(adjustment, x) -> the logit as the sums see it: capped, and times `coarse`
+    exp(adjustment, x, top) -> unit · exp((x − top) (high + low)), for adjusted logits
+    finish(adjustment, value) -> value · high, for an adjusted logit or a difference of two
+    steepness(adjustment) -> 1 / temperature
+    through_cap(adjustment, gradient, x) -> the gradient before the cap, from that at the adjusted logit x
     """
 
     adjust: Any
     exp: Any
     finish: Any
-    chain: Any
+    steepness: Any
+    through_cap: Any
 
 
 @functools.cache
-def scaling_steps(dtype: str, tempered: bool, capped: bool) -> ScalingSteps:
+def adjustment_steps(dtype: str, tempered: bool, capped: bool) -> AdjustmentSteps:
     numbers = precision(dtype)
-    real, plain_exp, steep_exp, zero, two = numbers.real, numbers.exp, numbers.steep_exp, numbers.zero, numbers.one * 2
-    soft_cap = _soft_cap(dtype)
+    real, plain_exp, steep_exp, zero, one = numbers.real, numbers.exp, numbers.steep_exp, numbers.zero, numbers.one
+    soft_cap, two = _soft_cap(dtype), one + one
 
     @device
-    def adjust(scaling: Scaling, x: Real) -> Real:
+    def adjust(adjustment: Adjustment, x: Real) -> Real:
         if tempered:
-            x *= real(scaling.coarse)
-        return soft_cap(x, real(scaling.cap), real(scaling.per_cap)) if capped else x
+            x *= real(adjustment.coarse)
+        return soft_cap(x, real(adjustment.cap), real(adjustment.per_cap)) if capped else x
 
     @device
-    def exp(scaling: Scaling, x: Real, top: Real) -> Real:
-        return steep_exp(x, top, real(scaling.high), real(scaling.low)) if tempered else plain_exp(x, top)
+    def exp(adjustment: Adjustment, x: Real, top: Real) -> Real:
+        return steep_exp(x, top, real(adjustment.high), real(adjustment.low)) if tempered else plain_exp(x, top)
 
     @device
-    def finish(scaling: Scaling, value: Real) -> Real:
-        return value * real(scaling.high) if tempered else value
+    def finish(adjustment: Adjustment, value: Real) -> Real:
+        return value * real(adjustment.high) if tempered else value
 
     @device
-    def chain(scaling: Scaling, gradient: Real, x: Real) -> Real:
+    def steepness(adjustment: Adjustment) -> Real:
+        return real(adjustment.high) * real(adjustment.coarse) if tempered else one
+
+    @device
+    def through_cap(adjustment: Adjustment, gradient: Real, x: Real) -> Real:
         if capped:
             # The slope 1 − tanh² is room · (2 − room), which is exactly 0 at the cap and for a masked class.
-            room = fmax((real(scaling.cap) - abs(x)) * real(scaling.per_cap), zero)
+            room = fmax((real(adjustment.cap) - abs(x)) * real(adjustment.per_cap), zero)
             gradient *= room * (two - room)
-        return gradient * real(scaling.high) * real(scaling.coarse) if tempered else gradient
+        return gradient
 
-    return ScalingSteps(adjust, exp, finish, chain)
+    return AdjustmentSteps(adjust, exp, finish, steepness, through_cap)
