@@ -199,7 +199,5 @@ def test_operators_that_wait_for_a_check_stay_out_of_cuda_graphs():
     def is_unsafe(name):
         return torch.Tag.cudagraph_unsafe in getattr(torch.ops.softmaxkit, name).default.tags
 
-    for loss in ("cross_entropy", "linear_cross_entropy"):
-        assert is_unsafe(loss)
-        assert is_unsafe(f"{loss}_backward")
+    assert all(map(is_unsafe, ("cross_entropy", "cross_entropy_backward", "head")))
     assert not is_unsafe("softmax")

@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
 
 from . import _rows, _scripting
 from . import functional as functional
+from ._head import linear_kl_divergence, linear_log_probs
 from ._losses import cross_entropy, kl_divergence, linear_cross_entropy
 from ._modules import CrossEntropyLoss, LinearCrossEntropyLoss
 from ._rows import *  # noqa: F403
@@ -23,6 +24,8 @@ __all__ = [
     "cross_entropy",
     "kl_divergence",
     "linear_cross_entropy",
+    "linear_kl_divergence",
+    "linear_log_probs",
     "sample",
 ]
 __all__ += _rows.__all__

@@ -95,9 +95,3 @@ def widened(tensor: Tensor) -> Tensor:
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.dtype in HALVES else tensor.dtype
-
-
-def flat_rows(name: str, tensor: Tensor, rows: torch.Size) -> Tensor:
-    if tensor.shape[: len(rows)] != rows:
-        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but the rows of X have shape {tuple(rows)}")
-    return tensor.flatten(0, len(rows) - 1) if rows else tensor.unsqueeze(0)

@@ -1,20 +1,14 @@
 """The losses in torch's own operations, under the rules of `_composed_rows`."""
 
-import contextlib
 import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from ._arguments import compute_dtype, is_autocasting, widened
+from ._arguments import compute_dtype, widened
 from ._composed_rows import gaps_over, is_off, number_for, over, shifted
 from ._criterion import Criterion
-from ._routes import can_read_values
-
-# The linear loss holds this many scores at a time, and a few intermediates of their size.
-_SLAB_SCORES = 2**22
 
 
 class _Weights(NamedTuple):
@@ -27,29 +21,9 @@ class _Weights(NamedTuple):
 
 
 def cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
-    weights, kept = _weights(criterion, logits, logits.shape[-1]), _kept_rows(criterion, logits, logits)
+    weights, kept = scaled_weights(criterion, logits, logits.shape[-1]), _kept_rows(criterion, logits, logits)
     losses = _row_losses(_only(kept, widened(logits)), criterion.target, criterion, weights)
     return _reduced(losses, criterion, weights, kept)
-
-
-def linear_cross_entropy(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterion) -> Tensor:
-    W = widened(W)
-    X, b = X.to(W.dtype), None if b is None else b.to(W.dtype)
-    weights, kept = _weights(criterion, X, W.shape[0]), _kept_rows(criterion, X, X, -X)
-    X = _only(kept, X)
-
-    def losses_of(X: Tensor, target: Tensor) -> Tensor:
-        with _without_autocast(W):
-            return _row_losses(torch.nn.functional.linear(X, W, b), target, criterion, weights)
-
-    if can_read_values(X) and len(X) * len(W) > _SLAB_SCORES:
-        n_rows = max(1, _SLAB_SCORES // len(W))
-        slabs = zip(X.split(n_rows), criterion.target.split(n_rows), strict=True)
-        losses = torch.cat([checkpoint(losses_of, *slab, use_reentrant=False) for slab in slabs])
-    else:
-        losses = losses_of(X, criterion.target)
-    loss, l2 = _reduced(losses, criterion, weights, kept), number_for(W, criterion.l2)
-    return loss if is_off(l2, 0) else loss + (l2 / 2 * W * W).sum()
 
 
 def kl_divergence(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) -> Tensor:
@@ -65,7 +39,7 @@ def kl_divergence(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) 
     # A class that only the student masks costs +inf, even where the teacher's probability underflows.
     is_infinite = ((own.halves == -math.inf) & (teacher.halves > -math.inf)).any(-1)
     losses = losses + torch.where(is_infinite, math.inf, 0.0).to(losses.dtype)
-    return _reduced(losses, criterion, _weights(criterion, logits, logits.shape[-1]), kept)
+    return _reduced(losses, criterion, scaled_weights(criterion, logits, logits.shape[-1]), kept)
 
 
 def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weights) -> Tensor:
@@ -73,7 +47,7 @@ def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weigh
     options, n_classes = criterion.options, x.shape[-1]
     smoothing, temperature = number_for(x, options.label_smoothing), number_for(x, options.temperature)
     if options.softcap is not None:
-        x = _capped(x, number_for(x, options.softcap))
+        x = capped(x, number_for(x, options.softcap))
     rows = shifted(x, -1, temperature)
     weight = x.new_ones(n_classes) if weights.by_class is None else weights.by_class
 
@@ -96,7 +70,7 @@ def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weigh
     return losses + number_for(x, options.z_loss) / weights.class_scale * logsumexp * logsumexp
 
 
-def _capped(x: Tensor, softcap: Any) -> Tensor:
+def capped(x: Tensor, softcap: Any) -> Tensor:
     ratio = over(x, softcap)
     # Here tanh is the identity, and going through a huge cap and back could overflow a gradient.
     is_unchanged = (ratio.abs() < torch.finfo(x.dtype).eps ** 0.5) | (x == -math.inf)
@@ -146,7 +120,7 @@ def _only(kept: Tensor | None, rows: Tensor) -> Tensor:
     return rows if kept is None else torch.where(kept.unsqueeze(-1), rows, 0.0)
 
 
-def _weights(criterion: Criterion, like: Tensor, n_classes: int) -> _Weights:
+def scaled_weights(criterion: Criterion, like: Tensor, n_classes: int) -> _Weights:
     """For rows with the leading shape of `like`. A weight that no counted row uses has no effect, whatever it is."""
     target, by_class, by_row, options, _ = criterion
     dtype, is_mean, class_scale = compute_dtype(like), options.reduction == "mean", 1.0
@@ -199,7 +173,3 @@ def _reduced(losses: Tensor, criterion: Criterion, weights: _Weights, kept: Tens
     total = denominator(criterion._replace(weight=weights.by_class, sample_weight=weights.by_row), losses)
     # Dividing first keeps a mean of huge losses finite. The mean of nothing is NaN, and its gradient 0.
     return torch.where(total == 0, math.nan, (losses / torch.where(total == 0, 1.0, total)).sum())
-
-
-def _without_autocast(tensor: Tensor) -> Any:
-    return torch.autocast(tensor.device.type, enabled=False) if is_autocasting(tensor) else contextlib.nullcontext()

@@ -14,8 +14,6 @@ from ._arguments import (
     check_float,
     check_tensor,
     compute_dtype,
-    flat_rows,
-    is_autocasting,
     is_learned,
     plain_number,
     result_dtype,
@@ -67,52 +65,31 @@ def against_teacher(logits: Tensor, criterion: Criterion, dim: int, dtype: torch
     return cast(_loss("kl_divergence", (logits, teacher_logits), criterion, logits.is_cuda), dtype)
 
 
-def of_linear_scores(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterion, dtype: torch.dtype | None) -> Tensor:
-    """The cross-entropy of `X Wᵀ + b`."""
-    check_tensor("X", X)
-    check_tensor("W", W)
-    if b is not None:
-        check_tensor("b", b)
-        if not b.is_floating_point():
-            raise TypeError(f"b is the bias, but its dtype is {b.dtype}; the order is (X, W, b, target)")
-    _check_tensors("target", criterion)
-    check_float("W", W.dtype)
-    dtype, rows = result_dtype("W", W, dtype), X.shape[:-1]
-    if X.ndim != 2:
-        X, target, sample_weight = flat_rows("X", X, rows), criterion.target, criterion.sample_weight
-        sample_weight = None if sample_weight is None else flat_rows("sample_weight", sample_weight, rows)
-        criterion = criterion._replace(target=flat_rows("target", target, rows), sample_weight=sample_weight)
-    composed = _is_beyond_kernels(criterion.target) or not (has_kernels(X) and (b is None or has_kernels(b)))
-    loss = _loss("linear_cross_entropy", _model_to_multiply(X, W, b, dtype), criterion, composed)
-    return cast(loss.reshape(rows) if criterion.options.reduction == "none" else loss, dtype)
-
-
 def _loss(name: str, inputs: tuple[Any, ...], criterion: Criterion, composed: bool) -> Tensor:
     """By the route that the call needs. The kernels differentiate the inputs, and a temperature by way of those."""
     _, weight, sample_weight, options, l2 = criterion
-    is_linear = name == "linear_cross_entropy"
-    composed = composed or must_compose(inputs[1] if is_linear else inputs[0])
+    composed = composed or must_compose(inputs[0])
     if weight is not None or sample_weight is not None:
         composed = composed or _is_beyond_kernels(weight) or _is_beyond_kernels(sample_weight)
+    # TorchDynamo fails on a float that is first read inside an autograd function, so l2 is read here.
     if type(l2) not in PLAIN or not _are_plain(options):
-        temperature, others = options.temperature, (*options._replace(temperature=1.0), l2)
+        temperature, others = options.temperature, options._replace(temperature=1.0)
         # The cap comes before the temperature, so the inputs cannot stand for that.
         composed = composed or True in [is_learned(each) for each in others]
         composed = composed or (is_learned(temperature) and options.softcap is not None)
         criterion = _with_each_option(as_scalar if composed else plain_number, criterion)
         if is_learned(temperature) and not composed:
-            inputs = _with_learned_temperature(inputs, temperature, is_linear)
+            inputs = tuple([stretched(cast(x, compute_dtype(inputs[0])), temperature) for x in inputs])
     if composed:
         check_loss(name, inputs, criterion)
         return LOSSES[name].composed(*inputs, criterion)
-    return fused_loss(name, inputs, criterion, _must_defer(inputs[1 if is_linear else 0].dtype, options, is_linear))
+    return fused_loss(name, inputs, criterion, _must_defer(inputs[0].dtype, options))
 
 
-def _must_defer(dtype: torch.dtype, options: LossOptions, is_linear: bool) -> bool:
+def _must_defer(dtype: torch.dtype, options: LossOptions) -> bool:
     """Whether a gradient of that dtype has to wait for the upstream one."""
     if dtype not in HALVES:
-        # The linear kernel sums over the rows.
-        return is_linear and options.reduction == "none"
+        return False
     # float16 would underflow before a loss scale could reach it. A bfloat16 gradient is found again unless the
     # upstream one is 1, which is likely only for a scalar, and which a compiled graph cannot ask.
     return dtype == torch.float16 or options.reduction == "none" or is_dynamo_compiling()
@@ -132,17 +109,7 @@ def _are_plain(options: LossOptions) -> bool:
 
 def _with_each_option(convert: Any, criterion: Criterion) -> Criterion:
     options = [convert(name, value) for name, value in zip(LossOptions._fields, criterion.options, strict=True)]
-    return criterion._replace(options=LossOptions(*options), l2=convert("l2", criterion.l2))
-
-
-def _with_learned_temperature(inputs: tuple[Any, ...], temperature: Tensor, is_linear: bool) -> tuple[Any, ...]:
-    if not is_linear:
-        dtype = compute_dtype(inputs[0])
-        return tuple([stretched(cast(x, dtype), temperature) for x in inputs])
-    X, W, b = inputs
-    dtype = compute_dtype(W)
-    b = None if b is None else stretched(cast(b, dtype), temperature)
-    return stretched(cast(X, dtype), temperature), cast(W, dtype), b
+    return criterion._replace(options=LossOptions(*options))
 
 
 def _ready(logits: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, torch.dtype]:
@@ -198,15 +165,3 @@ def _has_shape(tensor: Tensor, shape: Any) -> bool:
     # To ask whether a free length equals another would make an exported graph refuse that length.
     holds = torch.fx.experimental.symbolic_shapes.statically_known_true if torch.compiler.is_exporting() else bool
     return False not in [holds(own == length) for own, length in zip(tensor.shape, shape, strict=True)]
-
-
-def _model_to_multiply(X: Tensor, W: Tensor, b: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor, Any]:
-    """The kernels compute in W's dtype, and return every gradient in it."""
-    if dtype == torch.float64 or W.dtype == torch.float64:
-        return X, cast(W, torch.float64), b
-    # A GPU multiplies bfloat16 a dozen times as fast as float32.
-    if W.is_cuda and is_autocasting(W) and torch.get_autocast_dtype("cuda") == torch.bfloat16:
-        return cast(X, torch.bfloat16), cast(W, torch.bfloat16), b
-    if W.is_cuda and W.dtype == X.dtype == torch.bfloat16:
-        return X, W, b
-    return X, cast(W, torch.float32), b

@@ -4,7 +4,6 @@ Each takes its inputs, a flag for each that says whether its gradient is wanted,
 It returns the loss, unrounded, and then the wanted gradients.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from torch import Tensor
 import softmaxkit
 
 from .. import api
-from .._dtypes import FLOAT32, FLOAT64
 from ._arguments import widened
 from ._arrays import as_array, as_tensor
 from ._composed_losses import counted_rows, denominator
@@ -68,22 +66,6 @@ def _teacher_gradient(logits: Tensor, teacher_logits: Tensor, criterion: Criteri
     return gradient.mul_(factors.unsqueeze(-1))
 
 
-def linear_cross_entropy(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
-    target, weight, sample_weight, options, l2 = criterion
-    loss, dW, db, dX = api.linear_gradients(
-        *map(as_array, (*inputs, target)),
-        input_grad=wanted[0],
-        weight_grad=wanted[1],
-        bias_grad=wanted[2],
-        loss_dtype=FLOAT64 if inputs[1].dtype == torch.float64 else FLOAT32,
-        l2=l2,
-        weight=as_array(weight),
-        sample_weight=as_array(sample_weight),
-        **options._asdict(),
-    )
-    return _tensors([loss, dX, dW, db])
-
-
 def _tensors(results: Sequence[Any]) -> list[Tensor]:
     return [as_tensor(result) for result in results if result is not None]
 
@@ -114,11 +96,9 @@ def gradients_under(
     if not upstream.ndim and upstream.item() == 1:
         return kernel(inputs, wanted, criterion)[1:]
     factors = row_factors(upstream, criterion, inputs[0].shape[:-1])
-    if upstream.ndim and kernel is linear_cross_entropy:
-        return _summed_by_sign(factors.to(upstream.dtype), inputs, wanted, criterion)
     sizes = factors.abs()
     is_moderate = (sizes > _LEAST_FACTOR) & (sizes < _LARGEST_FACTOR)
-    if criterion.l2 or not (is_moderate.any() and (is_moderate | (sizes == 0)).all()):
+    if not (is_moderate.any() and (is_moderate | (sizes == 0)).all()):
         return _by_way_of_float32(upstream, kernel, inputs, wanted, criterion)
     gradients = kernel(inputs, wanted, _weighted_sum(criterion, sizes))[1:]
     if not (is_negative := upstream < 0).any():
@@ -146,28 +126,6 @@ def _by_way_of_float32(
     if upstream.ndim:
         upstream = counted_only(counted_rows(criterion, upstream.ndim), upstream)
     return [gradient.mul_(_over_classes(upstream)) for gradient in kernel(_widened(inputs), wanted, criterion)[1:]]
-
-
-def _summed_by_sign(
-    factors: Tensor, inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion
-) -> list[Tensor]:
-    """The linear kernel sums over its rows, so the rows of each sign take a call of their own."""
-    finite = factors.isfinite()
-    sizes, positive = torch.where(finite, factors.abs(), 1.0), finite & (factors >= 0)
-    if positive.all():
-        return linear_cross_entropy(inputs, wanted, _weighted_sum(criterion, sizes))[1:]
-    X, W, _ = inputs = _widened(inputs)
-    totals = [W.new_zeros(tensor.shape) for tensor, flag in zip(inputs, wanted, strict=True) if flag]
-    for sign, rows in ((1, positive), (-1, finite & ~positive), (math.nan, ~finite)):
-        if rows.any():
-            part = _weighted_sum(criterion._replace(target=criterion.target[rows]), sizes[rows])
-            gradients = linear_cross_entropy((X[rows], *inputs[1:]), wanted, part)[1:]
-            for i, (total, gradient) in enumerate(zip(totals, gradients, strict=True)):
-                if i == 0 and wanted[0]:
-                    total[rows] = gradient.mul_(sign)
-                else:
-                    total.add_(gradient, alpha=sign)
-    return totals
 
 
 def rescale(gradient: Tensor, factor: Tensor) -> Tensor:

@@ -21,8 +21,8 @@ class Loss(NamedTuple):
     composed: Callable[..., Tensor]
 
 
-def _loss(name: str, parameters: str, model: int | None = None) -> Loss:
-    """A gradient has its input's dtype, or that of the input at position `model`, which decides the loss's too."""
+def _loss(name: str, parameters: str) -> Loss:
+    """A gradient has its input's dtype."""
     kernel, n_inputs = getattr(_loss_kernels, name), parameters.count("Tensor")
     parameters = f"{parameters}, bool[] wanted, {CRITERION_SCHEMA}"
 
@@ -31,9 +31,9 @@ def _loss(name: str, parameters: str, model: int | None = None) -> Loss:
 
     def describe(*arguments: Any) -> list[Tensor]:
         inputs, wanted, criterion = unflattened(arguments)
-        first, shape = inputs[model or 0], inputs[0].shape[:-1] if criterion.options.reduction == "none" else ()
+        first, shape = inputs[0], inputs[0].shape[:-1] if criterion.options.reduction == "none" else ()
         chosen = [tensor for tensor, flag in zip(inputs, wanted, strict=True) if flag]
-        gradients = [torch.empty_like(each) if model is None else first.new_empty(each.shape) for each in chosen]
+        gradients = [torch.empty_like(each) for each in chosen]
         return [first.new_empty(shape, dtype=compute_dtype(first)), *gradients]
 
     def describe_backward(upstream: Tensor, *arguments: Any) -> list[Tensor]:
@@ -59,5 +59,4 @@ def _loss(name: str, parameters: str, model: int | None = None) -> Loss:
 LOSSES = {
     "cross_entropy": _loss("cross_entropy", "Tensor logits"),
     "kl_divergence": _loss("kl_divergence", "Tensor logits, Tensor teacher_logits"),
-    "linear_cross_entropy": _loss("linear_cross_entropy", "Tensor X, Tensor W, Tensor? b", model=1),
 }

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ._criterion import Criterion, LossOptions
-from ._loss_arguments import against_target, against_teacher, of_linear_scores
+from ._head import of_linear_scores
+from ._loss_arguments import against_target, against_teacher
 
 
 def cross_entropy(
@@ -77,7 +78,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of `X Wᵀ + b`, plus `l2/2 · ‖W‖²`, differentiable with respect to every tensor.
 
-    `X` is `(..., D)`, and `W` and `b` are as in `torch.nn.Linear`. Only a block's scores are held at a time.
+    `X` is `(..., D)`, and `W` and `b` are as in `torch.nn.Linear`. Only some rows' scores are held at a time.
 
     >>> import torch, softmaxkit.torch
     >>> W = torch.zeros(2, 2, requires_grad=True)

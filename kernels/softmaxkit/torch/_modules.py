@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ._criterion import Criterion, LossOptions
-from ._loss_arguments import as_in_torch, of_linear_scores
+from ._head import of_linear_scores
+from ._loss_arguments import as_in_torch
 from ._scripting import refusal
 
 # Those that torch's own module lacks.

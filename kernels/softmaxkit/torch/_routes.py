@@ -25,10 +25,10 @@ from ._torch import (
 
 
 def must_compose(tensor: Tensor) -> bool:
-    return _is_inspected(tensor) or not (tensor.is_cpu or has_kernels(tensor))
+    return is_inspected(tensor) or not (tensor.is_cpu or has_kernels(tensor))
 
 
-def _is_inspected(tensor: Tensor) -> bool:
+def is_inspected(tensor: Tensor) -> bool:
     """True under torch.func and forward mode, and while a graph is traced or exported."""
     if is_transforming():
         return True
@@ -79,7 +79,7 @@ def can_read_shapes() -> bool:
 
 
 def can_read_values(tensor: Tensor) -> bool:
-    return not (is_dynamo_compiling() or _is_inspected(tensor) or tensor.is_meta)
+    return not (is_dynamo_compiling() or is_inspected(tensor) or tensor.is_meta)
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:

@@ -19,7 +19,8 @@ from torch.nn.functional import *  # noqa: F403
 
 from ._arguments import HALVES, is_autocasting
 from ._criterion import Criterion, LossOptions
-from ._loss_arguments import as_in_torch, of_linear_scores
+from ._head import of_linear_scores
+from ._loss_arguments import as_in_torch
 from ._routes import must_compose
 from ._row_arguments import for_each_class
 

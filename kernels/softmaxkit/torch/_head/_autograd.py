@@ -1,0 +1,142 @@
+"""How autograd and torch.compile get the gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arguments import cast, savable
+from .._criterion import CRITERION_SCHEMA, Criterion, criterion_of
+from .._library import operator
+from .._routes import direct_apply, is_final, must_dispatch
+from . import _composed
+from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Gradients, Operands
+from ._checks import check_call
+from ._methods import finished, method_for, start
+
+_N_OPERANDS, _N_SETTINGS = len(Operands._fields), len(Call._fields) - 1
+# The operands, and the criterion's target and two weights.
+_N_SAVED = _N_OPERANDS + 3
+_Request = tuple[Call, list[bool]]
+
+
+def evaluate(call: Call, operands: Operands) -> Tensor:
+    recording = torch.is_grad_enabled()
+    wanted = [recording and tensor is not None and tensor.requires_grad for tensor in operands]
+    if not must_dispatch():
+        return _apply_directly((call, wanted), *operands) if True in wanted else start(call, operands, wanted)[0]
+    if True not in wanted:
+        return _as_operator(None, wanted, call, operands)[0]
+    # TorchDynamo refuses one tensor in two places, as when the teacher shares the student's W.
+    return _Dispatched.apply((call, wanted), *[None if each is None else each.view_as(each) for each in operands])
+
+
+def _unpacked(fields: Sequence[Any]) -> tuple[Call, Operands]:
+    operands, fields = Operands(*fields[:_N_OPERANDS]), fields[_N_OPERANDS:]
+    return Call(criterion_of(*fields[_N_SETTINGS:]), *fields[:_N_SETTINGS]), operands
+
+
+def _describe(upstream: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
+    call, operands = _unpacked(fields)
+    trained = _chosen(wanted, operands)
+    if upstream is not None:
+        return [tensor.new_empty(tensor.shape) for tensor in trained]
+    rows = () if call.is_reduced() else operands.X.shape[:1]
+    shapes = [(2, *rows) if call.entropy else rows, *(tensor.shape for tensor in trained)]
+    return [operands.W.new_empty(shape, dtype=call.dtype()) for shape in shapes]
+
+
+_PARAMETERS = f"Tensor? upstream, bool[] wanted, {OPERANDS_SCHEMA}, {CALL_SCHEMA}, {CRITERION_SCHEMA}"
+
+
+@operator("head", _PARAMETERS, "Tensor[]", _describe, waits=True)
+def _operator(upstream: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
+    """With `upstream`, the wanted gradients. Without, the result and then those gradients, unrounded."""
+    call, operands = _unpacked(fields)
+    if True not in wanted:
+        return [start(call, operands, wanted)[0]]
+    try:
+        result, gradients = method_for(call, operands, wanted).gradients(upstream)
+    except ValueError:
+        check_call(call, operands)
+        raise
+    results = [result, *gradients] if upstream is None else finished(gradients, operands)
+    return [each for each in results if each is not None]
+
+
+def _as_operator(upstream: Tensor | None, wanted: Sequence[bool], call: Call, operands: Operands) -> list[Tensor]:
+    return _operator(upstream, wanted, *operands, *call[1:], *call.criterion.flat())
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, request: _Request, *tensors: Any) -> Tensor:
+        _save(ctx, request, tensors)
+        (call, wanted), operands = request, Operands._make(tensors)
+        result, ctx.finish = start(call, operands, wanted)
+        # Rounding here spares autograd a node, which a small call notices.
+        return cast(result, call.result_dtype)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        # Unpacking finds a tensor that has been changed in place.
+        saved, finish, ctx.finish = ctx.saved_tensors, ctx.finish, None
+        if finish is None or not is_final(upstream):
+            return None, *_from_the_start(ctx, saved, upstream)
+        gradients = finish(upstream)
+        return None, *gradients, *[None] * (_N_OPERANDS - len(gradients))
+
+
+_apply_directly = direct_apply(_Direct)
+
+
+class _Dispatched(torch.autograd.Function):
+    """Nothing but tensors of known shapes passes between two operators, so no slab is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, request: _Request, *tensors: Any) -> Tensor:
+        call, wanted = request
+        early = wanted if call.is_reduced() else [False] * _N_OPERANDS
+        result, *gradients = _as_operator(None, early, call, Operands(*tensors))
+        _save(ctx, request, tensors, *gradients)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        if len(saved) == _N_SAVED or not is_final(upstream):
+            return None, *_from_the_start(ctx, saved, upstream)
+        return None, *_with_gaps(ctx.request[0], [gradient * upstream for gradient in saved[_N_SAVED:]])
+
+
+def _save(ctx: Any, request: _Request, operands: Sequence[Any], *gradients: Tensor) -> None:
+    call, wanted = request
+    target, weight, sample_weight, options, l2 = call.criterion
+    ctx.request = wanted, options, l2, call[1:]
+    tensors = [None if each is None else savable(each) for each in (*operands, target, weight, sample_weight)]
+    ctx.save_for_backward(*tensors, *gradients)
+
+
+def _from_the_start(ctx: Any, saved: Sequence[Any], upstream: Tensor) -> Gradients:
+    operands, (target, weight, sample_weight) = Operands(*saved[:_N_OPERANDS]), saved[_N_OPERANDS:_N_SAVED]
+    wanted, options, l2, settings = ctx.request
+    call = Call(Criterion(target, weight, sample_weight, options, l2), *settings)
+    upstream = cast(upstream, call.dtype())
+    if is_final(upstream):
+        return _with_gaps(wanted, _as_operator(upstream, wanted, call, operands))
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views keep the gradients partial where one operand was computed from another, as with tied embeddings.
+        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in operands]
+        result = _composed.at_once(call, Operands(*views))
+    return _with_gaps(wanted, torch.autograd.grad(result, _chosen(wanted, views), upstream, create_graph=create_graph))
+
+
+def _chosen(wanted: Sequence[bool], operands: Sequence[Any]) -> list[Tensor]:
+    return [tensor for tensor, flag in zip(operands, wanted, strict=True) if flag]
+
+
+def _with_gaps(wanted: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
+    remaining = iter(gradients)
+    return [next(remaining) if flag else None for flag in wanted]

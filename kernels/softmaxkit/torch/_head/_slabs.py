@@ -1,0 +1,156 @@
+"""The loop over slabs, which can serve every function on the CPU."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._composed_losses import denominator
+from .._criterion import Criterion
+from . import _strips
+from ._call import Call, Gradients, Operands
+from ._layer import Layer, LayerGradients, Rows
+from ._products import allocate, rows_in_cache
+from ._weights import counted_row_numbers, unreduced
+
+# Each slab costs a few passes over W, so a slab is as large as is modest beside a language model.
+SLAB_BYTES = 48 * 2**20
+# What a row's features and their gradient take while they are gathered and converted.
+_BYTES_A_FEATURE = 8
+
+
+def fits_one_slab(call: Call, operands: Operands, wanted: Sequence[bool], n_rows: int) -> bool:
+    """One slab needs no float32 sum for a bfloat16 product's dW, so it may take that memory too."""
+    n_bytes = n_rows * operands.W.shape[0] * sum([dtype.itemsize for dtype in call.product_dtypes()])
+    if n_bytes <= SLAB_BYTES:
+        return True
+    sums = _bytes_of_sums(call, operands, wanted)
+    return n_bytes <= max(SLAB_BYTES, sums // 2) + sums
+
+
+def _slab_rows(call: Call, operands: Operands, wanted: Sequence[bool]) -> int:
+    """Adding to those sums takes as long as the products of dozens of rows, so a slab may be half their size."""
+    heads = zip(operands.heads(), call.product_dtypes(), strict=True)
+    row_bytes = sum(len(head.W) * dtype.itemsize + head.W.shape[1] * _BYTES_A_FEATURE for head, dtype in heads)
+    n_rows = max(max(SLAB_BYTES, _bytes_of_sums(call, operands, wanted) // 2) // max(row_bytes, 1), 1)
+    # Whole register tiles of the products.
+    return n_rows - n_rows % 32 or n_rows
+
+
+def _bytes_of_sums(call: Call, operands: Operands, wanted: Sequence[bool]) -> int:
+    heads = zip(operands[1::3], call.product_dtypes(), wanted[1::3], strict=False)
+    return sum(4 * W.numel() for W, dtype, flag in heads if W is not None and flag and dtype == torch.bfloat16)
+
+
+class _Strip(NamedTuple):
+    within: slice
+    rows: Rows
+    criterion: Criterion
+    labels: Tensor | None
+    scores: list[Tensor]
+
+
+class Slabs:
+    """One call's rows that count, in slabs. `values` leaves the first slab's scores behind for `gradients`."""
+
+    def __init__(self, call: Call, operands: Operands, wanted: Sequence[bool]) -> None:
+        self.call, self.operands, self.wanted, self.dtype = call, operands, wanted, call.dtype()
+        criterion = unreduced(call.criterion, self._blank_values()[0], len(operands.W))
+        self.counted = counted_row_numbers(criterion)
+        self.n_counted = len(operands.X if self.counted is None else self.counted)
+        self.shares, self.divisor = self._shares(criterion)
+        options = criterion.options._replace(z_loss=float(criterion.options.z_loss))
+        self.criterion = criterion._replace(sample_weight=None, options=options)
+        # With many slabs, a reduced loss finds its gradients in the forward pass.
+        self.is_early = not fits_one_slab(call, operands, wanted, self.n_counted)
+        self.height = min(_slab_rows(call, operands, wanted), self.n_counted) if self.is_early else self.n_counted or 1
+        # Enough rows to share among the threads, and to repay the calls.
+        widest = max(max(head.W.shape) for head in operands.heads())
+        self.strip_height = min(max(rows_in_cache(widest), 2 * torch.get_num_threads()), self.height)
+        self.layers = [
+            Layer(head, dtype, self.height, self.strip_height)
+            for head, dtype in zip(operands.heads(), call.product_dtypes(), strict=True)
+        ]
+        self.starts, self.held = range(0, self.n_counted, self.height), -1
+
+    def values(self) -> Tensor:
+        values = self._blank_values()
+        for start in reversed(self.starts):
+            for strip in self._strips(start):
+                values[:, strip.rows] = _strips.values(strip.scores, strip.criterion, self.call.entropy)
+        return self._result(values)
+
+    def gradients(self, upstream: Tensor | None) -> tuple[Tensor, Gradients]:
+        """The loss, and each operand's gradient, not yet in the operand's dtype. Without `upstream` it is 1."""
+        values, factors, of_temperature = self._blank_values(), self._factors(upstream), 0.0
+        final = upstream is not None and len(self.starts) == 1
+        sums = [LayerGradients(layer, self.wanted[3 * i : 3 * i + 3], final) for i, layer in enumerate(self.layers)]
+        trained = [i for i in range(len(sums)) if any(self.wanted[3 * i : 3 * i + 3])]
+        spares = allocate((2, self.strip_height, len(self.operands.W)), self.dtype)
+        for start in self.starts:
+            for strip in self._strips(start):
+                values[0, strip.rows], part = _strips.differentiate(
+                    strip.scores,
+                    strip.criterion,
+                    factors[:, strip.rows],
+                    spares[:, : len(strip.scores[0])],
+                    teacher=1 in trained,
+                    temperature=self.wanted[-1],
+                )
+                of_temperature += part
+                for i in trained:
+                    sums[i].take_strip(strip.scores[i], strip.within, strip.rows, strip.labels)
+            self.held, n_rows = -1, min(self.height, self.n_counted - start)
+            for i in trained:
+                sums[i].take_slab(n_rows, self._rows(start, n_rows))
+
+        gradients = [gradient for each in sums for gradient in (each.dX, each.dW, each.db)]
+        gradients += [None] * (6 - len(gradients))
+        gradients.append(values.new_tensor(of_temperature) if self.wanted[-1] else None)
+        return self._result(values), gradients
+
+    def _strips(self, start: int) -> Iterator[_Strip]:
+        n_rows, target = min(self.height, self.n_counted - start), self.criterion.target
+        if self.held != start:
+            for layer in self.layers:
+                layer.fill_slab(self._rows(start, n_rows))
+            self.held = start
+        for first in range(0, n_rows, self.strip_height):
+            length = min(self.strip_height, n_rows - first)
+            within, rows = slice(first, first + length), self._rows(start + first, length)
+            criterion = self.criterion._replace(target=target[rows])
+            labels = criterion.target.long() if target.ndim == 1 and len(self.layers) == 1 else None
+            yield _Strip(within, rows, criterion, labels, [layer.strip(within, rows, labels) for layer in self.layers])
+
+    def _rows(self, start: int, length: int) -> Rows:
+        return slice(start, start + length) if self.counted is None else self.counted[start : start + length]
+
+    def _shares(self, criterion: Criterion) -> tuple[Tensor, float]:
+        """Each row's multiple of its loss in the result, in float64, and the mean's denominator."""
+        shares, rows = (
+            self.operands.X.new_zeros(len(self.operands.X), dtype=torch.float64),
+            self._rows(0, self.n_counted),
+        )
+        divisor = denominator(criterion, shares).item() if self.call.criterion.options.reduction == "mean" else 1.0
+        if divisor:
+            weights = 1.0 if criterion.sample_weight is None else criterion.sample_weight[rows].double()
+            shares[rows] = weights / divisor
+        return shares, divisor
+
+    def _blank_values(self) -> Tensor:
+        return self.operands.X.new_zeros((1 + self.call.entropy, len(self.operands.X)), dtype=self.dtype)
+
+    def _factors(self, upstream: Tensor | None) -> Tensor:
+        """What multiplies each of the values in the gradient."""
+        factors = self.shares if upstream is None else self.shares * upstream
+        return factors.to(self.dtype).reshape(1 + self.call.entropy, len(self.shares))
+
+    def _result(self, values: Tensor) -> Tensor:
+        if self.call.entropy:
+            return values
+        losses = values[0] * self.shares
+        if self.call.is_reduced():
+            losses = losses.sum() if self.divisor else losses.new_tensor(math.nan)
+        return losses.to(self.dtype)
