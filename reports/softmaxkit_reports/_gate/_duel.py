@@ -17,10 +17,11 @@ from ._evidence import FEWEST_PAIRS, Evidence, Finding
 from ._revisions import Revision
 
 _MOST_PAIRS = 12
-# Once the fewest pairs have run, no other starts after this long, for each operation and number of threads.
+# After this long, for each operation and number of threads, more than the fewest pairs go only to what looks slower.
 _PATIENCE_SECONDS = 45
-# In each pair of processes, a point's arrays are placed anew until it has had this many places, or this much time.
-_PLACES, _POINT_SECONDS = 6, 0.4
+# In each pair of processes, a point's arrays are placed anew this often, or until its rounds' best calls add up to this
+# time. The clock does not decide, since a busy machine would then get the fewest rounds, where it needs the most.
+_PLACES, _POINT_SECONDS = 6, 0.5
 
 
 @dataclass
@@ -42,7 +43,9 @@ def duel(
         open_points = [Evidence(point, threads) for point in sound]
         deadline = time.monotonic() + _PATIENCE_SECONDS * len({point.op for point in sound})
         for done in range(_MOST_PAIRS):
-            if not open_points or (done >= FEWEST_PAIRS and time.monotonic() > deadline):
+            if done >= FEWEST_PAIRS and time.monotonic() > deadline:
+                open_points = [each for each in open_points if each.looks_slower]
+            if not open_points:
                 break
             say(f"{units.threads(threads)}, pair {done + 1} of processes: {units.counted(len(open_points), 'point')}")
             with _processes((old, new), threads) as pair:
@@ -94,14 +97,12 @@ def _is_right_in_both(pair: list[Worker], point: Point, outcome: Outcome) -> boo
 
 def _rounds(pair: list[Worker], point: Point) -> np.ndarray:
     """Old, new, new, old: neither a drift in the machine's speed nor going first favours a side."""
-    (old, new), rounds, deadline = pair, [], None
+    (old, new), rounds = pair, []
     for _ in range(_PLACES):
         _in_both(pair, side.place, point)
-        # From here, since the first placing also loads the kernels.
-        deadline = deadline or time.monotonic() + _POINT_SECONDS
         for turn in range(2):
             first, second, third, fourth = (process(side.time_round, turn) for process in (old, new, new, old))
             rounds += [(first, second), (fourth, third)]
-        if time.monotonic() > deadline:
+        if np.sum(rounds) > _POINT_SECONDS:
             break
     return np.array(rounds)

@@ -53,11 +53,15 @@ class Evidence:
         return math.expm1(min(self._margin(_SURE_OF_PASS), 10))
 
     @property
+    def looks_slower(self) -> bool:
+        return math.log(self.ratio) > _LINE
+
+    @property
     def finding(self) -> Finding:
         if len(self.pairs) < FEWEST_PAIRS:
             return Finding.UNDECIDED
         change = math.log(self.ratio)
-        if change > _LINE:
+        if self.looks_slower:
             return Finding.SLOWER if change > self._margin(_SURE_OF_ALARM) else Finding.UNDECIDED
         if -change > max(_LINE, margin := self._margin(_SURE_OF_PASS)):
             return Finding.FASTER
