@@ -1,11 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test test-skipped test-slow test-oldest oldest lint
+.PHONY: report history test test-skipped test-slow test-oldest oldest lint
 .PHONY: gpu-check gpu-first-kernel gpu-profile gpu-tests gpu-verify
 
 report: .venv/installed-report
 	$(BIN)/softmaxkit report --out build/report
+
+# Evenly spaced commits, from the newest back. Those that have results already are not run again.
+COMMITS ?= 12
+history: .venv/installed-dev
+	$(BIN)/asv run ALL --steps $(COMMITS) --bench history --skip-existing-successful
+	$(BIN)/asv publish
 
 # Compiling takes most of the tests' time, so they run side by side. Idle OpenMP threads must then sleep, not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile -p support.skipped
