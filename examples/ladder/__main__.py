@@ -21,7 +21,7 @@ def verdict(name: str) -> dict[str, str]:
     runs = {level: verify(softmax, "softmax", level, dtypes=["float32"], ndim=2) for level in ("usual", "strict")}
     print(f"{name}: {runs['usual']}", flush=True)
     passed = {level: "passes" if run.ok else "fails" for level, run in runs.items()}
-    return {"worst ULP": f"{runs['strict'].worst_ulp:,.0f}", **passed}
+    return {"worst error, ULP": f"{runs['usual'].worst_ulp:,.0f}", **passed}
 
 
 def profile(*options: str) -> list[dict]:

@@ -56,5 +56,5 @@ def test_the_faults_on_the_page_are_real(steps):
 def test_the_command_times_and_verifies(steps, capsys):
     runpy.run_path(str(LADDER / "__main__.py"))["climb"](["step1_numpy"], ["--shape", "8x10", "--threads", "1"])
     header, row = capsys.readouterr().out.splitlines()[-2:]
-    assert re.fullmatch(r"step +8x10, threads=1 +worst ULP +usual +strict", header)
+    assert re.fullmatch(r"step +8x10, threads=1 +worst error, ULP +usual +strict", header)
     assert re.fullmatch(r"step1_numpy +[\d,]+ µs +\d+ +passes +fails", row)

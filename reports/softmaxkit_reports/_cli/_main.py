@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"softmaxkit: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
     except WorkerDied as error:
-        print(f"softmaxkit: error: {error}: a function crashed, or memory ran out", file=sys.stderr)
+        print(f"softmaxkit: error: a function crashed, or memory ran out: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as error:
         print("softmaxkit: interrupted", file=sys.stderr)
@@ -58,6 +58,8 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="softmaxkit", description="Verify, profile and compare softmax kernels.")
     parser.add_argument("--version", action="version", version=f"softmaxkit {softmaxkit.__version__}")
+    # What a command has no option for.
+    parser.set_defaults(backend="cpu", candidate=[], only=[], variant=[])
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(run: Callable[..., bool], purpose: str) -> argparse.ArgumentParser:
@@ -65,24 +67,23 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
-    report = command(_commands.report, "verify, profile and train, and write one page with the results")
+    report = command(_commands.report, "verify and time the kernels, or your own function, and write one page")
+    _add_operations(report)
+    _add_candidates(report, level="usual")
+    _add_points(report, threads="all the cores")
     report.add_argument("--data", type=Path, metavar="FILE.npz", help="train on its X and y (default: digits)")
     report.add_argument("--out", type=Path, default=Path("build/report"), metavar="DIR", help="default: %(default)s")
     report.add_argument("--only", choices=OPERATIONS, metavar="OP", help="run these, and keep DIR's others", **_MANY)
-    _add_candidates(report)
-    report.add_argument("--op", choices=OPERATIONS, metavar="OP", action="append", default=[], help="what it computes")
-    report.add_argument("--level", choices=LEVELS, default="usual", help="for the candidate (default: %(default)s)")
-    report.set_defaults(backend="cpu", shape=[], variant=[])
     _add_peers(report)
     _add_effort(report, full="the whole sweep, and headline.svg as well")
 
     verify = command(_commands.verify, "check the kernels, or your own function, against the exact result")
-    _add_selection(verify)
-    verify.add_argument("--level", choices=LEVELS, default="strict", help="default: %(default)s")
+    _add_selection(verify, level="strict")
     _add_effort(verify)
 
     profile = command(_commands.profile, "time the kernels, or your function, beside other libraries and the hardware")
-    _add_selection(profile)
+    _add_selection(profile, level="usual")
+    profile.add_argument("--out", type=Path, metavar="DIR", help="write the report's page there, verifying candidates")
     _add_points(profile, threads="all the cores")
     profile.add_argument("--minutes", type=_minutes, help="on a GPU, stop by then (default: 5 for its usual sweep)")
     _add_peers(profile)
@@ -94,14 +95,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_operations(compare)
     _add_points(compare, threads="one, and all the cores")
     _add_effort(compare, full="the whole sweep")
-    compare.set_defaults(candidate=[])
     return parser
 
 
-def _add_selection(parser: argparse.ArgumentParser) -> None:
+def _add_selection(parser: argparse.ArgumentParser, level: str) -> None:
     parser.add_argument("--backend", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
     _add_operations(parser)
-    _add_candidates(parser)
+    _add_candidates(parser, level)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
 
 
@@ -117,9 +117,10 @@ def _add_points(parser: argparse.ArgumentParser, threads: str) -> None:
     parser.add_argument("--variant", choices=["plain", *VARIANTS], metavar="V", help="any of: %(choices)s", **_MANY)
 
 
-def _add_candidates(parser: argparse.ArgumentParser) -> None:
+def _add_candidates(parser: argparse.ArgumentParser, level: str) -> None:
     parser.add_argument("--candidate", metavar="module:function", help="your own functions; needs one --op", **_MANY)
     parser.add_argument("--ndim", type=int, choices=[2], help="give the candidates 2-D input only")
+    parser.add_argument("--level", choices=LEVELS, default=level, help="of verification (default: %(default)s)")
 
 
 def _add_peers(parser: argparse.ArgumentParser) -> None:

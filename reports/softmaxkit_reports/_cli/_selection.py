@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import Any
 
 from .._arrays import DTYPES
 from .._errors import UsageError
@@ -11,20 +12,25 @@ from .._operations._table import OPERATIONS
 from .._operations._workloads import TORCH_VARIANTS
 from .._profile._contenders import CANDIDATE_VARIANTS, Field
 from .._profile._peers import CPU_PEERS, GPU_PEERS, PEERS, installed
+from .._profile._sizes import timed_shapes
 from .._results._records import Effort, Point
 from .._results._summaries import ROW_OPERATIONS
 
 _DEFAULT_BATCH = 32
-_MAIN_OPERATIONS = (*ROW_OPERATIONS, "linear_cross_entropy_grad", "sgd_epoch")
+_MAIN_OPERATIONS = (*ROW_OPERATIONS, "sgd_update", "linear_cross_entropy_grad", "sgd_epoch")
 # A candidate gets dense NumPy arrays, and labels as its target.
 _NOT_FOR_CANDIDATES = (*TORCH_VARIANTS, "soft", "sparse")
 _IN_FLOAT64 = ("", "masked", "spread", "sparse")
 
 
+def installed_operations() -> list[str]:
+    return [name for name, operation in OPERATIONS.items() if operation.is_installed]
+
+
 def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> list[Point]:
     """The table's points. Unless they are asked for, float64 and bfloat16 get only some of the sizes."""
     points = []
-    for operation in (OPERATIONS[name] for name in operations or OPERATIONS):
+    for operation in (OPERATIONS[name] for name in operations or installed_operations()):
         points += [point for dtype in dtypes or DTYPES[:1] for point in operation.points(effort, dtype)]
         if not dtypes and effort > Effort.QUICK:
             points += operation.points(Effort(effort - 1), "float64", lambda size: size.variant in _IN_FLOAT64)
@@ -43,12 +49,23 @@ def selected_points(options: Namespace) -> list[Point]:
         wanted = variants or (CANDIDATE_VARIANTS if options.candidate else None)
         points = [p for p in sweep(options.op, options.dtype, options.effort) if not wanted or p.variant in wanted]
         points = [p for p in points if options.dtype or not options.candidate or p.dtype in DTYPES]
+    if options.candidate and not (points or options.shape):
+        points = _of_own_shapes(_with(options, shape=_growing_shapes(options)), variants or [""])
     if not points:
         raise UsageError("no point has that --op and --variant; try --full or --shape")
     if options.batch and not any(point.batch for point in points):
         raise UsageError("--batch applies to sgd_epoch only")
     batched = (replace(p, batch=batch) for p in points for batch in (p.batch and options.batch) or [p.batch])
     return list(dict.fromkeys(batched))
+
+
+def report_points(options: Namespace) -> list[Point]:
+    """A candidate is timed in every dtype that it is verified in, at sizes that grow."""
+    if not options.candidate:
+        return selected_points(_with(options, op=list(dict.fromkeys(options.only + options.op))))
+    shapes, others = options.shape or _growing_shapes(options), [op for op in options.only if op not in options.op]
+    points = selected_points(_with(options, shape=shapes, dtype=options.dtype or DTYPES))
+    return points + (selected_points(_with(options, op=others, candidate=[])) if others else [])
 
 
 def selected_field(options: Namespace) -> Field:
@@ -64,7 +81,16 @@ def selected_field(options: Namespace) -> Field:
         options.op[0] if options.candidate else "",
         (*CANDIDATE_VARIANTS, *_variants(options)),
         compiles_everywhere=bool(options.shape or options.peers),
+        candidates_dtypes=tuple(options.dtype or DTYPES),
     )
+
+
+def _with(options: Namespace, **changes: Any) -> Namespace:
+    return Namespace(**vars(options) | changes)
+
+
+def _growing_shapes(options: Namespace) -> list[tuple[int, ...]]:
+    return timed_shapes(OPERATIONS[options.op[0]].dimensions, options.effort)
 
 
 def _variants(options: Namespace) -> list[str]:

@@ -1,8 +1,10 @@
 """The report's plots, as SVG. No text of the user's goes into them."""
 
+import base64
 import io
 from collections.abc import Callable, Iterable
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -10,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from .._results import _units as units
 from .._results._records import Limits, Measurement, Training
 from .._results._summaries import ROW_OPERATIONS, thread_scaling
 
@@ -38,6 +41,22 @@ _FAMILIES = {
     "SGD epoch": ("sgd_epoch",),
     "softmax and loss": ROW_OPERATIONS,
 }
+_LEAST_ERROR_DRAWN = 0.1
+
+
+class Line(NamedTuple):
+    colour: str
+    width: float
+    dashed: bool = False
+
+
+# Each line, and its value at each shape.
+Series = list[tuple[Line, list[float | None]]]
+
+
+def image(draw: Callable[..., None], *args: Any) -> str:
+    """For an `img` element's `src`."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(draw, *args).encode()).decode()
 
 
 def svg(draw: Callable[..., None], *args: Any, inches: tuple[float, float] = _PANEL_INCHES) -> str:
@@ -50,28 +69,26 @@ def svg(draw: Callable[..., None], *args: Any, inches: tuple[float, float] = _PA
 
 
 def speedup(axes: Axes, measurements: list[Measurement]) -> None:
-    """One operation's speed-up over the fastest peer, against its number of classes or features."""
-    position = 1 if len(measurements[0].point.shape) == 3 else -1
+    """One operation's speed-up over the fastest peer, against its number of classes, features or weights."""
+    position, is_update = 1 if len(measurements[0].point.shape) == 3 else -1, measurements[0].point.op == "sgd_update"
+    sizes = [prod(m.point.shape) if is_update else m.point.shape[position] for m in measurements]
     for dtype, marker, colour in (
         ("float32", "o", _COLOURS[0]),
         ("float64", "s", _COLOURS[1]),
         ("bfloat16", "^", _COLOURS[2]),
+        ("float16", "v", _COLOURS[3]),
     ):
-        pairs = [(m.point.shape[position], m.speedup) for m in measurements if m.point.dtype == dtype]
+        pairs = [(size, m.speedup) for size, m in zip(sizes, measurements, strict=True) if m.point.dtype == dtype]
         _scatter(axes, pairs, marker=marker, label=dtype, color=colour)
-    candidates = [(m, t, m.fastest_peer) for m in measurements for t in m.timings if t.role == "candidate"]
-    pairs = [
-        (m.point.shape[position], p.seconds / c.seconds) for m, c, p in candidates if p and c.seconds and p.seconds
-    ]
-    _scatter(axes, pairs, marker="x", label="candidate", color="black")
     axes.axhline(1, color=_GREY, linestyle="--", linewidth=1, label="fastest peer")
-    axes.set(xscale="log", yscale="log", xlabel="features, D" if position == 1 else "classes, K", ylabel="speed-up")
+    across = "weights" if is_update else "features, D" if position == 1 else "classes, K"
+    axes.set(xscale="log", yscale="log", xlabel=across, ylabel="speed-up")
     _ratio_ticks(axes.yaxis, axes.get_ylim())
     _plain_ticks(axes.xaxis)
     _legend_above(axes)
 
 
-def headline(axes: Axes, by_operation: dict[str, list[Measurement]]) -> None:
+def headline(axes: Axes, by_operation: dict[str, list[Measurement]], was_busy: bool) -> None:
     """Every point of each operation, and their geometric mean."""
     for row, measurements in enumerate(by_operation.values()):
         values = np.array([m.speedup for m in measurements])
@@ -79,10 +96,18 @@ def headline(axes: Axes, by_operation: dict[str, list[Measurement]]) -> None:
         mean, first = np.exp(np.log(values).mean()), row == 0
         axes.plot(values, row + jitter, "o", ms=4, mew=0, alpha=0.5, color=_COLOURS[0], label="one timed call" * first)
         axes.plot(mean, row, "|", ms=19, mew=2.5, color=_COLOURS[1], label="geometric mean" * first)
-        axes.text(1.01, row, f"{mean:.1f}×", transform=axes.get_yaxis_transform(), va="center", weight="bold")
+        axes.text(
+            1.01,
+            row,
+            f"{mean:.{1 if mean >= 2 else 2}f}×",
+            transform=axes.get_yaxis_transform(),
+            va="center",
+            weight="bold",
+        )
     axes.axvline(1, color=_GREY, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(by_operation)), list(by_operation))
-    axes.set(xscale="log", xlabel="speed-up over the fastest peer", ylim=(len(by_operation) - 0.5, -0.5))
+    label = "speed-up over the fastest peer" + " (unreliable: the machine was busy)" * was_busy
+    axes.set(xscale="log", xlabel=label, ylim=(max(len(by_operation), 1) - 0.5, -0.5))
     axes.grid(False, axis="y")
     _ratio_ticks(axes.xaxis, axes.get_xlim())
     _legend_above(axes)
@@ -132,7 +157,7 @@ def scaling(axes: Axes, measurements: list[Measurement]) -> None:
     _legend_above(axes, columns=2)
 
 
-def errors(axes: Axes, worst: dict[str, dict[str, float]]) -> None:
+def errors(axes: Axes, worst: dict[str, dict[str, float]], bound: float) -> None:
     """`worst` maps each contender to its error by operation."""
     ops = list(dict.fromkeys(op for by_op in worst.values() for op in by_op))
     shown = [(name, by_op, f"C{i}") for i, (name, by_op) in enumerate(worst.items()) if by_op]
@@ -140,11 +165,33 @@ def errors(axes: Axes, worst: dict[str, dict[str, float]]) -> None:
     for i, (name, by_op, colour) in enumerate(shown):
         rows = [ops.index(op) + (i + 0.5) * height - 0.4 for op in by_op]
         axes.barh(rows, np.maximum(list(by_op.values()), 0.2), height, label=name, color=colour)
-    axes.axvline(8, color=_GREY, linestyle="--", linewidth=1, label="8 ULP")
+    axes.axvline(bound, color=_GREY, linestyle="--", linewidth=1, label=f"bound, {bound:g} ULP")
     axes.set_yticks(range(len(ops)), [op.replace("cross_entropy_grad", "its gradient") for op in ops])
-    axes.set(xscale="log", xlabel="worst error, ULP", xlim=(0.1, None), ylim=(len(ops) - 0.5, -0.5))
+    axes.set(xscale="log", xlabel="error, ULP", xlim=(0.1, None), ylim=(len(ops) - 0.5, -0.5))
     axes.grid(False, axis="y")
     _legend_above(axes)
+
+
+def time_by_size(axes: Axes, shapes: list[str], series: Series) -> None:
+    _by_size(axes, shapes, series, "time of a call")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: units.round_duration(seconds)))
+
+
+def error_by_size(axes: Axes, shapes: list[str], series: Series) -> None:
+    floored = [(line, [e if e is None else max(e, _LEAST_ERROR_DRAWN) for e in errors]) for line, errors in series]
+    _by_size(axes, shapes, floored, "error, ULP")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda error, _: f"{error:g}"))
+
+
+def _by_size(axes: Axes, shapes: list[str], series: Series, label: str) -> None:
+    """The first line lies on top."""
+    for line, values in reversed(series):
+        marks = {"ls": "--", "marker": "_", "ms": 12} if line.dashed else {"marker": "o", "ms": 1.5 + 1.5 * line.width}
+        axes.plot(np.array(values, float), color=line.colour, linewidth=line.width, **marks)
+    axes.set_xticks(range(len(shapes)), shapes, rotation=30, ha="right", rotation_mode="anchor", fontsize=8.5)
+    axes.set(yscale="log", ylabel=label, xlim=(-0.3, len(shapes) - 0.7))
+    low, high = axes.get_ylim()
+    _plain_ticks(axes.yaxis, steps=(1,) if high / low > 300 else (1, 2, 5))
 
 
 def loss_curves(axes: Axes, training: Training) -> None:
@@ -173,9 +220,14 @@ def _ratio_ticks(axis: Any, limits: tuple[float, float]) -> None:
 
 def _plain_ticks(axis: Any, steps: tuple[float, ...] = (1,), suffix: str = "") -> None:
     axis.set_major_locator(LogLocator(subs=steps, numticks=20))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x / 1e3:g}k" if x >= 1e4 else f"{x:g}{suffix}"))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: _short(x) + suffix))
     axis.set_minor_formatter(NullFormatter())
 
 
+def _short(number: float) -> str:
+    return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number >= 1e4 else f"{number:g}"
+
+
 def _legend_above(axes: Axes, columns: int = 3) -> None:
-    axes.figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2, handletextpad=0.4)
+    if axes.get_legend_handles_labels()[0]:
+        axes.figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2, handletextpad=0.4)

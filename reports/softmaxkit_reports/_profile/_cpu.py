@@ -1,6 +1,7 @@
 """Run a sweep of points on the CPU, once for each number of threads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numba
 import psutil
@@ -10,9 +11,9 @@ from .._errors import UsageError
 from .._operations._table import OPERATIONS
 from .._results._records import NO_ORACLE, Effort, Measurement, Point, Results
 from .._ulp import has_oracle
-from ._accuracy import TAKES_LABELS, measure_accuracy
+from ._accuracy import TAKES_LABELS, measure_accuracy, measure_errors
 from ._contenders import Field
-from ._limits import measure_limits
+from ._limits import measure_limits, peaks
 from ._measure import measure
 from ._worker import worker
 
@@ -46,12 +47,23 @@ def profile(results: Results, work: Plan, effort: Effort, field: Field, show: Ca
             results.limits.append(run(measure_limits))
             for point in points:
                 results.measurements.append(run(measure, point, effort, field.at(point)))
+                results.limits[-1] = replace(results.limits[-1], peak_flops_per_second=run(peaks))
                 show(results.measurements[-1])
             for op, dtype in dict.fromkeys((p.op, p.dtype) for p in points if threads == max(work)):
                 if op in TAKES_LABELS and has_oracle(dtype):
                     results.accuracy += run(measure_accuracy, op, dtype, field.at(Point(op, (), dtype)))
                 elif op in TAKES_LABELS:
                     results.skip(f"The errors in {dtype} were not measured: {NO_ORACLE}.")
+
+
+def profile_errors(results: Results, points: Sequence[Point], threads: int, field: Field) -> None:
+    """Add every contender's error at these points."""
+    with worker(threads) as run:
+        for point in points:
+            if has_oracle(point.dtype):
+                results.errors_by_size += run(measure_errors, point, field.at(point))
+            else:
+                results.skip(f"The errors in {point.dtype} were not measured: {NO_ORACLE}.")
 
 
 def _shows_scaling(point: Point) -> bool:

@@ -19,7 +19,6 @@ from .._operations._workloads import Inputs
 from .._results._records import LIBRARY, Effort, Measurement, Point, Results, Timing
 from ._checking import disagreement
 from ._contenders import Contender, Entry, contenders, fastest_forms
-from ._limits import unpassed
 from ._peers import peer_calls
 from ._timing import Stopwatch, race
 
@@ -36,7 +35,7 @@ _SEEDED = 2**22
 # The check runs in float64, and autograd keeps several arrays of that size.
 _BYTES_PER_ENTRY = 6 * 8
 _FIRST_WITH_HALVES = (8, 0)
-_UNTIMED_VARIANTS = ("sparse", "causal", "padded")
+_UNTIMED_VARIANTS = ("sparse", "causal", "padded", "optimizer", "images", "shifted", "ignored")
 
 _MODEL, _HEAD = (60_000, 784, 10), (4_096, 1_024, 128_256)
 # An operation, its classes or its whole shape, a dtype and a variant.
@@ -156,8 +155,7 @@ def _measure(point: Point, peers: tuple[str, ...], copy_bytes_per_second: float)
     found = Measurement(point, 0, cost.bytes, cost.flops, timings)
     if len(point.shape) == 3:
         return found
-    seconds, cause = unpassed(cost.bytes / copy_bytes_per_second, "copy", timings)
-    return replace(found, limit_seconds=seconds, limit=cause)
+    return replace(found, limit_seconds=cost.bytes / copy_bytes_per_second, limit="copy")
 
 
 def _timings(point: Point, peers: tuple[str, ...]) -> Iterator[Timing]:

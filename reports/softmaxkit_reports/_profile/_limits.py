@@ -1,18 +1,18 @@
 """The hardware's limits: how fast bare loops move bytes, and how fast the vector units multiply and add."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
 
 import numba
 import numpy as np
-import psutil
 from threadpoolctl import threadpool_info
 
-from .._arrays import DTYPES, Call
+from .._arrays import DTYPES, HALVES, Call
 from .._operations._costs import Cost
-from .._results._records import BEST_SEEN, Limits, Timing
+from .._results._records import Limits
 from . import _bare_loops as loops
+from ._load import LoadMeter
 from ._pools import settle, spread_out
 from ._timing import Stopwatch, host_seconds, race
 
@@ -25,48 +25,55 @@ _TRIAL_SECONDS, _WIDTH_TRIAL_SECONDS = 0.003, 0.1
 # About a millisecond's worth, beside which the start of the threads is nothing.
 _MULTIPLY_ADDS = 400_000
 
+# By dtype, the best rate of the bare loop or of BLAS in this process. A slow spell can only lower a rate.
+_peaks = dict.fromkeys(DTYPES, 0.0)
+
 
 class BareWork:
     """An operation's traffic and its multiply-adds, each done alone. Race `watches`, then ask for the `limit`."""
 
     def __init__(self, cost: Cost, dtype: str) -> None:
-        self._cost = cost
-        arithmetic, self._flops = _arithmetic("float64" if dtype == "float64" else "float32")
-        self.watches = [Stopwatch(_traffic(cost)), Stopwatch(arithmetic)]
+        # A processor may have faster instructions for products of 16-bit numbers than the bare loop's.
+        self._cost = cost._replace(flops=0) if dtype in HALVES else cost
+        self._dtype = "float64" if dtype == "float64" else "float32"
+        self.watches = [Stopwatch(_traffic(cost)), Stopwatch(_arithmetic(self._dtype)[0])]
 
     def limit(self) -> tuple[float, str]:
-        """The least time, as if the two overlapped fully, and what sets it."""
+        """The least time, as if the two overlapped fully, and what sets it. No contender's time enters."""
         cost, (traffic, arithmetic) = self._cost, self.watches
-        computing = arithmetic.seconds * (cost.flops + cost.exp_flops) / self._flops
+        _raise_peak(self._dtype, _arithmetic(self._dtype)[1] / arithmetic.least)
+        computing = (cost.flops + cost.exp_flops) / _peaks[self._dtype]
         moving = "copy" if cost.written + cost.updated > cost.read / 4 else "read"
-        return max((traffic.seconds, moving), (computing, "multiply-add" if cost.flops > cost.exp_flops else "exp"))
-
-
-def unpassed(seconds: float, cause: str, timings: Sequence[Timing]) -> tuple[float, str]:
-    """A right result in less time proves that the hardware allows it. That time is then the limit, and is named so."""
-    return min([(seconds, cause), *((timing.seconds, BEST_SEEN) for timing in timings if timing.seconds)])
+        return max((traffic.least, moving), (computing, "multiply-add" if cost.flops > cost.exp_flops else "exp"))
 
 
 def measure_limits() -> Limits:
     def rates(written_share: float) -> tuple[float, ...]:
         costs = (Cost(int(size * (1 - written_share)), int(size * written_share)) for size in _WORKING_SETS)
-        return tuple(cost.bytes / _seconds(_traffic(cost)) for cost in costs)
+        return tuple(cost.bytes / _least_seconds(_traffic(cost))[0] for cost in costs)
 
-    settle()
-    load, before = psutil.cpu_percent(interval=0.25) / 100, psutil.cpu_times()
-    products = {dtype: 2 * _MATRIX_SIDE**3 / _seconds(_product(dtype)) for dtype in DTYPES}
-    peak = {dtype: _arithmetic(dtype)[1] / _seconds(_arithmetic(dtype)[0]) for dtype in DTYPES}
+    load, products = LoadMeter(), {}
+    for dtype in DTYPES:
+        loop, flops = _arithmetic(dtype)
+        of_blas, of_loop = _least_seconds(_product(dtype), loop)
+        products[dtype] = 2 * _MATRIX_SIDE**3 / of_blas
+        _raise_peak(dtype, max(products[dtype], flops / of_loop))
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'kernel unknown')})"
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     }
-    names = ", ".join(sorted(blas))
-    copy, read, after = rates(0.5), rates(0), psutil.cpu_times()
-    # The time that a virtual machine's host gave to others, which Linux counts.
-    stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
-    load = max(load, stolen / (sum(after) - sum(before) - (after.idle - before.idle)))
-    return Limits(numba.get_num_threads(), _WORKING_SETS, copy, read, products, names, load, peak)
+    copy, read, names = rates(0.5), rates(0), ", ".join(sorted(blas))
+    return Limits(numba.get_num_threads(), _WORKING_SETS, copy, read, products, names, load.share(), peaks())
+
+
+def peaks() -> dict[str, float]:
+    """They may rise, since the bare loop runs again beside every point."""
+    return dict(_peaks)
+
+
+def _raise_peak(dtype: str, rate: float) -> None:
+    _peaks[dtype] = max(_peaks[dtype], rate)
 
 
 def _traffic(cost: Cost) -> Call:
@@ -115,7 +122,8 @@ def _trial(call: Call, seconds: float = _TRIAL_SECONDS) -> float:
     return min(times)
 
 
-def _seconds(call: Call) -> float:
-    call()
-    race([watch := Stopwatch(call)], _ROUNDS)
-    return watch.seconds
+def _least_seconds(*calls: Call) -> list[float]:
+    for call in calls:
+        call()
+    race(watches := [Stopwatch(call) for call in calls], _ROUNDS)
+    return [watch.least for watch in watches]

@@ -1,6 +1,7 @@
 """The one timer. Calls run in interleaved rounds, so that a slow spell falls on every contender alike."""
 
 import gc
+import math
 import statistics
 import time
 import tracemalloc
@@ -41,6 +42,7 @@ class Stopwatch:
     clock: Callable[[Call, int], float] = host_seconds
     batch_seconds: float = _BATCH_SECONDS
     rounds: list[float] = field(default_factory=list)
+    least: float = math.inf  # of any sample in any round, which is what a limit needs
 
     @property
     def seconds(self) -> float:
@@ -63,6 +65,7 @@ class Stopwatch:
             spread_out()
         if once >= _LONG_CALL_SECONDS and not self.rounds:
             self.rounds.append(once)
+            self.least = once
             return
         calls = max(1, int(self.batch_seconds / min([once, *self.rounds])))
         deadline = time.perf_counter() + _ROUND_SECONDS
@@ -70,6 +73,7 @@ class Stopwatch:
         while time.perf_counter() < deadline:
             samples.append(self.clock(self.call, calls))
         self.rounds.append(statistics.median(samples))
+        self.least = min(self.least, *samples)
 
 
 def race(watches: Sequence[Stopwatch], rounds: int, ours: Sequence[Stopwatch] = ()) -> None:

@@ -48,7 +48,7 @@ class Worker:
         try:
             result, error, traceback = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
-            raise WorkerDied(f"the timing process died with status {self._process.wait()}") from None
+            raise WorkerDied(f"the process that ran it died with status {self._process.wait()}") from None
         if error:
             raised = WorkerError(error)
             raised.add_note(traceback)
@@ -74,7 +74,7 @@ def worker(threads: int, library: Path | None = None) -> Iterator[Worker]:
 
 def _end(process: Any) -> None:
     """Its children end too: torch.compile has some, and a user's function may."""
-    family = []
+    family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess):
         family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
     for member in (process, *family):

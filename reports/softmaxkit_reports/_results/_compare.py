@@ -31,7 +31,8 @@ class Comparison:
 def compare(old: Results, new: Results) -> Comparison:
     found = Comparison(warnings=list(_differences(old.machine, new.machine)))
     for name, results in (("old", old), ("new", new)):
-        found.warnings += [f"in the {name} run: {limits.warning}" for limits in results.limits[:1] if limits.warning]
+        found.warnings += [f"in the {name} run: {results.warning}"] * bool(results.warning)
+        found.warnings += [f"the {name} run was stopped early"] * results.unfinished
     _compare_times(old, new, found)
     _compare_errors(old, new, found)
     _compare_training(old, new, found)
@@ -62,9 +63,7 @@ def _timings(results: Results, *, peers: bool) -> dict[tuple[str, str], Timing]:
 
 def _naming(results: Results) -> Callable[[str], str]:
     """A run's only candidate is compared with the other run's, whatever it was called there. Several go by name."""
-    candidates = {t.name for m in results.measurements for t in m.timings if t.role == "candidate"}
-    candidates |= {check.name for check in results.checks} - {LIBRARY}
-    candidates |= {a.name for a in results.accuracy if a.role == "candidate"}
+    candidates = set(results.candidates)
     return lambda name: "" if name == LIBRARY else "candidate " if candidates == {name} else f"{name} "
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from operator import attrgetter
+from statistics import fmean
 from typing import Any
 
 LIBRARY = "softmaxkit"
 NO_ORACLE = "long double is no wider than float64 here, so there is no exact answer to compare with"
-BEST_SEEN = "best seen"
-_BUSY = 0.25
+ORDINARY_INPUT = "ordinary input"
+# The share of the processor that other programs may use, and the share of a run's points at which they may use more.
+_BUSY, _BUSY_POINTS = 0.25, 0.1
 
 
 class Effort(IntEnum):
@@ -65,8 +67,10 @@ class Measurement:
     flops: int  # of the matrix products alone
     timings: tuple[Timing, ...]
     limit_seconds: float | None = None
-    limit: str = ""  # what sets it: "copy", "read", "multiply-add", "exp" or "best seen"
-    ordinary_seconds: float | None = None  # for awkward data, the library's time on ordinary data
+    limit: str = ""  # what sets it: "copy", "read", "multiply-add" or "exp"
+    ordinary_seconds: float | None = None  # the time of the yardstick, if the point has one
+    yardstick: str = ORDINARY_INPUT  # the simpler work that the library's time is set against
+    background_load: float = 0.0  # the share of the cores that other programs took while it was timed
 
     def timing(self, role: str) -> Timing | None:
         return next((timing for timing in self.timings if timing.role == role), None)
@@ -79,8 +83,23 @@ class Measurement:
 
     @property
     def fastest_peer(self) -> Timing | None:
-        peers = [timing for timing in self.timings if timing.role == "peer" and timing.seconds]
+        return self.rival_of("library")
+
+    def rival_of(self, role: str) -> Timing | None:
+        """The fastest peer. To a candidate, the library is one of them."""
+        peers = [timing for timing in self.timings if timing.role not in (role, "candidate") and timing.seconds]
         return min(peers, key=lambda timing: timing.seconds or 0, default=None)
+
+    def named(self, name: str) -> Timing | None:
+        return next((timing for timing in self.timings if timing.name == name), None)
+
+    def speedup_of(self, timing: Timing) -> float | None:
+        rival = self.rival_of(timing.role)
+        return _ratio(rival.seconds if rival else None, timing.seconds)
+
+    def share_of(self, timing: Timing) -> float | None:
+        """The limit's time over this one."""
+        return _ratio(self.limit_seconds, timing.seconds)
 
     def speedup_over(self, other: Timing | None) -> float | None:
         return _ratio(other.seconds if other else None, self.seconds)
@@ -96,6 +115,15 @@ class Measurement:
     @property
     def slowdown_over_ordinary(self) -> float | None:
         return _ratio(self.seconds, self.ordinary_seconds)
+
+    @property
+    def is_awkward(self) -> bool:
+        """Whether its data is of a kind that may slow a kernel down."""
+        return self.ordinary_seconds is not None and self.yardstick == ORDINARY_INPUT
+
+    @property
+    def was_busy(self) -> bool:
+        return self.background_load > _BUSY
 
     @property
     def ok(self) -> bool:
@@ -114,16 +142,11 @@ class Limits:
     flops_per_second: dict[str, float]  # of a large BLAS product, by dtype
     blas: str
     background_load: float = 0.0  # the share of the machine's processor time that other programs were using
-    peak_flops_per_second: dict[str, float] = field(default_factory=dict)  # of the vector units alone
+    peak_flops_per_second: dict[str, float] = field(default_factory=dict)  # of a bare loop, or BLAS if faster
 
     def peak(self, dtype: str) -> float:
-        """Older files have only BLAS's rate."""
-        return (self.flops_per_second | self.peak_flops_per_second)[dtype]
-
-    @property
-    def warning(self) -> str:
-        busy = f"Other programs were using {self.background_load:.0%} of the processor, so the times are unreliable."
-        return busy if self.background_load > _BUSY else ""
+        """Older files have only BLAS's rate, or a peak below it."""
+        return max(self.flops_per_second[dtype], self.peak_flops_per_second.get(dtype, 0))
 
 
 @dataclass(frozen=True)
@@ -139,6 +162,17 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class SizedError:
+    """A contender's worst error at one size of a candidate's operation."""
+
+    point: Point
+    name: str
+    role: str
+    worst_ulp: float
+    allowed_ulp: float  # by `strict`
+
+
+@dataclass(frozen=True)
 class Check:
     """The outcome of verifying one operation in one dtype."""
 
@@ -151,6 +185,13 @@ class Check:
     failures: tuple[str, ...]
     judged_ulp: float | None = None  # the error nearest to its bound, by the measure of `level`
     allowed_ulp: float | None = None  # that bound
+    details: tuple[str, ...] = ()  # each cause of failure, with an input that shows it
+    options: tuple[str, ...] = ()  # those of the operation that were tried
+
+    @property
+    def share_of_bound(self) -> float | None:
+        """How near to failing its level the function came, or how far past."""
+        return self.judged_ulp / self.allowed_ulp if self.judged_ulp is not None and self.allowed_ulp else None
 
 
 @dataclass(frozen=True)
@@ -199,6 +240,25 @@ class Results:
     accuracy: list[Accuracy] = field(default_factory=list)
     training: Training | None = None
     skipped: list[str] = field(default_factory=list)  # what was asked for and not done, and why
+    errors_by_size: list[SizedError] = field(default_factory=list)
+    unfinished: bool = False  # the run was stopped, or has not ended yet
+
+    @property
+    def candidates(self) -> list[str]:
+        timed = (timing.name for m in self.measurements for timing in m.timings if timing.role == "candidate")
+        return list(dict.fromkeys([*(check.name for check in self.checks if check.name != LIBRARY), *timed]))
+
+    @property
+    def warning(self) -> str:
+        """That the machine was busy, if it was."""
+        loads = [m.background_load for m in self.measurements if m.was_busy]
+        if len(loads) > _BUSY_POINTS * len(self.measurements):
+            when = f"at {len(loads)} of {len(self.measurements)} points, so the times are unreliable"
+        elif loads := [limits.background_load for limits in self.limits if limits.background_load > _BUSY]:
+            when = "while its limits were measured, so they and the times are unreliable"
+        else:
+            return ""
+        return f"The machine was busy: other programs were using {fmean(loads):.0%} of the processor {when}."
 
     def skip(self, note: str) -> None:
         if note and note not in self.skipped:
@@ -213,6 +273,9 @@ class Results:
             return sorted(kept + new, key=lambda record: order.index(op(record)))
 
         limits = {limits.threads: limits for limits in earlier.limits + self.limits}
+        notes = (
+            earlier.skipped + self.skipped + ["An earlier part of this report was stopped early."] * earlier.unfinished
+        )
         return replace(
             self,
             checks=merged(earlier.checks, self.checks),
@@ -220,7 +283,8 @@ class Results:
             measurements=merged(earlier.measurements, self.measurements, attrgetter("point.op")),
             accuracy=merged(earlier.accuracy, self.accuracy),
             training=self.training or earlier.training,
-            skipped=list(dict.fromkeys(earlier.skipped + self.skipped)),
+            skipped=list(dict.fromkeys(notes)),
+            errors_by_size=merged(earlier.errors_by_size, self.errors_by_size, attrgetter("point.op")),
         )
 
 

@@ -79,7 +79,7 @@ def _build(kind: Any, value: Any, where: str) -> Any:
                 raise ValueError(f"{where} has no {field.name!r}")
         present = [field for field in fields(kind) if field.name in value]
         return kind(**{f.name: _build(f.type, value[f.name], f"{where}.{f.name}") for f in present})
-    if kind is str and isinstance(value, str):
+    if kind in (str, bool) and isinstance(value, kind):
         return value
     if kind in (int, float) and type(value) in (int, float) and 0 <= value < math.inf:
         return kind(value)

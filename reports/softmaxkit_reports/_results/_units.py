@@ -3,10 +3,17 @@
 from .._ulp import UNBOUNDED
 
 MISSING = "-"
+_TIMES = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
 
 
 def duration(seconds: float | None) -> str:
-    return _scaled(seconds, (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)))
+    return _scaled(seconds, _TIMES)
+
+
+def round_duration(seconds: float) -> str:
+    """For the ticks of an axis."""
+    name, unit = next((pair for pair in _TIMES if seconds >= 0.999 * pair[1]), _TIMES[-1])
+    return f"{seconds / unit:g} {name}"
 
 
 def size(count: float | None) -> str:
@@ -18,7 +25,7 @@ def ratio(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return MISSING if share is None else f"{share:.0%}"
+    return MISSING if share is None else f"{share:.{int(0.0005 <= share < 0.0095)}%}"
 
 
 def billions_per_second(count: float, seconds: float | None = 1.0) -> str:
@@ -37,11 +44,8 @@ def ulp(error: float) -> str:
     )
 
 
-def judged(error: float, allowed: float | None) -> str:
-    """An error beside the bound by which it was judged."""
-    if error >= UNBOUNDED:
-        return ulp(error)
-    return f"{ulp(error)} ULP" + (f" ({allowed:,.0f} allowed)" if allowed else "")
+def worst_error(error: float) -> str:
+    return ulp(error) + " ULP" * (error < UNBOUNDED)
 
 
 def counted(count: int, noun: str) -> str:

@@ -80,7 +80,7 @@ class Verification:
     def __str__(self) -> str:
         failed = sum(failure.count for failure in self.failures)
         verdict = f"fails {failed} of" if failed else "passes all"
-        error = units.judged(self.worst_ulp, None)
+        error = units.worst_error(self.worst_ulp)
         if self.ok and self.allowed_ulp:
             error += f"; uses {self.judged_ulp / self.allowed_ulp:.0%} of what {self.level} allows"
         headline = f"{self.op} {verdict} {self.cases} cases at {self.level}; worst error {error}"

@@ -1,6 +1,7 @@
 """The profiler's bookkeeping. Nothing here asserts a speed."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +9,10 @@ import pytest
 from softmaxkit_reports._operations._costs import Cost
 from softmaxkit_reports._operations._table import OPERATIONS
 from softmaxkit_reports._operations._workloads import TORCH_VARIANTS, VARIANTS
-from softmaxkit_reports._profile import _bare_loops, _pools, _timing
+from softmaxkit_reports._profile import _bare_loops, _load, _pools, _timing
 from softmaxkit_reports._profile._checking import checker
 from softmaxkit_reports._profile._contenders import Field
-from softmaxkit_reports._profile._limits import BareWork, unpassed
+from softmaxkit_reports._profile._limits import BareWork
 from softmaxkit_reports._profile._peers import CPU_PEERS, installed
 from softmaxkit_reports._profile._worker import worker
 from softmaxkit_reports._results._records import Point, Timing
@@ -116,8 +117,9 @@ def test_the_command_times_right_candidates_and_refuses_a_wrong_one(cli, tmp_pat
     assert (right.point, right.threads, right.bytes) == (Point("softmax", (2000, 50)), 1, 800_000)
     assert [timing.name for timing in right.timings if timing.seconds] == ["softmaxkit", *names]
     assert right.timing("library").extra_bytes < 40_000 < 400_000 <= right.timing("candidate").extra_bytes
-    assert 0 < right.share_of_limit <= 1
+    assert right.limit in ("copy", "exp") and right.limit_seconds > 0
     assert "blas" in results.limits[0].blas or "mkl" in results.limits[0].blas
+    assert results.limits[0].peak_flops_per_second["float32"] >= results.limits[0].flops_per_second["float32"]
     errors = {a.role: a.worst_ulp for a in results.accuracy if a.logits == "ordinary"}
     assert errors["library"] <= 8 < errors["candidate"]
     assert cli("compare", "out.json", "out.json")[0] == 0
@@ -225,22 +227,31 @@ def test_the_bare_loop_writes_its_lines_and_no_others(regions, past_cache):
 
 @pytest.mark.slow
 def test_the_limit_is_the_slower_of_moving_and_computing():
-    def limit(cost):
-        bare = BareWork(cost, "float32")
+    def limit(cost, dtype="float32"):
+        bare = BareWork(cost, dtype)
         for watch in bare.watches:
-            watch.rounds.append(1.0)
+            watch.least = 1.0
         return bare.limit()
 
     assert limit(Cost(640, 640)) == (1, "copy")
     assert limit(Cost(640, 0)) == (1, "read")
     assert limit(Cost(640, 0, flops=10**12))[1] == "multiply-add"
     assert limit(Cost(640, 0, flops=10**11, exp_flops=10**12))[1] == "exp"
+    assert limit(Cost(640, 0, flops=10**12), "bfloat16") == (1, "read")
 
 
-def test_a_limit_that_a_right_result_beat_is_replaced_and_named():
-    timings = [Timing("softmaxkit", "library", 3.0), Timing("JAX", "peer", 2.0), Timing("torch", "peer", None)]
-    assert unpassed(1.0, "copy", timings) == (1, "copy")
-    assert unpassed(2.5, "copy", timings) == (2, "best seen")
+@pytest.mark.parametrize(("busy", "stolen", "own", "share"), [(100, 0, 200, 0), (100, 0, 100, 0.5), (70, 30, 140, 0.3)])
+def test_the_load_is_what_others_took_of_our_cores(monkeypatch, busy, stolen, own, share):
+    def at(clock, busy, stolen, own):
+        cores = [SimpleNamespace(user=busy, steal=stolen)] * 2 + [SimpleNamespace(user=clock)]
+        monkeypatch.setattr(_load.psutil, "cpu_times", lambda percpu: cores)
+        monkeypatch.setattr(_load, "time", SimpleNamespace(perf_counter=lambda: clock, process_time=lambda: own))
+
+    monkeypatch.setattr(_load, "os", SimpleNamespace(sched_getaffinity=lambda process: {0, 1}))
+    at(0, 0, 0, 0)
+    meter = _load.LoadMeter()
+    at(100, busy, stolen, own)
+    assert meter.share() == pytest.approx(share, abs=0.001)
 
 
 def test_summaries_use_the_fastest_peer(results):

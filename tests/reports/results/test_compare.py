@@ -81,6 +81,7 @@ def test_regressions_fail(cli, edited, edit, words):
         (lambda document: document["machine"].update(cores=64), "cores 2 -> 64"),
         (lambda document: document["machine"]["versions"].update(numba="1.0"), "numba 0.63 -> 1.0"),
         (lambda document: document["limits"][0].update(background_load=0.6), "60% of the processor"),
+        (lambda document: document.update(unfinished=True), "stopped early"),
         (lambda document: document["measurements"].pop(), "lacks 1 of"),
         (scale_times(2, contenders=slice(1, None)), "busy"),
     ],
@@ -122,6 +123,16 @@ def test_results_survive_the_file(results, tmp_path, encoding):
 
 def test_a_version_1_file_still_opens(results):
     assert load_results(Path(__file__).with_name("results_v1.json")) == results
+
+
+def test_a_published_version_1_file_loses_nothing():
+    def within(old, new):
+        if isinstance(old, dict):
+            return all(within(value, new[key]) for key, value in old.items())
+        return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+    file = Path(__file__).with_name("results_v1_published.json")
+    assert within(json.loads(file.read_text()), json.loads(to_json(load_results(file))))
 
 
 def test_several_candidates_are_compared_by_name(cli, results, tmp_path):
