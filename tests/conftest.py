@@ -1,8 +1,8 @@
 """Settings that every test shares: seeded randomness, untimed benchmarks, and the two markers that may skip."""
 
 import functools
+import importlib.util
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 
 # numba-cuda is part of the `dev` extra on Linux only.
-collect_ignore = [] if sys.platform == "linux" else ["cuda", "models/test_device.py"]
+collect_ignore = [] if importlib.util.find_spec("numba_cuda") else ["cuda", "models/test_device.py"]
 
 _OPTIONS_THAT_NEED_TIMES = ("only", "compare", "compare_fail", "save", "autosave", "json", "histogram")
 

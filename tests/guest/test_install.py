@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import tomllib
 import venv
@@ -56,3 +57,17 @@ def test_a_second_run_takes_just_the_tests_that_skipped(tmp_path):
     (tmp_path / "extra.py").touch()
     output = run_python(*run, f"--only-skipped={tmp_path / 'skipped.json'}")
     assert re.findall(r"::(\w+) PASSED", output) == ["test_b", "test_a"]
+
+
+def test_only_the_want_of_an_optional_package_is_a_skip(tmp_path):
+    (tmp_path / "hide.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    (tmp_path / "test_whole.py").write_text("from torch.nn import functional\ndef test_a(): pass\n")
+    (tmp_path / "test_part.py").write_text(
+        "import pytest\n"
+        "@pytest.fixture\ndef tensor(): import torch\n"
+        "def test_b(tensor): pass\n"
+        "def test_c(): import softmaxkit.torch\n"
+        "@pytest.mark.xfail(raises=ModuleNotFoundError)\ndef test_d(): import misspelt\n"
+    )
+    options = "-o", f"pythonpath={shlex.join([str(tmp_path), str(TESTS)])}", "-p", "hide", "-p", "support.optional"
+    assert "3 skipped, 1 xfailed" in run_python("-m", "pytest", *options, tmp_path)
