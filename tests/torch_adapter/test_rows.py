@@ -72,6 +72,14 @@ def test_reductions_over_several_dims(dims, keepdim, leaf, labels):
     assert_agree(adapter.logsumexp(x, dims, keepdim, where=where), expected, x)
 
 
+@pytest.mark.parametrize("dims", [(0, 2), [-1, 1], (1,), None])
+def test_a_softmax_over_several_dims(dims, leaf, labels):
+    x, where = leaf(2, 3, 4), labels(9, 3, 4) > 0
+    z = x.masked_fill(~where, -torch.inf)
+    expected = (z - z.logsumexp((0, 1, 2) if dims is None else dims, True)).exp()
+    assert_agree(adapter.softmax(x, axis=dims, where=where), expected, x)
+
+
 @each_row_function
 def test_dtype_casts_the_input_as_in_torch(name, leaf, labels):
     x, counts = leaf(3, 4, dtype=torch.bfloat16), labels(5, 3, 4)
@@ -85,6 +93,8 @@ def test_bad_arguments(leaf, labels):
         adapter.softmax(labels(3, 2))
     with pytest.raises(TypeError, match=r"dtype.*int32"):
         adapter.softmax(x, dtype=torch.int32)
+    with pytest.raises(TypeError, match="dim must not be None"):
+        adapter.softmax(x, None)
     with pytest.raises(TypeError, match="not both"):
         adapter.softmax(x, 0, axis=1)
     with pytest.raises(ValueError, match=r"temperature must be one number.*\(2, 1\)"):

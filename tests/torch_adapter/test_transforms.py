@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -201,3 +202,29 @@ def test_operators_that_wait_for_a_check_stay_out_of_cuda_graphs():
 
     assert all(map(is_unsafe, ("cross_entropy", "cross_entropy_backward", "head")))
     assert not is_unsafe("softmax")
+
+
+@pytest.mark.slow
+def test_every_form_of_an_argument_compiles(leaf, labels):
+    def calls(x, target, number, whole, tensor):
+        z, y = x[0], target[0]
+        return (
+            *(adapter.logsumexp(x, dims, True) for dims in ((0, -1), [1], None)),
+            adapter.entropy(x, axis=(1, 2), keepdims=True, where=x[0] > -1, temperature=2),
+            adapter.softmax(x, (2, 0), temperature=number),
+            adapter.log_softmax(x, axis=None, temperature=tensor, dtype=torch.float32),
+            adapter.cross_entropy(x, target, ignore_index=whole, label_smoothing=number, temperature=tensor),
+            adapter.cross_entropy(x, x.softmax(1), dim=1, softcap=3, reduction="none"),
+            adapter.cross_entropy(z, y, weight=z[0].detach().exp(), sample_weight=y > 0, temperature=tensor.detach()),
+            adapter.kl_divergence(x, x.flip(0), dim=0, temperature=tensor),
+            *(adapter.sample(x, 3, top_k=top_k).double() for top_k in (whole,)),
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(calls, fullgraph=True, backend="aot_eager")
+    x, target, tensor = leaf(2, 4, 3), labels(3, 2, 4), leaf(1).exp()
+    for number, whole in [(np.float32(0.25), np.int64(1)), (np.float32(0.5), np.int64(2))]:
+        actual, expected = (function(x, target, number, whole, tensor) for function in (compiled, calls))
+        assert_close(actual, expected)
+        totals = (sum(result.square().sum() for result in results) for results in (actual, expected))
+        assert_close(*(torch.autograd.grad(total, (x, tensor)) for total in totals), rtol=1e-5, atol=1e-5)

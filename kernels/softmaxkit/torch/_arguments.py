@@ -59,6 +59,16 @@ def plain_number(name: str, value: Any) -> Any:
     return number if is_dynamo_compiling() else number.item()
 
 
+def numbers_as_tensor(value: Any) -> Tensor:
+    """A number, or a list, an array or a tensor of them."""
+    if isinstance(value, int | float):
+        # torch.as_tensor would fix a traced number at the value that it has now.
+        return torch.ones((), dtype=torch.int64 if isinstance(value, int) else torch.float64, device="cpu") * value
+    if isinstance(value, list | tuple) and value:
+        return torch.stack([numbers_as_tensor(each) for each in value])
+    return value if isinstance(value, Tensor) else torch.as_tensor(value, device="cpu")
+
+
 def is_learned(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import compute_dtype, widened
+from ._arguments import compute_dtype
 
 
-def stretched(x: Tensor, divisor: Tensor) -> Tensor:
-    """`x · divisor.detach() / divisor`: the values of `x`, which stand for `x / divisor` in every derivative.
+def stretched(x: Tensor, divisor: Tensor, about: Tensor | None = None) -> Tensor:
+    """The values of `x`, which stand for `x / divisor` in every derivative, or for `(x − about) / divisor`.
 
-    What is not finite stays out of them, since a masked logit's gradient of 0 would make NaN of it.
+    What is not finite stays out of those, since a masked logit's gradient of 0 would make NaN of it.
     """
-    x = widened(x)
-    divisor = divisor.to(x).reshape(())
-    return torch.addcmul(x, x.nan_to_num(0.0, 0.0, 0.0), divisor.detach() / divisor - 1)
+    divisor = divisor.to(x)
+    lengths = x if about is None else x - about
+    return torch.addcmul(x, lengths.nan_to_num(0.0, 0.0, 0.0), divisor.detach() / divisor - 1)
 
 
 def over(x: Tensor, divisor: Any) -> Tensor:
@@ -32,9 +32,9 @@ def number_for(x: Tensor, option: Any) -> Any:
     return option.to(x.device, compute_dtype(x)) if isinstance(option, Tensor) else option
 
 
-def is_off(option: Any, default: float) -> bool:
+def is_off(option: Any, default: float | None) -> bool:
     """Whether it can be left out of a formula. A tensor cannot, since it may need a gradient."""
-    return isinstance(option, int | float) and option == default
+    return option is None if default is None else isinstance(option, int | float) and option == default
 
 
 def masked(x: Tensor, dim: int, where: Tensor | None) -> tuple[Tensor, Tensor | None]:

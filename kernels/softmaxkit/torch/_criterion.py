@@ -33,6 +33,13 @@ def criterion_of(target: Tensor, weight: Any, sample_weight: Any, l2: float, *op
     return Criterion(target, weight, sample_weight, LossOptions(*options), l2)
 
 
+# The options that torch's own loss lacks, with the values that switch them off.
+OWN_OPTIONS = tuple(
+    each
+    for each in LossOptions._field_defaults.items()
+    if each[0] not in ("ignore_index", "label_smoothing", "reduction")
+)
+
 _SCHEMA_TYPES = {int: "SymInt", float: "float", float | None: "float?", str: "str", bool: "bool"}
 CRITERION_SCHEMA = "Tensor target, Tensor? weight, Tensor? sample_weight, float l2, " + ", ".join(
     f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in LossOptions.__annotations__.items()

@@ -6,11 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from ._arguments import numbers_as_tensor
+from ._arrays import as_array
 from ._routes import must_dispatch
 
 # torch 2.7 has no such tag, and cannot tell a traced constant from a traced variable.
 _IS_RECENT = hasattr(torch.Tag, "cudagraph_unsafe")
+_NUMBER_TYPES = ("float", "SymInt")
 
 
 def operator(
@@ -18,26 +22,32 @@ def operator(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`describe` builds empty results for tracing. One that `waits` for the GPU cannot be part of a CUDA graph.
 
-    Unless it is `always` an operator, ordinary calls go around the dispatcher, which costs more than a small kernel.
+    A `float` or `SymInt` parameter may also be given a tensor, an array or a list, which the function gets as a number
+    or an array. Unless it is `always` an operator, ordinary calls go around the dispatcher, which costs more than a
+    small kernel.
     """
     qualified = f"softmaxkit::{name}"
-    floats = [i for i, parameter in enumerate(parameters.split(", ")) if parameter.startswith("float")]
+    declared = [parameter.split() for parameter in parameters.split(", ")]
+    numbers = {i: kind.startswith("float") for i, (kind, _) in enumerate(declared) if kind.rstrip("?") in _NUMBER_TYPES}
+    # Each number has a tensor that can take its place.
+    schema = "".join(f"Tensor? {declared[place][1]}_values, " for place in numbers) + parameters
     tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if waits and _IS_RECENT else [])]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        def run(varying: Tensor | None, *arguments: Any) -> Any:
-            values = {} if varying is None else dict(zip(floats, varying.tolist(), strict=True))
-            results = function(*(None if each is None else values.get(i, each) for i, each in enumerate(arguments)))
+        def run(*given: Any) -> Any:
+            tensors, arguments = zip(numbers, given, strict=False), given[len(numbers) :]
+            values = {place: _value_of(tensor) for place, tensor in tensors if tensor is not None}
+            results = function(*(values.get(place, each) for place, each in enumerate(arguments)))
             return _as_described(results, describe(*arguments))
 
-        torch.library.define(qualified, f"(Tensor? varying, {parameters}) -> {results}", tags=tags)
+        torch.library.define(qualified, f"({schema}) -> {results}", tags=tags)
         torch.library.impl(qualified, "default", run)
-        torch.library.register_fake(qualified, lambda varying, *arguments: describe(*arguments))
+        torch.library.register_fake(qualified, lambda *given: describe(*given[len(numbers) :]))
         registered = getattr(torch.ops.softmaxkit, name).default
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            return registered(*_with_varying(floats, arguments)) if always or must_dispatch() else function(*arguments)
+            return registered(*_with_varying(numbers, arguments)) if always or must_dispatch() else function(*arguments)
 
         return call
 
@@ -52,30 +62,21 @@ def _as_described(results: Any, described: Any) -> Any:
     return results if is_alike else described.copy_(results)
 
 
-def _with_varying(floats: list[int], arguments: tuple[Any, ...]) -> list[Any]:
-    """Put the floats in a tensor if any can change between calls.
-
-    torch.compile would give an operator the value that the float had while compiling, and guard nothing.
-    """
-    numbers = [0.0 if arguments[i] is None else arguments[i] for i in floats]
-    if all([_is_constant(number) for number in numbers]):  # noqa: C419  (torch 2.7 cannot trace the generator)
-        return [None, *arguments]
-    varying = torch.stack([_on_the_host(number) for number in numbers])
-    return [varying, *[0.0 if i in floats and each is not None else each for i, each in enumerate(arguments)]]
+def _with_varying(numbers: dict[int, bool], arguments: tuple[Any, ...]) -> list[Any]:
+    """Move to tensors the numbers that the schema cannot carry. `numbers` says which places are for floats."""
+    places = [place for place, is_float in numbers.items() if not _fits_schema(arguments[place], is_float)]
+    tensors = [numbers_as_tensor(arguments[place]).detach() if place in places else None for place in numbers]
+    return [*tensors, *[0 if place in places else each for place, each in enumerate(arguments)]]
 
 
-def _on_the_host(number: Any) -> Tensor:
-    if isinstance(number, int | float):
-        # torch.as_tensor would fix a traced float at the value that it has now.
-        return torch.ones((), dtype=torch.float64, device="cpu") * number
-    return torch.as_tensor(number).to("cpu", torch.float64).reshape(())
+def _fits_schema(value: Any, is_float: bool) -> bool:
+    """torch.compile would give an operator the value that a float had while compiling, and guard nothing."""
+    if not isinstance(value, int | float):
+        return value is None
+    if not is_float:
+        return isinstance(value, int)
+    return not is_dynamo_compiling() or (_IS_RECENT and torch.fx.experimental.symbolic_shapes.has_static_value(value))
 
 
-def _is_constant(number: Any) -> bool:
-    if not torch.compiler.is_dynamo_compiling():
-        return True
-    return (
-        _IS_RECENT
-        and isinstance(number, int | float)
-        and torch.fx.experimental.symbolic_shapes.has_static_value(number)
-    )
+def _value_of(tensor: Tensor) -> Any:
+    return as_array(tensor.cpu()) if tensor.ndim else tensor.item()

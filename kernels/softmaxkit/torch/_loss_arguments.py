@@ -1,5 +1,6 @@
 """From a loss's arguments, as the user gave them, to a kernel or a composed formula."""
 
+import operator
 from typing import Any
 
 import torch
@@ -18,23 +19,36 @@ from ._arguments import (
     plain_number,
     result_dtype,
 )
-from ._composed_rows import stretched
-from ._criterion import Criterion, LossOptions
-from ._loss_autograd import fused_loss
+from ._composed_rows import finite_top, is_off, stretched
+from ._criterion import OWN_OPTIONS, Criterion, LossOptions
+from ._loss_autograd import fused_loss, ordinary_cross_entropy
 from ._loss_operators import LOSSES
-from ._routes import has_kernels, must_compose
+from ._routes import has_kernels, is_ordinary, is_plain_on_cpu, must_compose
 from ._rules import check_loss
 
 
 def against_target(logits: Tensor, criterion: Criterion, dim: int | None, dtype: torch.dtype | None) -> Tensor:
     """The cross-entropy. With no `dim`, the classes are last, unless the call could mean torch's dim 1."""
-    logits, dtype = _ready(logits, dtype)
-    _check_tensors("target", criterion)
-    if dim is None and logits.ndim > 2:
-        _refuse_classes_on_dim_1(logits, criterion)
-    elif dim is not None and dim != -1:
+    is_usual = dtype is None and is_ordinary(logits) and _is_plain(criterion)
+    if not is_usual:
+        logits, dtype = _ready(logits, dtype)
+        _check_tensors("target", criterion)
+    if dim is None:
+        if logits.ndim > 2:
+            _refuse_classes_on_dim_1(logits, criterion)
+    elif dim != -1:
         logits, criterion = _with_classes_last(logits, criterion, dim)
+    if is_usual:
+        return ordinary_cross_entropy(logits, criterion)
     return cast(_loss("cross_entropy", (logits,), criterion, _is_beyond_kernels(criterion.target)), dtype)
+
+
+def _is_plain(criterion: Criterion) -> bool:
+    """Whether the kernel takes it as it is, and nothing in it needs a gradient."""
+    for tensor in criterion[:3]:
+        if tensor is not None and (not is_plain_on_cpu(tensor) or tensor.requires_grad or tensor.is_inference()):
+            return False
+    return criterion.target is not None and PLAIN.issuperset(map(type, criterion.options))
 
 
 def as_in_torch(input: Tensor, criterion: Criterion, dtype: torch.dtype | None) -> Tensor:
@@ -74,16 +88,27 @@ def _loss(name: str, inputs: tuple[Any, ...], criterion: Criterion, composed: bo
     # TorchDynamo fails on a float that is first read inside an autograd function, so l2 is read here.
     if type(l2) not in PLAIN or not _are_plain(options):
         temperature, others = options.temperature, options._replace(temperature=1.0)
-        # The cap comes before the temperature, so the inputs cannot stand for that.
         composed = composed or True in [is_learned(each) for each in others]
-        composed = composed or (is_learned(temperature) and options.softcap is not None)
+        composed = composed or (is_learned(temperature) and not _sees_only_gaps(options))
         criterion = _with_each_option(as_scalar if composed else plain_number, criterion)
         if is_learned(temperature) and not composed:
-            inputs = tuple([stretched(cast(x, compute_dtype(inputs[0])), temperature) for x in inputs])
+            inputs = tuple([_tempered(cast(x, compute_dtype(inputs[0])), temperature) for x in inputs])
     if composed:
         check_loss(name, inputs, criterion)
         return LOSSES[name].composed(*inputs, criterion)
     return fused_loss(name, inputs, criterion, _must_defer(inputs[0].dtype, options))
+
+
+def _sees_only_gaps(options: LossOptions) -> bool:
+    """Whether the loss is a function of the logits' gaps over the temperature, as with torch's own options."""
+    return False not in [
+        is_off(getattr(options, name), default) for name, default in OWN_OPTIONS if name != "temperature"
+    ]
+
+
+def _tempered(logits: Tensor, temperature: Tensor) -> Tensor:
+    """Measured from zero, a large offset such as padding would drown the temperature's gradient in rounding."""
+    return stretched(logits, temperature.reshape(()), about=finite_top(logits, -1))
 
 
 def _must_defer(dtype: torch.dtype, options: LossOptions) -> bool:
@@ -131,16 +156,19 @@ def _check_tensors(target_name: str, criterion: Criterion) -> None:
 
 
 def _with_classes_last(logits: Tensor, criterion: Criterion, dim: int) -> tuple[Tensor, Criterion]:
+    if dim == logits.ndim - 1:
+        return logits, criterion
     if criterion.target.ndim == logits.ndim:
         criterion = criterion._replace(target=criterion.target.movedim(dim, -1))
     return logits.movedim(dim, -1), criterion
 
 
 def _refuse_classes_on_dim_1(logits: Tensor, criterion: Criterion) -> None:
-    if torch.jit.is_tracing() or not _fits(logits.shape, 1, criterion):
+    shape = _shape_of(logits)
+    if not _fits(shape, 1, criterion):
         return
-    given = f"logits of shape {tuple(logits.shape)} and a target of shape {tuple(criterion.target.shape)}"
-    if _fits(logits.shape, logits.ndim - 1, criterion):
+    given = f"logits of shape {shape} and a target of shape {_shape_of(criterion.target)}"
+    if _fits(shape, len(shape) - 1, criterion):
         raise ValueError(
             f"{given} fit classes on the last dim and on dim 1, where torch has them; pass dim=-1 or dim=1"
         )
@@ -149,7 +177,7 @@ def _refuse_classes_on_dim_1(logits: Tensor, criterion: Criterion) -> None:
     )
 
 
-def _fits(shape: torch.Size, dim: int, criterion: Criterion) -> bool:
+def _fits(shape: tuple[int, ...], dim: int, criterion: Criterion) -> bool:
     target, weight, sample_weight, _, _ = criterion
     rows = (*shape[:dim], *shape[dim + 1 :])
     return (
@@ -159,9 +187,14 @@ def _fits(shape: torch.Size, dim: int, criterion: Criterion) -> bool:
     )
 
 
-def _has_shape(tensor: Tensor, shape: Any) -> bool:
+def _has_shape(tensor: Tensor, shape: tuple[int, ...]) -> bool:
     if tensor.ndim != len(shape):
         return False
     # To ask whether a free length equals another would make an exported graph refuse that length.
     holds = torch.fx.experimental.symbolic_shapes.statically_known_true if torch.compiler.is_exporting() else bool
-    return False not in [holds(own == length) for own, length in zip(tensor.shape, shape, strict=True)]
+    return False not in [holds(own == length) for own, length in zip(_shape_of(tensor), shape, strict=True)]
+
+
+def _shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """TorchScript's tracer makes tensors of the lengths, and warns of any other way to read them."""
+    return tuple(map(operator.index, tensor.shape) if torch.jit.is_tracing() else tensor.shape)

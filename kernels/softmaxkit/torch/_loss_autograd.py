@@ -14,10 +14,10 @@ from torch.compiler import is_dynamo_compiling
 from ._arguments import HALVES, savable
 from ._composed_losses import counted_rows
 from ._criterion import Criterion
-from ._loss_kernels import counted_only, rescale
+from ._loss_kernels import counted_only, cross_entropy, rescale
 from ._loss_operators import LOSSES
-from ._routes import direct_apply, is_final, must_compose_backward
-from ._torch import first_saved_tensors, keeps_graph, unpacks_singly
+from ._routes import is_final, is_ordinary_gradient, must_compose_backward
+from ._torch import direct_apply, first_saved_tensors, keeps_graph, unpacks_singly
 
 Call = tuple[str, list[bool], Criterion]
 
@@ -73,13 +73,7 @@ class EarlyGradient(torch.autograd.Function):
         n_results = 1 + sum(wanted)
         if torch.is_grad_enabled():
             return _computed_now(ctx, ctx.saved_tensors[n_results:], upstream)
-        try:
-            saved = ctx.saved_tensors
-        except RuntimeError:
-            # Scaling the gradients needs no argument, so one may have been changed in place.
-            if not unpacks_singly():
-                raise
-            saved = first_saved_tensors(ctx, n_results)
+        saved = _saved_tensors(ctx, n_results)
         counted, gradients, arguments = saved[0], saved[1:n_results], saved[n_results:]
         is_batched = must_compose_backward(upstream)
         is_last_use = not (is_dynamo_compiling() or is_batched or keeps_graph())
@@ -94,7 +88,45 @@ class EarlyGradient(torch.autograd.Function):
         return _with_gaps(wanted, [gradient * factor for gradient in gradients])
 
 
-_apply_deferred, _apply_early = direct_apply(DeferredGradient), direct_apply(EarlyGradient)
+def ordinary_cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
+    """`fused_loss`, for ordinary logits and a plain criterion. With nothing left to decide, it takes half as long."""
+    if not (logits.requires_grad and torch.is_grad_enabled()):
+        return cross_entropy((logits,), [False], criterion)[0]
+    apply = _apply_early if criterion.options.reduction == "none" else _apply_ordinary
+    return apply(("cross_entropy", [True], criterion), logits)
+
+
+class OrdinaryGradient(torch.autograd.Function):
+    """It saves what `EarlyGradient` does, and leaves to that any backward pass but the usual one."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, logits: Tensor) -> Tensor:
+        name, wanted, criterion = call
+        target, weight, sample_weight, options, l2 = criterion
+        loss, gradient = cross_entropy((logits,), wanted, criterion)
+        ctx.call = name, wanted, options, l2
+        ctx.save_for_backward(None, gradient, target, weight, sample_weight, logits)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if not is_ordinary_gradient(upstream) or keeps_graph():
+            return EarlyGradient.backward(ctx, upstream)
+        gradient, factor = _saved_tensors(ctx, 2)[1], upstream.item()
+        return None, gradient if factor == 1 else gradient.mul_(factor)
+
+
+_apply_deferred, _apply_early, _apply_ordinary = map(direct_apply, (DeferredGradient, EarlyGradient, OrdinaryGradient))
+
+
+def _saved_tensors(ctx: Any, n_results: int) -> Sequence[Any]:
+    """All of them, or only the results if an argument was changed in place. Scaling the gradients needs no more."""
+    try:
+        return ctx.saved_tensors
+    except RuntimeError:
+        if not unpacks_singly():
+            raise
+        return first_saved_tensors(ctx, n_results)
 
 
 def _computed_now(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> tuple[Tensor | None, ...]:

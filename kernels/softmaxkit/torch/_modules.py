@@ -5,21 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._criterion import Criterion, LossOptions
+from ._composed_rows import is_off
+from ._criterion import OWN_OPTIONS, Criterion, LossOptions
 from ._head import of_linear_scores
 from ._loss_arguments import as_in_torch
 from ._scripting import refusal
-
-# Those that torch's own module lacks.
-_OWN_OPTIONS = [name for name in LossOptions._fields if name not in ("ignore_index", "label_smoothing", "reduction")]
 
 
 def _options_of(module: torch.nn.Module) -> LossOptions:
     return LossOptions(*[getattr(module, name) for name in LossOptions._fields])
 
 
+def _store_options(module: torch.nn.Module, options: LossOptions) -> None:
+    """As attributes, so that a parameter among them belongs to the module."""
+    for name, value in options._asdict().items():
+        setattr(module, name, value)
+
+
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
-    """Replaces `torch.nn.CrossEntropyLoss`, so the classes lie on dim 1. The last options are `cross_entropy`'s.
+    """Replaces `torch.nn.CrossEntropyLoss`, so the classes lie on dim 1. Other `options` are `cross_entropy`'s.
 
     >>> import torch, softmaxkit.torch
     >>> softmaxkit.torch.CrossEntropyLoss()(torch.zeros(1, 2, 5), torch.ones(1, 5, dtype=torch.int64))
@@ -35,13 +39,13 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
         *,
-        temperature: float | Tensor = 1.0,
-        softcap: float | None = None,
-        z_loss: float = 0.0,
         dtype: torch.dtype | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
-        self.temperature, self.softcap, self.z_loss, self.dtype = temperature, softcap, z_loss, dtype
+        shared = {"ignore_index": ignore_index, "label_smoothing": label_smoothing, "reduction": self.reduction}
+        _store_options(self, LossOptions(**shared, **options))
+        self.dtype = dtype
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
@@ -52,9 +56,8 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
 
     def __prepare_scriptable__(self) -> "CrossEntropyLoss":
         """Scripted, it is torch's own loss, if that has all its options."""
-        defaults = {name: LossOptions._field_defaults[name] for name in _OWN_OPTIONS} | {"dtype": None}
-        for name, default in defaults.items():
-            if isinstance(value := getattr(self, name), Tensor) or value != default:
+        for name, default in (*OWN_OPTIONS, ("dtype", None)):
+            if not is_off(getattr(self, name), default):
                 raise refusal(f"CrossEntropyLoss with {name}")
         return self
 
@@ -72,14 +75,9 @@ class LinearCrossEntropyLoss(torch.nn.Module):
         self,
         weight: Tensor | None = None,
         *sizes: Any,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
         l2: float = 0.0,
-        temperature: float | Tensor = 1.0,
-        softcap: float | None = None,
-        z_loss: float = 0.0,
         dtype: torch.dtype | None = None,
+        **options: Any,
     ) -> None:
         if sizes or not (weight is None or isinstance(weight, Tensor)):
             raise TypeError(
@@ -88,8 +86,8 @@ class LinearCrossEntropyLoss(torch.nn.Module):
             )
         super().__init__()
         self.register_buffer("weight", weight)
-        self.ignore_index, self.reduction, self.label_smoothing, self.l2 = ignore_index, reduction, label_smoothing, l2
-        self.temperature, self.softcap, self.z_loss, self.dtype = temperature, softcap, z_loss, dtype
+        _store_options(self, LossOptions(**options))
+        self.l2, self.dtype = l2, dtype
 
     def forward(
         self, X: Tensor, W: Tensor, b: Tensor | None, target: Tensor, sample_weight: Tensor | None = None

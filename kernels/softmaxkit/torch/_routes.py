@@ -5,23 +5,46 @@ they can see. Where torch has to look inside the call, or there is no kernel, it
 """
 
 import functools
-from collections.abc import Callable
+import sys
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled, strided
 from torch.compiler import is_dynamo_compiling
 from torch.jit import is_tracing
+from torch.overrides import has_torch_function_unary
 
 from ..cuda import _support
 from ._torch import (
     constant_when_compiled,
     has_dispatch_mode,
     is_batch_of_gradients,
-    is_making_fx,
     is_stand_in,
     is_transforming,
+    is_watched,
 )
+
+PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
+_WIDE_FLOATS = (torch.float32, torch.float64)
+
+
+def is_ordinary(tensor: Any) -> bool:
+    """Dense float32 or float64 on the CPU, with nothing to compile, trace or transform the call: one quick look."""
+    return (
+        not is_dynamo_compiling()
+        and is_plain_on_cpu(tensor)
+        and tensor.dtype in _WIDE_FLOATS
+        and not (is_watched() or has_torch_function_unary(tensor) or is_tracing())
+    )
+
+
+def is_plain_on_cpu(tensor: Any) -> bool:
+    return type(tensor) in PLAIN_CLASSES and tensor.is_cpu and tensor.layout is strided and not tensor.is_nested
+
+
+def is_ordinary_gradient(upstream: Tensor) -> bool:
+    """As `is_ordinary`, and nothing will differentiate or batch it."""
+    return is_ordinary(upstream) and not (is_grad_enabled() or is_batch_of_gradients(upstream))
 
 
 def must_compose(tensor: Tensor) -> bool:
@@ -34,7 +57,15 @@ def is_inspected(tensor: Tensor) -> bool:
         return True
     if is_dynamo_compiling():
         return torch.compiler.is_exporting()
-    return is_tracing() or is_making_fx() or (type(tensor) is not Tensor and is_stand_in(tensor))
+    return is_tracing() or _is_making_fx(tensor) or (type(tensor) is not Tensor and is_stand_in(tensor))
+
+
+def _is_making_fx(tensor: Tensor) -> bool:
+    """Whether `make_fx` or `torch.export` is recording. Their module takes a second to import, so we never do."""
+    if not (has_dispatch_mode() or has_torch_function_unary(tensor)):
+        return False
+    recorder = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return recorder is not None and recorder.get_proxy_mode() is not None
 
 
 def has_kernels(tensor: Tensor) -> bool:
@@ -80,8 +111,3 @@ def can_read_shapes() -> bool:
 
 def can_read_values(tensor: Tensor) -> bool:
     return not (is_dynamo_compiling() or is_inspected(tensor) or tensor.is_meta)
-
-
-def direct_apply(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, less the Python that prepares for torch.func and torch.compile."""
-    return super(torch.autograd.Function, function).apply

@@ -9,22 +9,27 @@ from torch.compiler import is_dynamo_compiling
 
 import softmaxkit
 
-from ._arguments import HALVES, PLAIN, as_scalar, cast, is_learned, plain_number, savable, widened
+from ._arguments import HALVES, PLAIN, as_scalar, is_learned, plain_number, savable, widened
 from ._arrays import as_array, as_tensor
-from ._composed_rows import masked, number_for, stretched
+from ._composed_rows import masked, number_for
 from ._library import operator
-from ._routes import direct_apply, is_final, must_compose
+from ._routes import is_final, is_ordinary_gradient, must_compose
 from ._rules import check_rows
+from ._torch import direct_apply
 
 # A 16-bit gradient is found in float32, this many logits at a time, so that the copies stay in the processor's cache.
 _WIDENED_LOGITS = 2**18
 
 
 class RowFunction(NamedTuple):
+    """`on_arrays` and `backward_on_arrays` are array functions, and the two kernels are those as operators."""
+
+    on_arrays: Callable[..., Any]
     kernel: Callable[..., Tensor]
     composed: Callable[..., Tensor]
     derivative: Callable[..., Tensor]
-    from_result: bool
+    backward_on_arrays: Callable[..., Any] | None
+    backward_kernel: Callable[..., Tensor] | None
 
 
 _FUNCTIONS: dict[str, RowFunction] = {}
@@ -35,14 +40,15 @@ def declare(
     composed: Callable[..., Tensor],
     derivative: Callable[..., Tensor],
     *,
-    from_result: bool = False,
+    backward: Callable[..., Any] | None = None,
     per_row: bool = False,
 ) -> None:
     """Let `along` run the array function of that name. Neither formula is given 16-bit floats.
 
     `composed(x, dim, temperature, filled)` keeps the dim. Its arguments are the results of `_composed_rows.masked`.
     `derivative(x, upstream, dim, temperature, where)` must be differentiable itself. Its `upstream` has the dim too.
-    One that goes `from_result` is given the result in place of `x`.
+    If an array function finds the gradient from the result, that is `backward`, and `derivative` is given the result
+    in place of `x`.
     """
     function = getattr(softmaxkit, name)
     describe = _one_for_each_row if per_row else _like
@@ -56,18 +62,21 @@ def declare(
         result = composed(logits, dim, number_for(x, temperature), filled).to(x.dtype)
         return result.squeeze(dim) if per_row else result
 
-    _FUNCTIONS[name] = RowFunction(kernel, composed_from_mask, derivative, from_result)
+    backward_kernel = None if backward is None else _as_operator(backward)
+    _FUNCTIONS[name] = RowFunction(function, kernel, composed_from_mask, derivative, backward, backward_kernel)
 
 
-def backward_kernel(name: str) -> Callable[..., Tensor]:
-    """The array function of that name, as one of `(result, upstream, dim, temperature)`."""
-    function = getattr(softmaxkit, name)
-
-    @operator(name, "Tensor result, Tensor upstream, int dim, float temperature", "Tensor", _like)
+def _as_operator(backward: Callable[..., Any]) -> Callable[..., Tensor]:
+    @operator(backward.__name__, "Tensor result, Tensor upstream, int dim, float temperature", "Tensor", _like)
     def kernel(result: Tensor, upstream: Tensor, dim: int, temperature: float) -> Tensor:
-        return as_tensor(function(as_array(result), as_array(upstream), dim, temperature=temperature))
+        return as_tensor(backward(as_array(result), as_array(upstream), dim, temperature=temperature))
 
     return kernel
+
+
+def through_kernel(name: str, result: Tensor, upstream: Tensor, dim: int, temperature: float) -> Tensor:
+    """The gradient, by the `backward` that the function of that name was declared with."""
+    return _FUNCTIONS[name].backward_kernel(result, upstream, dim, temperature)  # type: ignore[misc]
 
 
 def _like(x: Tensor, *_: Any) -> Tensor:
@@ -80,14 +89,12 @@ def _one_for_each_row(x: Tensor, dim: int, *_: Any) -> Tensor:
 
 def along(name: str, x: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
     """The row function of that name, by the route that the call needs."""
-    if must_compose(x):
+    if must_compose(x) or (type(temperature) not in PLAIN and is_learned(temperature)):
         temperature = as_scalar("temperature", temperature)
         check_rows(x, temperature, where)
         return _FUNCTIONS[name].composed(x, dim, temperature, where)
     if type(temperature) not in PLAIN:
-        learned, temperature = temperature, plain_number("temperature", temperature)
-        if is_learned(learned):
-            return cast(along(name, stretched(x, learned), dim, temperature, where), x.dtype)
+        temperature = plain_number("temperature", temperature)
     if x.requires_grad and torch.is_grad_enabled():
         call = name, dim, temperature, where
         return AlongRows.apply(x, call) if is_dynamo_compiling() else _apply(x, call)
@@ -98,10 +105,10 @@ class AlongRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: tuple[str, int, float, Tensor | None]) -> Tensor:
         name, dim, temperature, where = call
-        kernel, _, _, from_result = _FUNCTIONS[name]
-        result = kernel(x, dim, temperature, where)
+        result = _FUNCTIONS[name].kernel(x, dim, temperature, where)
         # A result that was rounded to 16 bits has lost digits that its derivative needs.
-        ctx.save_for_backward(result if from_result and x.dtype not in HALVES else x, savable(where))
+        from_result = _FUNCTIONS[name].backward_kernel is not None and x.dtype not in HALVES
+        ctx.save_for_backward(result if from_result else x, savable(where))
         ctx.call = name, dim, temperature
         return result
 
@@ -115,7 +122,34 @@ class AlongRows(torch.autograd.Function):
         return _FUNCTIONS[name].derivative(saved, upstream, dim, temperature, where), None
 
 
-_apply = direct_apply(AlongRows)
+def ordinarily(name: str, x: Tensor, dim: int, temperature: float) -> Tensor:
+    """`along`, for an ordinary tensor and no mask. With nothing left to decide, it takes half as long."""
+    function = _FUNCTIONS[name]
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return as_tensor(function.on_arrays(as_array(x), dim, temperature=temperature))
+    if function.backward_on_arrays is None:
+        return _apply(x, (name, dim, temperature, None))
+    return _apply_from_result(x, (function, dim, temperature))
+
+
+class FromResult(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: tuple[RowFunction, int, float]) -> Tensor:
+        function, dim, temperature = ctx.call = call
+        result = as_tensor(function.on_arrays(as_array(x), dim, temperature=temperature))
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        (result,), (function, dim, temperature) = ctx.saved_tensors, ctx.call
+        if not is_ordinary_gradient(upstream):
+            return function.derivative(result, upstream, dim, temperature, None), None
+        gradient = function.backward_on_arrays(as_array(result), as_array(upstream), dim, temperature=temperature)
+        return as_tensor(gradient), None
+
+
+_apply, _apply_from_result = direct_apply(AlongRows), direct_apply(FromResult)
 
 
 def _rounded_once(name: str, x: Tensor, upstream: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
@@ -123,7 +157,7 @@ def _rounded_once(name: str, x: Tensor, upstream: Tensor, dim: int, temperature:
     function = _FUNCTIONS[name]
 
     def wide_gradient(x: Tensor, upstream: Tensor, where: Tensor | None) -> Tensor:
-        start = along(name, x.float(), dim, temperature, where) if function.from_result else x.float()
+        start = along(name, x.float(), dim, temperature, where) if function.backward_kernel is not None else x.float()
         return function.derivative(start, upstream.float(), dim, temperature, where)
 
     if is_dynamo_compiling() or not (x.is_cpu and x.ndim > 1 and x.numel() > _WIDENED_LOGITS and is_final(upstream)):

@@ -6,24 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import softmaxkit
+
 from ._composed_rows import finite_top, gaps_over, half_gaps, is_off, over, shifted, unless_empty
 from ._routes import is_final
 from ._row_arguments import Dims, for_each_class, for_each_row
-from ._row_autograd import along, backward_kernel, declare
+from ._row_autograd import along, declare, through_kernel
 
 __all__ = ["entropy", "log_softmax", "logsumexp", "softmax"]
 
 # The exponential of this is 0 in every dtype, and a product with it does not overflow.
 _LEAST_LOG_P = -1000.0
 
-_softmax_backward, _log_softmax_backward = backward_kernel("softmax_backward"), backward_kernel("log_softmax_backward")
-
 
 def softmax(
     x: Tensor,
-    dim: int = -1,
+    dim: int | tuple[int, ...] = -1,
     *,
-    axis: int = -1,
+    axis: Dims = -1,
     temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
@@ -44,18 +44,18 @@ def _composed_softmax(x: Tensor, dim: int, temperature: Any, filled: Tensor | No
 
 def _through_softmax(p: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
     if is_final(upstream):
-        return _softmax_backward(p, upstream, dim, temperature)
+        return through_kernel("softmax", p, upstream, dim, temperature)
     return p * (upstream - (p * upstream).sum(dim, keepdim=True)) / temperature
 
 
-declare("softmax", _composed_softmax, _through_softmax, from_result=True)
+declare("softmax", _composed_softmax, _through_softmax, backward=softmaxkit.softmax_backward)
 
 
 def log_softmax(
     x: Tensor,
-    dim: int = -1,
+    dim: int | tuple[int, ...] = -1,
     *,
-    axis: int = -1,
+    axis: Dims = -1,
     temperature: float | Tensor = 1.0,
     where: Tensor | None = None,
     dtype: torch.dtype | None = None,
@@ -75,13 +75,13 @@ def _composed_log_softmax(x: Tensor, dim: int, temperature: Any, filled: Tensor 
 
 def _through_log_softmax(log_p: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
     if is_final(upstream):
-        gradient = _log_softmax_backward(log_p, upstream, dim, temperature)
+        gradient = through_kernel("log_softmax", log_p, upstream, dim, temperature)
     else:
         gradient = (upstream - log_p.exp() * upstream.sum(dim, keepdim=True)) / temperature
     return gradient if where is None else torch.where(where, gradient, 0.0)
 
 
-declare("log_softmax", _composed_log_softmax, _through_log_softmax, from_result=True)
+declare("log_softmax", _composed_log_softmax, _through_log_softmax, backward=softmaxkit.log_softmax_backward)
 
 
 def logsumexp(
@@ -106,9 +106,11 @@ def logsumexp(
 
 
 def _composed_logsumexp(x: Tensor, dim: int, temperature: Any, filled: Tensor | None) -> Tensor:
-    top = finite_top(x, dim)
-    log_total = gaps_over(half_gaps(x, top), temperature).logsumexp(dim, keepdim=True)
-    return unless_empty(over(top, temperature) + log_total, filled, -math.inf)
+    rows = shifted(x, dim, temperature)
+    # An infinite maximum is the result itself.
+    log_total = torch.where(rows.top.isinf(), 0.0, rows.log_total)
+    result = over(rows.top, temperature) + log_total
+    return unless_empty(result if x.numel() else result - math.inf, filled, -math.inf)
 
 
 def _through_logsumexp(x: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ import softmaxkit
 from ._arguments import check_float, check_tensor
 from ._arrays import as_array, as_tensor
 from ._library import operator
-from ._routes import must_compose, must_dispatch
+from ._routes import is_inspected, must_compose, must_dispatch
 
 
 def sample(
@@ -42,7 +42,7 @@ def sample(
         seed = _draw_seed(rng)
     elif is_watched and isinstance(rng, int):
         seed = torch.full((), rng, dtype=torch.int64, device="cpu")
-    elif must_compose(logits):
+    elif is_inspected(logits):
         raise TypeError("softmaxkit.torch.sample cannot be traced or transformed with a NumPy generator as rng")
     else:
         return _unwatched(is_watched)(logits, rng, *options)

@@ -19,12 +19,10 @@ def has_dispatch_mode() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 
 
-def is_making_fx() -> bool:
-    """Whether `make_fx` or `torch.export` is recording operations, after the dispatcher or before it."""
+def is_watched() -> bool:
+    """`is_transforming` or `has_dispatch_mode`, in one call."""
     C = torch._C
-    if C._len_torch_dispatch_stack() and C._get_dispatch_mode(C._TorchDispatchModeKey.PROXY) is not None:
-        return True
-    return C._len_torch_function_stack() > 0 and C._dispatch_tls_is_dispatch_key_included(C.DispatchKey.PreDispatch)
+    return C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or C._len_torch_dispatch_stack() > 0
 
 
 def is_stand_in(tensor: Tensor) -> bool:
@@ -60,3 +58,8 @@ def constant_when_compiled(function: _Function) -> _Function:
     """As `torch.compiler.assume_constant_result`, which would take seconds to import the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, less the Python that prepares for torch.func and torch.compile."""
+    return super(torch.autograd.Function, function).apply

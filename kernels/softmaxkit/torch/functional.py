@@ -1,7 +1,7 @@
 """`torch.nn.functional`, with softmaxkit's kernels in `cross_entropy`, `linear_cross_entropy` and the two softmaxes.
 
 Those keep torch's signatures, class axis, dtypes and errors, and every other name is torch's own. A call that the
-kernels cannot take goes to torch's function.
+kernels cannot take, or that torch has deprecated, goes to torch's function.
 
 >>> import torch
 >>> import softmaxkit.torch.functional as F
@@ -9,11 +9,11 @@ kernels cannot take goes to torch's function.
 tensor(0.6931)
 """
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional as torchs
 from torch.nn.functional import *  # noqa: F403
 
@@ -21,10 +21,10 @@ from ._arguments import HALVES, is_autocasting
 from ._criterion import Criterion, LossOptions
 from ._head import of_linear_scores
 from ._loss_arguments import as_in_torch
-from ._routes import must_compose
+from ._routes import PLAIN_CLASSES, must_compose
 from ._row_arguments import for_each_class
+from ._scripting import refuse_scripting
 
-_OURS_TO_READ = (Tensor, torch.nn.Parameter)
 # After one of these torch's function is called, to take an argument that we refuse or to raise its own error.
 _REFUSALS = (TypeError, ValueError)
 
@@ -50,12 +50,9 @@ def log_softmax(
 
 
 def _along_rows(name: str, input: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None) -> Tensor:
-    if type(input) in _OURS_TO_READ and not must_compose(input):
-        if dim is None:
-            warnings.warn(f"Implicit dimension choice for {name} is deprecated; pass dim", stacklevel=stacklevel)
-            dim = 0 if input.ndim in (0, 1, 3) else 1
+    if dim is not None and _is_ours(input):
         # On the CPU, autocast leaves torch's softmax in its input's dtype.
-        own_dtype = input.dtype if dtype is None and input.dtype in HALVES and input.is_cpu else dtype
+        own_dtype = input.dtype if input.dtype in HALVES and dtype is None and input.is_cpu else dtype
         try:
             return for_each_class(name, input, dim, -1, 1.0, None, own_dtype).contiguous()
         except _REFUSALS:
@@ -74,29 +71,29 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """`torch.nn.functional.cross_entropy`, so the classes lie on dim 1."""
-    if not torch.jit.is_scripting():
-        if size_average is not None or reduce is not None:
-            reduction = _legacy_reduction(size_average, reduce)
-        return _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+    # TorchScript leaves a branch uncompiled only if this is its whole condition.
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if size_average is None and reduce is None:
+            return _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
     return torchs.cross_entropy(input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing)
-
-
-def _legacy_reduction(size_average: bool | None, reduce: bool | None) -> str:
-    reduction = "none" if not (reduce is None or reduce) else "mean" if size_average is None or size_average else "sum"
-    warnings.warn(f"size_average and reduce are deprecated; pass reduction='{reduction}'", stacklevel=3)
-    return reduction
 
 
 def _cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, label_smoothing: float
 ) -> Tensor:
-    if type(input) in _OURS_TO_READ and type(target) in _OURS_TO_READ and not must_compose(input):
+    is_ours = _is_ours(input) and type(target) in PLAIN_CLASSES
+    # torch takes negative weights and targets, and a compiled graph could not turn to it once a kernel refused those.
+    if is_ours and not (is_dynamo_compiling() and (weight is not None or target.is_floating_point())):
         options = LossOptions(ignore_index=ignore_index, label_smoothing=label_smoothing, reduction=reduction)
         try:
             return as_in_torch(input, Criterion(target, weight, None, options), None)
         except _REFUSALS:
             pass
     return torchs.cross_entropy(input, target, weight, None, ignore_index, None, reduction, label_smoothing)
+
+
+def _is_ours(input: Tensor) -> bool:
+    return type(input) in PLAIN_CLASSES and not must_compose(input)
 
 
 def linear_cross_entropy(
@@ -112,8 +109,8 @@ def linear_cross_entropy(
     options: Any = None,
 ) -> Tensor:
     """torch 2.13's `linear_cross_entropy`. The kernel chooses its own blocks, so it has no use for `options`."""
-    is_ours = type(input) in _OURS_TO_READ and type(linear_weight) in _OURS_TO_READ and type(target) in _OURS_TO_READ
-    if is_ours and (input.dtype == linear_weight.dtype or is_autocasting(input)) and not must_compose(input):
+    is_ours = _is_ours(input) and type(linear_weight) in PLAIN_CLASSES and type(target) in PLAIN_CLASSES
+    if is_ours and (input.dtype == linear_weight.dtype or is_autocasting(input)):
         ignored = -100 if ignore_index is None else ignore_index
         own = LossOptions(ignore_index=ignored, label_smoothing=label_smoothing, reduction=reduction)
         try:
@@ -133,3 +130,6 @@ def linear_cross_entropy(
         label_smoothing=label_smoothing,
         options=options,
     )
+
+
+refuse_scripting(linear_cross_entropy)

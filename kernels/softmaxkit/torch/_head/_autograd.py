@@ -9,7 +9,8 @@ from torch import Tensor
 from .._arguments import cast, savable
 from .._criterion import CRITERION_SCHEMA, Criterion, criterion_of
 from .._library import operator
-from .._routes import direct_apply, is_final, must_dispatch
+from .._routes import is_final, must_dispatch
+from .._torch import direct_apply
 from . import _composed
 from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Gradients, Operands
 from ._checks import check_call
