@@ -26,12 +26,21 @@ def linear_scores(X: Any, W: ArrayLike, b: ArrayLike | None = None) -> Array:
 
 def predict(X: Any, W: ArrayLike, b: ArrayLike | None = None) -> Array:
     """argmax_k z_k; the first on a tie."""
-    return linear_scores(X, W, b).argmax(-1).astype(np.int64)
+    z = _class_scores(X, W, b)
+    if (rows := np.flatnonzero(np.isnan(z).any(-1))).size:
+        raise ValueError(f"the scores of X[{rows[0]}] hold NaN, so it has no class")
+    return z.argmax(-1).astype(np.int64)
 
 
 def predict_proba(X: Any, W: ArrayLike, b: ArrayLike | None = None) -> Array:
     """p = softmax(W x + b)."""
-    return softmax(linear_scores(X, W, b))
+    return softmax(_class_scores(X, W, b))
+
+
+def _class_scores(X: Any, W: ArrayLike, b: ArrayLike | None) -> Array:
+    """A W of one row gives the log-odds of class 1, which is its score where class 0 scores 0."""
+    z = linear_scores(X, W, b)
+    return np.hstack([np.zeros_like(z), z]) if z.shape[-1] == 1 else z
 
 
 def linear_cross_entropy(
@@ -52,6 +61,7 @@ def linear_cross_entropy(
 ) -> Any:
     """The cross-entropy of the scores, plus l2/2 · ‖W‖²."""
     W, _ = floats(W)
+    check_row_for_each_class(W)
     loss = cross_entropy(
         linear_scores(X, W, b),
         target,
@@ -86,6 +96,7 @@ def linear_cross_entropy_grad(
 ) -> LinearGradient:
     """The loss, ∂ℓ/∂W = (p − t) xᵀ + l2 W, ∂ℓ/∂b = p − t, and ∂ℓ/∂x = Wᵀ (p − t)."""
     W, _ = floats(W)
+    check_row_for_each_class(W)
     X = dense(X, W.dtype)
     loss, dz = cross_entropy_grad(
         linear_scores(X, W, b),
@@ -107,6 +118,11 @@ def linear_cross_entropy_grad(
         db=None if b is None else dz.sum(0),
         dX=dz @ W if input_grad else None,
     )
+
+
+def check_row_for_each_class(W: Array) -> None:
+    if len(W) == 1:
+        raise ValueError("W has one row, but a loss needs a row for each class")
 
 
 def dense(X: Any, dtype: np.dtype) -> Array:

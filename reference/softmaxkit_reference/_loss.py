@@ -89,6 +89,7 @@ def cross_entropy_grad(
     return loss, deliver(reduce_gradient(grad, row_weight, count, reduction), dtype, out)
 
 
+@np.errstate(all="ignore")
 def weighted_targets(
     z: Array,
     target: ArrayLike,
@@ -108,16 +109,21 @@ def weighted_targets(
         counted = target != ignore_index
         t = np.zeros_like(z)
         t[counted] = one_hot(target[counted], n_classes)
-        row_weight = row_weight * counted
+        row_weight = np.where(counted, row_weight, 0)
         # As in PyTorch, a labelled row counts as much as its class weighs, and a distribution counts once.
-        shares = row_weight * (t @ class_weight)
+        shares = _times(row_weight, _times(t, class_weight).sum(-1))
     else:
         t = weights("target", target, z.shape, z.dtype)
         shares = row_weight
 
     smoothing = z.dtype.type(label_smoothing)
     t = (1 - smoothing) * t + smoothing / max(n_classes, 1)
-    return class_weight * t, row_weight, total_weight(shares)
+    return _times(t, class_weight), row_weight, total_weight(shares)
+
+
+def _times(share: Array, weight: Array) -> Array:
+    """A weight of which nothing takes a share may be infinite."""
+    return np.where(share == 0, 0, share * weight)
 
 
 def _cap(z: Array, softcap: float | None) -> Array:

@@ -32,7 +32,7 @@ def check_share(name: str, value: Any) -> None:
 
 
 def weights(name: str, values: ArrayLike | None, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """Non-negative numbers of the given shape; ones if there are none."""
+    """Non-negative numbers of the given shape; ones if there are none. Those too large for the dtype are infinite."""
     array = np.ones(shape, dtype) if values is None else np.asarray(values, dtype)
     if array.shape != shape or not (array >= 0).all():
         raise ValueError(f"{name} must be non-negative and have shape {shape}")

@@ -18,8 +18,8 @@ def sample(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     top_k: int | None = None,
-    top_p: float = 1.0,
-    min_p: float = 0.0,
+    top_p: float | None = 1.0,
+    min_p: float | None = 0.0,
 ) -> Any:
     """The first class at which the running sum of the probabilities exceeds a random share of their total.
 
@@ -39,8 +39,8 @@ def sampling_distribution(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     top_k: int | None = None,
-    top_p: float = 1.0,
-    min_p: float = 0.0,
+    top_p: float | None = 1.0,
+    min_p: float | None = 0.0,
 ) -> Array:
     """The probabilities with which `sample` draws each class, in at least float64.
 
@@ -48,7 +48,8 @@ def sampling_distribution(
     renormalises what is left.
     """
     check_non_negative("temperature", temperature)
-    check("top_k", top_k, "None or an integer of at least 1", lambda k: k is None or operator.index(k) >= 1)
+    top_k, top_p, min_p = 0 if top_k is None else top_k, 1 if top_p is None else top_p, 0 if min_p is None else min_p
+    check("top_k", top_k, "None or an integer of at least -1", lambda k: operator.index(k) >= -1)
     check("top_p", top_p, "a number in (0, 1]", lambda share: 0 < share <= 1)
     check_share("min_p", min_p)
     z, _ = floats(logits)
@@ -59,7 +60,7 @@ def sampling_distribution(
     if temperature == 0:
         return (np.arange(z.shape[-1]) == z.argmax(-1, keepdims=True)).astype(z.dtype)
 
-    if top_k is not None and top_k < z.shape[-1]:
+    if 0 < top_k < z.shape[-1]:
         z = masked(z, z >= _descending(z)[..., top_k - 1, None])
     if top_p < 1:
         ranked = _descending(z)
@@ -67,7 +68,7 @@ def sampling_distribution(
         last_kept = (running >= top_p * running[..., -1:]).argmax(-1, keepdims=True)
         z = masked(z, z >= np.take_along_axis(ranked, last_kept, -1))
     if min_p > 0:
-        share_of_likeliest = np.exp((z - z.max(-1, keepdims=True)) / temperature)
+        share_of_likeliest = np.exp((z / 2 - z.max(-1, keepdims=True) / 2) / temperature * 2)
         z = masked(z, share_of_likeliest >= min_p)
     return softmax(z, temperature=temperature)
 

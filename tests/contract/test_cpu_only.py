@@ -31,8 +31,16 @@ def test_sample(writing_front, batch):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("temperature", -1.0), ("top_k", 0), ("top_p", 0.0), ("top_p", 1.5), ("min_p", 1.5)]
+    ("name", "value"), [("temperature", -1.0), ("top_k", -2), ("top_p", 0.0), ("top_p", 1.5), ("min_p", 1.5)]
 )
 def test_a_bad_cut(writing_front, name, value):
     with pytest.raises(ValueError, match=f"^{name} must"):
         writing_front.sample(np.zeros((2, 3)), np.random.default_rng(1), **CUTS | {name: value})
+
+
+@pytest.mark.parametrize("off", [{"top_k": 0}, {"top_k": -1}, {"top_k": None}, {"top_p": None}, {"min_p": None}])
+def test_a_cut_that_is_switched_off(front, batch, off):
+    logits, _ = batch(front)
+    expected = reference.sample(logits, np.random.default_rng(1))
+    np.testing.assert_array_equal(reference.sample(logits, np.random.default_rng(1), **off), expected)
+    np.testing.assert_array_equal(front.sample(logits, np.random.default_rng(1), **off), expected)

@@ -95,7 +95,7 @@ def test_a_row_with_no_distribution_is_refused(logits, where, message, temperatu
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("top_k", 0), ("top_k", 2.0), ("top_p", 0), ("top_p", 1.1), ("top_p", NAN), ("min_p", -0.1), ("min_p", 1.1)],
+    [("top_k", -2), ("top_k", 2.0), ("top_p", 0), ("top_p", 1.1), ("top_p", NAN), ("min_p", -0.1), ("min_p", 1.1)],
 )
 def test_a_bad_cut_is_named(name, value):
     with pytest.raises(ValueError, match=name):

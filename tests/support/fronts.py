@@ -7,6 +7,7 @@ import functools
 
 import numba
 import numpy as np
+import pytest
 from numba.core.errors import TypingError
 
 import softmaxkit
@@ -66,10 +67,16 @@ class Simulator(Front):
 class Torch(Front):
     """A gradient comes from a backward pass."""
 
+    def __init__(self):
+        pytest.importorskip("torch")
+
     def call(self, name, *args, **options):
         import torch
 
         import softmaxkit.torch
+
+        if name.startswith(("cross_entropy", "kl_divergence")):
+            options["dim"] = -1
 
         def send(value):
             return torch.from_numpy(value) if isinstance(value, np.ndarray) else value

@@ -19,15 +19,15 @@ def sample(
     temperature: float = 1.0,
     where: Any = None,
     top_k: int | None = None,
-    top_p: float = 1.0,
-    min_p: float = 0.0,
+    top_p: float | None = 1.0,
+    min_p: float | None = 0.0,
 ) -> Any:
     """One class for each row of `logits`, drawn with the probabilities of its softmax, as int64.
 
     `rng` is a NumPy Generator or a seed. After the temperature come three cuts, each on what the last one left:
     the `top_k` likeliest classes, the fewest likeliest whose probabilities reach `top_p`, and those at least
     `min_p` times as likely as the likeliest. Classes tied at a cut all stay.
-    A temperature of 0 takes the first maximum.
+    None is no cut, and so is a `top_k` of 0 or -1. A temperature of 0 takes the first maximum.
 
     >>> sample([[0.0, 9.0, 1.0], [5.0, 0.0, 1.0]], 0, top_p=0.5)
     array([1, 0])

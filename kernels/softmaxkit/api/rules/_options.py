@@ -58,15 +58,16 @@ def in_order(**given: Any) -> tuple[Any, ...]:
 
 @rule
 def sample_options(
-    limits: tuple[float, float], temperature: float, top_k: int | None, top_p: float, min_p: float
+    limits: tuple[float, float], temperature: float, top_k: int | None, top_p: float | None, min_p: float | None
 ) -> SampleOptions:
-    if not 0 < as_real("top_p", top_p) <= 1:
+    share = 1.0 if top_p is None else as_real("top_p", top_p)
+    if not 0 < share <= 1:
         refuse("top_p must lie in (0, 1], got {}", top_p)
     return SampleOptions(
         factor("temperature", temperature, limits) if non_negative("temperature", temperature) else 0.0,
-        0 if top_k is None else integer("top_k", top_k, 1),
-        as_real("top_p", top_p),
-        fraction("min_p", min_p),
+        0 if top_k is None else max(integer("top_k", top_k, -1), 0),
+        share,
+        0.0 if min_p is None else fraction("min_p", min_p),
     )
 
 

@@ -9,11 +9,34 @@ import numpy as np
 from ..layouts._blocks import Block, Cell
 from ..layouts._folds import Fold, Maximum, Misses, Sum
 from ..simd._elementary import Shift, is_huge, log1p, negligible, scaled_tanh, shift_for, shifted_exp
-from ..simd._values import Value, as_it_stands, constant, fma, select, tree
+from ..simd._values import Value, as_it_stands, constant, fma, integers_like, minimum, select, tree
+
+# A factor up to this can make a normal number of a subnormal probability. What needs more rounds to 0 in the dtype.
+MOST_GAIN = 2.0**24
+
+
+class Temperature(NamedTuple):
+    """`divisor / unit`, where the unit is a power of two and neither is below 1.
+
+    Dividing by the divisor alone rounds as dividing by the temperature does, and cannot overflow.
+    """
+
+    divisor: Value
+    unit: Value
+
+    @classmethod
+    def of(cls, temperature: Value) -> "Temperature":
+        dtype = temperature.dtype
+        power_below = (minimum(temperature, 1).view(integers_like(dtype)) & -1 << np.finfo(dtype).nmant).view(dtype)
+        return cls(temperature / power_below, 1 / power_below)
 
 
 class Logits:
-    """z = softcap · tanh(x / softcap) / temperature, for x read from each cell. An option of None emits no code."""
+    """z = softcap · tanh(x / softcap) / temperature, for x read from each cell. An option of None emits no code.
+
+    A small temperature can make z overflow where no result does. So `top` and `of` count z in the temperature's
+    units, and a formula takes its differences before it asks for them `in_full`.
+    """
 
     top: Value
     shift: Shift
@@ -21,17 +44,17 @@ class Logits:
     def __init__(
         self,
         block: Block,
-        temperature: Value | None = None,
+        temperature: Temperature | None = None,
         softcap: Value | None = None,
         read: Callable[[Cell], Value] = Cell.logits,
     ) -> None:
-        self.block, self.read, self._temperature, self._softcap = block, read, temperature, softcap
-        self.capped = softcap is not None
+        self.block, self.read, self.temperature, self._softcap = block, read, temperature, softcap
+        self.capped, self.unit = softcap is not None, temperature.unit if temperature else constant(1, block.dtype)
         self._empty: Value | None = None
 
     def alike(self, read: Callable[[Cell], Value]) -> "Logits":
         """Other logits of the block, under the same options."""
-        return Logits(self.block, self._temperature, self._softcap, read)
+        return Logits(self.block, self.temperature, self._softcap, read)
 
     def find_top(self, *others: "Logits") -> None:
         """One sweep for each row's largest logit, NaN aside, of these and the `others`."""
@@ -40,8 +63,8 @@ class Logits:
         for logits, top in zip(everyone, tops, strict=True):
             # The options keep the order, so they apply once to the maximum and not to every logit.
             logits.top = self.unless_empty(logits.transformed(top), 0)
-            logits.shift = shift_for(logits.top)
-        self.block.unusual = tree(operator.or_, [is_huge(logits.top) for logits in everyone])
+            logits.shift = shift_for(logits.top, self.temperature and self.temperature.unit)
+        self.block.unusual = tree(operator.or_, [is_huge(self.in_full(logits.top)) for logits in everyone])
 
     def _sweep_for_tops(self, everyone: tuple["Logits", ...]) -> list[Value]:
         largest, allowed = [Maximum() for _ in everyone], [Maximum()] if self.block.where else []
@@ -62,7 +85,10 @@ class Logits:
         if self._softcap is not None:
             x = select(x == -np.inf, x, scaled_tanh(x, self._softcap)[0])
         # A product with the reciprocal would round twice, and an ULP of a large logit is many of its probability.
-        return x if self._temperature is None else x / self._temperature
+        return x / self.temperature.divisor if self.temperature else x
+
+    def in_full(self, z: Value) -> Value:
+        return z * self.unit.to(z.dtype) if self.temperature else z
 
     def through_cap(self, gradient: Value, x: Callable[[], Value]) -> Value:
         """Times the cap's derivative at x."""
@@ -76,8 +102,9 @@ class Logits:
 
     def exp(self, cell: Cell, z: Value | None = None) -> Value:
         """exp(z) times a factor common to the row."""
-        offset, floor, rounder = self.shift
-        shift = Shift(None if offset is None or cell.usual else cell.own(offset), cell.own(floor), cell.own(rounder))
+        offset, floor, rounder, unit = self.shift
+        offset = None if offset is None or cell.usual else cell.own(offset)
+        shift = Shift(offset, cell.own(floor), cell.own(rounder), unit)
         return shifted_exp(self.of(cell) if z is None else z, shift)
 
 
@@ -90,10 +117,17 @@ class Exponentials(NamedTuple):
     total: Value
     # Of all but one maximum, over that maximum's. Leaving it out keeps a confident row's tiny remainder.
     ratio: Value
+    # What of `below` the ratio leaves out, since it would be subnormal there.
+    faint: Value
 
-    def logsumexp(self, top: Value) -> Value:
+    def faint_share(self, factor: Value) -> Value:
+        """factor · faint / total, for a factor of at least 1. It is 0 if that would be subnormal too."""
+        counts = self.faint * minimum(factor, MOST_GAIN) > negligible(self.total)
+        return select(counts, self.faint, 0) * (factor / self.total)
+
+    def logsumexp(self, logits: Logits) -> Value:
         # An infinite maximum is the answer, unless the row holds a NaN, which `below` then carries.
-        return top + select(abs(top) == np.inf, self.below, log1p(self.ratio))
+        return logits.in_full(logits.top) + select(abs(logits.top) == np.inf, self.below, log1p(self.ratio))
 
 
 class ExponentialSum:
@@ -114,8 +148,9 @@ class ExponentialSum:
     def result(self) -> Exponentials:
         below, ties = (fold.result for fold in self.folds)
         largest = shifted_exp(self._logits.top, self._logits.shift)
-        ratio = select(below <= negligible(largest), 0, below) / largest + (ties - 1)
-        return Exponentials(below, fma(ties, largest, below), ratio)
+        is_faint = below <= negligible(largest)
+        ratio = select(is_faint, 0, below) / largest + (ties - 1)
+        return Exponentials(below, fma(ties, largest, below), ratio, select(is_faint, below, 0))
 
 
 def exponentials(

@@ -3,18 +3,23 @@
 # Closures here are traced at once, in the turn of the loop that makes them.
 # ruff: noqa: B023
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _tuning
 from ..layouts._blocks import Cell
 from ..layouts._folds import Sum
-from ..simd._elementary import headroom, log1p, negligible
+from ..simd._elementary import beyond_reach, headroom, log1p, negligible
 from ..simd._flow import Variable, when
-from ..simd._values import Pointer, Value, constant, fma, maximum, minimum, select
-from ._logits import Exponentials, ExponentialSum, Logits, exponentials
+from ..simd._values import Pointer, Value, any_lane, constant, fma, maximum, minimum, select
+from ._logits import MOST_GAIN, Exponentials, ExponentialSum, Logits, exponentials
 from ._targets import Targets
+
+# A formula gives its rows' losses as a function of their weights, which also decide the dtype. It multiplies by them
+# first, so that a loss which overflows can be asked for again with smaller weights.
+Losses = Callable[[Value], Value]
 
 
 class RowTerms(NamedTuple):
@@ -23,7 +28,6 @@ class RowTerms(NamedTuple):
     counted: Value
     labels: Value
     sample_weight: Value
-    z_loss: Value | None
 
 
 class Scale(NamedTuple):
@@ -42,58 +46,87 @@ class Scale(NamedTuple):
         return weight * self.boost * self.rest
 
 
-def _z_loss(logits: Logits, sums: Exponentials, factor: Value) -> tuple[Value, Value]:
-    """factor · logsumexp², and the multiple of p that is its gradient."""
-    log_total = logits.top + log1p(sums.ratio)
-    return factor * log_total * log_total, 2 * factor * log_total
+class _ZLoss:
+    """z_loss · logsumexp², which adds `pull` times p to the gradient."""
+
+    def __init__(self, logits: Logits, sums: Exponentials, z_loss: Value) -> None:
+        self._logits, self._log_rest = logits, log1p(sums.ratio)
+        self.pull = 2 * fma(z_loss, self._log_rest, logits.in_full(z_loss * logits.top))
+
+    def weighted(self, weight: Value) -> Value:
+        top, log_rest, pull = (each.to(weight.dtype) for each in (self._logits.top, self._log_rest, self.pull))
+        return weight * pull * 0.5 * (self._logits.in_full(top) + log_rest)
 
 
-def against_labels(logits: Logits, targets: Targets, rows: RowTerms, scale: Scale) -> Value:
+def _half_gap(top: Value, z: Value) -> Value:
+    """Halving keeps the gap between two finite logits finite."""
+    return fma(z, -0.5, top * 0.5)
+
+
+def _weighted(weight: Value, half_gap: Value, unit: Value, rest: Value) -> Value:
+    """weight · (gap · unit + rest)."""
+    half_gap, unit, rest = (each.to(weight.dtype) for each in (half_gap, unit, rest))
+    return fma(weight * half_gap, 2 * unit, weight * rest)
+
+
+def against_labels(logits: Logits, targets: Targets, options: Any, rows: RowTerms, scale: Scale) -> Losses:
     """ℓ = −log p_y, and ∂ℓ/∂z = p − t."""
     block = logits.block
-    weight = Variable(rows.sample_weight)
+    class_weight = Variable(constant(1, block.dtype, block.width, block.registers))
     with when(targets.weight.present()):
-        weight.value = rows.sample_weight * block.look_up(targets.weight, rows.labels)
+        class_weight.value = block.look_up(targets.weight, rows.labels)
+    weight = rows.sample_weight * class_weight.value
     logits.find_top()
     at_label = block.pick(rows.labels)
-    gap = logits.top - logits.transformed(at_label)
+    half_gap = _half_gap(logits.top, logits.transformed(at_label))
 
     def keep_for_gradient(cell: Cell, z: Value, e: Value) -> None:
         cell.keep(logits.through_cap(e, cell.logits))
 
     sums = exponentials(logits, visit=keep_for_gradient if block.arrays.out else None)
-    loss = gap + log1p(sums.ratio)
-    # 0 · log 0 = 0.
-    loss = select((weight.value == 0) & (loss == np.inf), 0, weight.value * loss)
-    if rows.z_loss is not None:
-        penalty, pull = _z_loss(logits, sums, rows.z_loss * rows.sample_weight)
-        loss += penalty
+    log_rest, z_loss = log1p(sums.ratio), None if options.z_loss is None else _ZLoss(logits, sums, options.z_loss)
 
     if block.arrays.out:
         active = rows.counted & (scale.rest != 0)
-        s = of_p = select(active, scale.of(weight.value), 0)
+        s = of_p = select(active, scale.of(weight), 0)
         # p_y − 1 cancels when the label has the top logit; it is then minus the other classes' share.
-        on_top, at_top = active & (gap == 0), -s * sums.ratio
-        if rows.z_loss is not None:
-            pull = select(active, scale.of(pull), 0)
+        on_top, at_top = active & (half_gap == 0), -s * sums.ratio - _amplified(sums, s)
+        if z_loss:
+            pull = select(active, scale.of(rows.sample_weight) * z_loss.pull, 0)
             of_p, at_top = s + pull, at_top + pull
-        # The headroom comes off first, and exactly, or a small s / total would underflow.
-        unit = 1 / headroom(block.dtype)
+        # The headroom comes off first, and exactly, or a small s / total would underflow. A large s needs it.
+        unit = select(abs(of_p) > 1, 1, constant(1 / headroom(block.dtype), block.dtype))
         factor = select(active, of_p / (sums.total * unit), 0)
-        floor = select(active, negligible(sums.total) / minimum(abs(of_p), 1), np.inf)
+        floor = select(active, negligible(sums.total) / minimum(abs(of_p), MOST_GAIN), np.inf)
         keep = select(on_top, 0, constant(1, block.dtype))
         offset = select(active, logits.through_cap(select(on_top, at_top / (sums.ratio + 1), -s), lambda: at_label), 0)
         for cell in block.sweep():
             e = cell.kept(lambda: logits.through_cap(logits.exp(cell), cell.logits))
-            g = select(e > cell.own(floor), e, 0) * unit * cell.own(factor)
+            g = select(e > cell.own(floor), e, 0) * cell.own(unit) * cell.own(factor)
             cell.write(select(cell.is_class(rows.labels), fma(g, cell.own(keep), cell.own(offset)), g))
-    return loss
+
+    # 0 · log 0 = 0.
+    cost, faint = select((weight == 0) & (half_gap == np.inf), 0, half_gap), _amplified(sums, weight)
+
+    def losses(row_weight: Value) -> Value:
+        loss = _weighted(row_weight * class_weight.value.to(row_weight.dtype), cost, logits.unit, log_rest)
+        loss += faint.to(loss.dtype)
+        return loss + z_loss.weighted(row_weight) if z_loss else loss
+
+    return losses
 
 
-def against_distributions(logits: Logits, targets: Targets, rows: RowTerms, scale: Scale) -> Value:
+def _amplified(sums: Exponentials, factor: Value) -> Value:
+    """What a factor above 1 makes of the part of the ratio that was too faint to keep."""
+    share = Variable(constant(0, factor.dtype, sums.total.width, len(sums.total.parts)))
+    with when(any_lane((factor > 1) & (sums.faint > 0)), likely=False):
+        share.value = sums.faint_share(maximum(factor, 1))
+    return share.value
+
+
+def against_distributions(logits: Logits, targets: Targets, options: Any, rows: RowTerms, scale: Scale) -> Losses:
     """ℓ = −Σ_k t_k log p_k, and ∂ℓ/∂z = p Σt − t, where t is smoothed and weighted by class."""
-    block, smoothing = logits.block, targets.options.label_smoothing
-    dtype = block.dtype
+    block, dtype, smoothing = logits.block, logits.block.dtype, targets.options.label_smoothing
     kept, even_share = (1 - smoothing).to(dtype), (smoothing / block.n_classes.to(np.float64)).to(dtype)
     ones = Pointer.on_stack(dtype, _tuning.ROW_REGISTERS * block.width)
     ones.store(constant(1, dtype, block.width, _tuning.ROW_REGISTERS))
@@ -112,8 +145,8 @@ def against_distributions(logits: Logits, targets: Targets, rows: RowTerms, scal
 
     def visit(cell: Cell, z: Value, e: Value) -> None:
         t, row_top = target(cell), cell.own(logits.top)
-        # Halving keeps the gap between two finite logits finite. 0 · log 0 = 0.
-        cell.add(half_gaps, select(t == 0, 0, t * fma(z, -0.5, row_top * 0.5)))
+        # 0 · log 0 = 0.
+        cell.add(half_gaps, select(t == 0, 0, t * _half_gap(row_top, z)))
         cell.add(mass_on_top, select(z == row_top, t, 0))
         cell.add(mass_below, select(z == row_top, 0, t))
         if block.arrays.out and not logits.capped:
@@ -121,12 +154,11 @@ def against_distributions(logits: Logits, targets: Targets, rows: RowTerms, scal
 
     sums = exponentials(logits, half_gaps, mass_on_top, mass_below, visit=visit)
     mass = mass_on_top.result + mass_below.result
-    loss = fma(mass, log1p(sums.ratio), 2 * half_gaps.result)
+    rest = mass * log1p(sums.ratio)
     # Where one class has most of the probability, regroup so that 1 − p is never formed.
     dominant = mass_below.result - mass_on_top.result * sums.ratio
-    if rows.z_loss is not None:
-        penalty, pull = _z_loss(logits, sums, rows.z_loss)
-        loss, mass, dominant = loss + penalty, mass + pull, dominant + pull
+    if z_loss := None if options.z_loss is None else _ZLoss(logits, sums, options.z_loss):
+        mass, dominant = mass + z_loss.pull, dominant + z_loss.pull
 
     if block.arrays.out:
         s = select(rows.counted, scale.of(rows.sample_weight), 0)
@@ -138,28 +170,42 @@ def against_distributions(logits: Logits, targets: Targets, rows: RowTerms, scal
             p = select(e > cell.own(floor), e, 0) * cell.own(inverse)
             g = select(p > 0.75, cell.own(dominant), fma(p, cell.own(mass), -target(cell)))
             cell.write(select(cell.own(s) == 0, 0, logits.through_cap(g, cell.logits) * cell.own(s)))
-    return rows.sample_weight * loss
+
+    def losses(weight: Value) -> Value:
+        loss = _weighted(weight, half_gaps.result, logits.unit, rest)
+        return loss + z_loss.weighted(weight) if z_loss else loss
+
+    return losses
 
 
-def against_teacher(logits: Logits, targets: Targets, rows: RowTerms, scale: Scale) -> Value:
+def against_teacher(logits: Logits, targets: Targets, options: Any, rows: RowTerms, scale: Scale) -> Losses:
     """ℓ = Σ_k q_k (log q_k − log p_k), where q is the softmax of the teacher's logits, and ∂ℓ/∂z = p − q."""
     block, teacher = logits.block, logits.alike(lambda cell: cell.targets(-np.inf))
     logits.find_top(teacher)
     own_sum, teacher_sum, half_gaps = ExponentialSum(logits), ExponentialSum(teacher), Sum(may_be_infinite=True)
     unit, least = 1 / headroom(block.dtype), negligible(constant(headroom(block.dtype), block.dtype))
+    # In the whole of a tiny temperature's unit, the terms would underflow.
+    gap_unit = minimum(logits.unit, MOST_GAIN)
+    to_terms = logits.unit / gap_unit * unit
     for cell in block.sweep(*own_sum.folds, *teacher_sum.folds, half_gaps, prefetch=True):
         (z, e), (t, teacher_e) = own_sum.add(cell), teacher_sum.add(cell)
-        half_gap = fma(t, 0.5, cell.own(teacher.top) * -0.5) - fma(z, 0.5, cell.own(logits.top) * -0.5)
-        term = select(z == -np.inf, np.inf, select(teacher_e > least, teacher_e, 0) * unit * half_gap)
+        half_gap = _half_gap(cell.own(logits.top), z) - _half_gap(cell.own(teacher.top), t)
+        # A wide gap makes even a subnormal q count. A narrow one does not, and its product would stall.
+        counts = (teacher_e > beyond_reach(block.dtype)) & (teacher_e * abs(logits.in_full(half_gap)) > least)
+        term = select(z == -np.inf, np.inf, teacher_e * (select(counts, half_gap, 0) * to_terms))
         cell.add(half_gaps, select(t == -np.inf, 0, term))
         if block.arrays.out:
             cell.keep(e)
     own, theirs = own_sum.result(), teacher_sum.result()
     # The log of the two sums' quotient. A difference of logs would lose more digits as the classes grow.
     log_quotient = log1p(abs(own.ratio - theirs.ratio) / (minimum(own.ratio, theirs.ratio) + 1))
-    loss = 2 * (half_gaps.result / (theirs.total * unit)) + select(
-        own.ratio < theirs.ratio, -log_quotient, log_quotient
-    )
+    mean_half_gap = half_gaps.result / (theirs.total * unit)
+    rest = Variable(select(own.ratio < theirs.ratio, -log_quotient, log_quotient))
+    # Only beside so small a mean do the faint parts of the ratios count, which are subnormal.
+    is_small = (mean_half_gap != 0) & (abs(mean_half_gap) < MOST_GAIN * np.finfo(block.dtype).tiny)
+    with when(any_lane(is_small), likely=False):
+        faint = own.faint_share(constant(MOST_GAIN, block.dtype)) - theirs.faint_share(constant(MOST_GAIN, block.dtype))
+        rest.value = rest.value + select(is_small, faint, 0) * (1 / MOST_GAIN)
 
     if block.arrays.out:
         s = select(rows.counted, scale.of(rows.sample_weight), 0)
@@ -174,4 +220,4 @@ def against_teacher(logits: Logits, targets: Targets, rows: RowTerms, scale: Sca
                 for e, floor, factor in zip(both, floors, factors, strict=True)
             )
             cell.write(select(abs(p - q) < 0.999 * tiny * raised, 0, p - q) * (1 / raised))
-    return rows.sample_weight * maximum(0, loss)
+    return lambda weight: maximum(0, _weighted(weight, mean_half_gap, gap_unit, rest.value))

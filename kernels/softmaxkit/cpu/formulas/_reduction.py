@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from ..._calls import MEAN, LossOptions
-from ..._dtypes import compute_dtype, dtype_named
+from ..._dtypes import FLOAT64, compute_dtype, dtype_named
 from .. import _tuning
 from ..layouts._blocks import Arrays, Block
 from ..layouts._shares import Body, blocks, routine, routine_type, sum_over_rows
@@ -20,9 +20,9 @@ from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable, when
 from ..simd._half import floats_at
 from ..simd._tracing import traced
-from ..simd._values import Value, across_lanes, constant, integers_like, lanes_of, select
-from ._logits import Logits
-from ._loss import RowTerms, Scale, against_distributions, against_labels, against_teacher
+from ..simd._values import Value, across_lanes, any_lane, constant, integers_like, lanes_of, select
+from ._logits import Logits, Temperature
+from ._loss import Losses, RowTerms, Scale, against_distributions, against_labels, against_teacher
 from ._targets import INVALID, Targets, targets_type
 
 
@@ -69,7 +69,7 @@ def loss_routine_type(real: Any) -> RoutineType:
 
 @functools.cache
 def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
-    """Sums the losses of rows whose dtype is named `stored`, in a layout of `blocks`."""
+    """Sums the losses, over the divisor, of rows whose dtype is named `stored`, in a layout of `blocks`."""
     task_type = _task_type(numba.from_dtype(compute_dtype(dtype_named(stored))))
     return routine(loss_body(variant, stored, layout), task_type, "_".join(map(str, (*variant, stored, layout))))
 
@@ -85,19 +85,45 @@ def loss_body(variant: LossVariant, stored: str, layout: str) -> Body:
         per_class = {"distributions": targets.distributions, "teacher": floats_at(targets.teacher, stored)}
         out = floats_at(task.out, stored) if variant.gradient else None
         arrays = Arrays(floats_at(task.logits, stored), out, per_class.get(variant.against))
-        temperature = options.temperature.to(dtype) if variant.scaled else None
+        temperature = Temperature.of(options.temperature.to(dtype)) if variant.scaled else None
         softcap = options.softcap.to(dtype) if variant.capped else None
-        scale = Scale.over(task.divisor * options.temperature, dtype)
-        total = CompensatedSum(np.dtype(np.float64), lanes_of(dtype), may_be_infinite=True)
+        scale, total = Scale.over(task.divisor * options.temperature, dtype), _Total(dtype)
+        options = options._replace(z_loss=options.z_loss.to(dtype) if variant.z_loss else None)
         for block in blocks(layout, arrays, task.n_rows, task.n_classes, own):
             rows = _row_terms(block, targets, variant)
-            loss = select(rows.counted, formula(Logits(block, temperature, softcap), targets, rows, scale), 0)
+            loss = total.add(block, rows, formula(Logits(block, temperature, softcap), targets, options, rows, scale))
             with when(task.losses.present()):
                 block.write(task.losses, loss)
-            total.add(block.each_once(loss).to(np.float64))
-        return across_lanes(Value.__add__, total.value)
+        return total.over(select(task.divisor == 0, 1, task.divisor))
 
     return body
+
+
+class _Total:
+    """A float64 sum of losses. Those that overflow, or might when they are added, are kept apart and scaled down."""
+
+    _SHRINK = 2.0**-128
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self._limit = min(float(np.finfo(dtype).max), np.finfo(np.float64).max * self._SHRINK)
+        self._ordinary = CompensatedSum(FLOAT64, lanes_of(dtype))
+        self._large = Variable(constant(0, FLOAT64))
+
+    def add(self, block: Block, rows: RowTerms, losses: Losses) -> Value:
+        """Returns each row's loss."""
+        first = block.each_once(select(rows.counted, losses(rows.sample_weight), 0))
+        is_large, loss, ordinary = first > self._limit, Variable(first), Variable(first)
+        with when(any_lane(is_large), likely=False):
+            shrunk = select(is_large, losses(rows.sample_weight.to(FLOAT64) * self._SHRINK), 0)
+            self._large.value = self._large.value + across_lanes(Value.__add__, shrunk)
+            loss.value = select(is_large, (shrunk * (1 / self._SHRINK)).to(first.dtype), first)
+            ordinary.value = select(is_large, 0, first)
+        self._ordinary.add(ordinary.value.to(FLOAT64))
+        return loss.value
+
+    def over(self, divisor: Value) -> Value:
+        ordinary = across_lanes(Value.__add__, self._ordinary.value)
+        return ordinary / divisor + self._large.value / divisor * (1 / self._SHRINK)
 
 
 def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms:
@@ -109,8 +135,7 @@ def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms
     if variant.against == "labels":
         labels = block.read(targets.labels)
         counted &= labels != targets.options.ignore_index
-    z_loss = targets.options.z_loss.to(block.dtype) if variant.z_loss else None
-    return RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value, z_loss)
+    return RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value)
 
 
 class LossPlan(NamedTuple):
@@ -162,5 +187,5 @@ def _reduce(team: Any, plan: Any, task: Any) -> Value:
         divisor, result.value = select(plan.options.reduction == MEAN, count.value, 1), 0
         with when((plan.n_rows > 0) & (plan.n_classes > 0)):
             result.value = sum_over_rows(team, plan.rows, task._replace(divisor=divisor), plan.n_rows, plan.sweeps)
-        result.value = select(divisor == 0, np.nan, result.value / divisor)
+        result.value = select(divisor == 0, np.nan, result.value)
     return result.value

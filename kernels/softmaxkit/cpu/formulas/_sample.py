@@ -28,6 +28,7 @@ from ..simd._values import (
     across_lanes,
     any_lane,
     constant,
+    fma,
     lanes_of,
     maximum,
     minimum,
@@ -81,7 +82,7 @@ def _weigh(classes: _Classes, cut: Value, top: Value, rate: Value, run_sums: Poi
         for k, z in classes.cells(start, start + _RUN):
             for any_kept in either(any_lane(z >= cut)):
                 e = (
-                    select(z >= cut, shifted_exp((z - top) * rate, shift), 0)
+                    select(z >= cut, shifted_exp(fma(z, 0.5, top * -0.5) * rate, shift), 0)
                     if any_kept
                     else constant(0, z.dtype, z.width, len(z.parts))
                 )
@@ -190,7 +191,8 @@ def _sample_row(
 ) -> Value:
     (least, leaders), options, dtype = ends, plan.options, row.z.dtype
     top = across_lanes(maximum, leaders)
-    rate = (1 / options.temperature).to(dtype)
+    # For half of each gap, which cannot overflow.
+    rate = (2 / options.temperature).to(dtype)
     cut, size = Variable(least), Variable(row.size)
     with when((options.top_k > 0) & (options.top_k < row.size)):
         # There are as many logits from the least of the lanes' leaders up as there are lanes, and seldom many more.
@@ -204,9 +206,9 @@ def _sample_row(
     with when(options.top_p < 1):
         goal = _weigh(row, cut.value, top, rate, run_sums) * options.top_p * (1 - slack)
         # All the classes under this together weigh less than what is to be left out.
-        low = maximum(cut.value, top - plan.top_p_reach.to(dtype))
+        low = maximum(cut.value, (top.to(np.float64) - plan.top_p_reach).to(dtype))
         cut.value = _highest_cut(row, spare, (low, top), size.value, goal, True)
-    cut.value = maximum(top - (plan.min_p_reach * (1 + slack)).to(dtype), cut.value)
+    cut.value = maximum((top.to(np.float64) - plan.min_p_reach * (1 + slack)).to(dtype), cut.value)
     return _draw(row, run_sums, share * _weigh(row, cut.value, top, rate, run_sums))
 
 

@@ -20,7 +20,7 @@ from ..runtime._threads import TEAM
 from ..simd._elementary import exp, log1p, negligible
 from ..simd._half import floats_at
 from ..simd._values import Value, constant, fma, integers_like, minimum, select
-from ._logits import Logits, exponentials
+from ._logits import Logits, Temperature, exponentials
 
 
 def softmax(logits: Logits) -> None:
@@ -38,7 +38,7 @@ def softmax_and_logsumexp(logits: Logits) -> Value:
     total = Sum()
     sums = exponentials(logits, total, visit=lambda cell, z, e: _keep_and_add(cell, e, total))
     _normalise(logits, total.result)
-    return logits.unless_empty(sums.logsumexp(logits.top), -np.inf)
+    return logits.unless_empty(sums.logsumexp(logits), -np.inf)
 
 
 def _keep_and_add(cell: Cell, e: Value, total: Sum) -> None:
@@ -61,13 +61,13 @@ def log_softmax(logits: Logits) -> None:
     logits.find_top()
     log_total = logits.unless_empty(log1p(exponentials(logits).ratio), 0)
     for cell in logits.block.sweep():
-        cell.write(logits.of(cell) - cell.own(logits.top) - cell.own(log_total))
+        cell.write(logits.in_full(logits.of(cell) - cell.own(logits.top)) - cell.own(log_total))
 
 
 def logsumexp(logits: Logits) -> Value:
     """top + log Σ_j exp(z_j − top)."""
     logits.find_top()
-    return logits.unless_empty(exponentials(logits).logsumexp(logits.top), -np.inf)
+    return logits.unless_empty(exponentials(logits).logsumexp(logits), -np.inf)
 
 
 def entropy(logits: Logits) -> Value:
@@ -77,11 +77,12 @@ def entropy(logits: Logits) -> Value:
 
     def visit(cell: Cell, z: Value, e: Value) -> None:
         # Any gap this large has a negligible exponential, and the limit keeps 0 · inf from arising.
-        cell.add(gaps, e * minimum(cell.own(logits.top) - z, 1024))
+        cell.add(gaps, e * minimum(logits.in_full(cell.own(logits.top) - z), 1024))
 
     sums = exponentials(logits, gaps, visit=visit)
-    mean_gap = select(gaps.result <= negligible(sums.total), 0, gaps.result) / sums.total
-    return logits.unless_empty(log1p(sums.ratio) + mean_gap, 0)
+    # The logarithm of a faint ratio is that ratio, which is a normal number only together with the gaps.
+    rest = gaps.result + sums.faint
+    return logits.unless_empty(log1p(sums.ratio) + select(rest <= negligible(sums.total), 0, rest) / sums.total, 0)
 
 
 def softmax_backward(p: Logits) -> None:
@@ -89,8 +90,11 @@ def softmax_backward(p: Logits) -> None:
     mean = Sum(may_be_infinite=True)
     for cell in p.block.sweep(mean, prefetch=True):
         cell.add(mean, cell.logits() * cell.targets())
+    half_mean = mean.result * 0.5
     for cell in p.block.sweep():
-        cell.write(p.transformed(cell.logits() * (cell.targets() - cell.own(mean.result))))
+        # Halving keeps the difference finite.
+        half = p.transformed(p.in_full(cell.logits()) * fma(cell.targets(), 0.5, -cell.own(half_mean)))
+        cell.write(half + half)
 
 
 def log_softmax_backward(log_p: Logits) -> None:
@@ -99,7 +103,8 @@ def log_softmax_backward(log_p: Logits) -> None:
     for cell in log_p.block.sweep(total):
         cell.add(total, cell.targets())
     for cell in log_p.block.sweep(prefetch=True):
-        cell.write(log_p.transformed(fma(exp(cell.logits()), -cell.own(total.result), cell.targets())))
+        difference = fma(exp(cell.logits()), -cell.own(total.result), cell.targets())
+        cell.write(log_p.in_full(log_p.transformed(difference)))
 
 
 class Formula(NamedTuple):
@@ -162,10 +167,11 @@ def row_body(operation: str, stored: str, layout: str, scaled: bool, masked: boo
     def body(task: RowTask, own: Any) -> Value:
         x, upstream, out, per_row = (floats_at(address, stored) for address in task[:4])
         arrays = Arrays(x, out if formula.per_class else None, upstream if formula.reads_upstream else None)
+        temperature = Temperature.of(task.plan.temperature.to(x.dtype)) if scaled else None
         for block in _blocks_of(layout, arrays, task.plan, own):
             if masked:
                 block.restrict(task.where, task.plan.steps)
-            result = formula.function(Logits(block, task.plan.temperature.to(x.dtype) if scaled else None))
+            result = formula.function(Logits(block, temperature))
             if result is not None:
                 block.write(per_row, result)
         return constant(0, np.float64)

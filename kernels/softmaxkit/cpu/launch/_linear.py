@@ -153,7 +153,7 @@ def linear_loss(call: LinearLossCall) -> Run:
         del model, by_class, outputs
         if dW is not None and (layout.aligned or layout.transposed):
             dW = converted(unpacked(dW, layout), dtype)
-        return total, dW
+        return total * scaling.factor, dW
 
     def run_linear_loss(X: Any, W: Array, b: Any, target: Array, weight: Any, sample_weight: Any, l2: float) -> Any:
         targets, count = prepare(target, weight, sample_weight)
@@ -174,7 +174,7 @@ def linear_loss(call: LinearLossCall) -> Run:
         else:
             total, dW = 0.0, np.zeros(W.shape, dtype) if call.dW else None
 
-        loss = losses if losses is not None else total / divisor if divisor else math.nan
+        loss = losses if losses is not None else total if divisor else math.nan
         if l2:
             loss += _penalise(W, dW, l2)
         if narrower:

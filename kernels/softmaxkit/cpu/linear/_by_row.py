@@ -143,7 +143,7 @@ def objective_signature(real: Any) -> Any:
 
 @kernel(objective_signature)
 def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
-    """The sum of the rows' losses. Gradients are those of it over `divisor`."""
+    """The sum of the rows' losses over `divisor`, and its gradients."""
     accumulate(team, problem, model, outputs, divisor, (0, problem.n_positions), True, problem.n_positions)
     if team[1] > 1 and present(outputs.dW):
         _merge(team, problem, outputs.dW)

@@ -84,7 +84,7 @@ def direct_steps(
         loss = _loss(problem, block, _scaled(model, state[SCALE]), count / stepper.boost)
         if not np.isfinite(loss):
             return first
-        state[LOSS] += loss
+        state[LOSS] += loss * (count / stepper.boost)
         state[COUNT] += count
         if stepper.step.momentum:
             _step_with_momentum(problem, block, model, stepper)
@@ -203,7 +203,7 @@ def accumulated_steps(
         loss = merge_sums(problem, model.n_classes, team[1], stepper.db)
         if not np.isfinite(loss):
             return first
-        state[LOSS] += loss
+        state[LOSS] += loss * divisor
         state[COUNT] += state[BATCH_COUNT]
         _step(team, problem, model.W, outputs.dW, stepper.vW, stepper.step)
         _step_bias(model, stepper)

@@ -144,7 +144,7 @@ def take_block(
 def block_loss(
     problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: Value, losses: Pointer
 ) -> Value:
-    """The sum of the block's losses. A plan with a gradient leaves (p − t) / `divisor` in place of the scores."""
+    """The sum of the block's losses over `divisor`. A plan with a gradient leaves that of it in place of the scores."""
     problem.plan.scores(problem.X, block, model, scratch.scores)
     return loss_of_scores(problem, scratch, model.n_classes, divisor, losses, constant(0), block.count)
 

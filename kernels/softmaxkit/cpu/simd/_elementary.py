@@ -61,6 +61,8 @@ class Shift(NamedTuple):
     offset: Value | None
     floor: Value
     rounder: Value
+    # The power of two that logits are multiplied by after that, if there is one.
+    unit: Value | None = None
 
 
 def is_huge(top: Value) -> Value:
@@ -69,11 +71,12 @@ def is_huge(top: Value) -> Value:
     return abs(top) >= _FORMATS[top.dtype].reach * (16 if FUSES else 2)
 
 
-def shift_for(top: Value) -> Shift:
-    form, huge = _FORMATS[top.dtype], is_huge(top)
-    rest = select(huge, 0, top)
+def shift_for(top: Value, unit: Value | None = None) -> Shift:
+    whole = top if unit is None else top * unit
+    form, huge = _FORMATS[top.dtype], is_huge(whole)
+    rest = select(huge, 0, whole)
     rounder = fma(rest, -math.log2(math.e), _plain_rounder(top.dtype, _steps(top)) + form.headroom)
-    return Shift(select(huge, top, 0), rest - form.reach, rounder)
+    return Shift(select(huge, top, 0), rest - form.reach, rounder, unit)
 
 
 def shifted_exp(x: Value, shift: Shift) -> Value:
@@ -82,7 +85,8 @@ def shifted_exp(x: Value, shift: Shift) -> Value:
     The usual exp(x − top) rounds the difference, which costs up to |x − top| ULP. Here x = n ln 2 + r
     is reduced as it stands, and the shift is applied to n.
     """
-    x = maximum(shift.floor, x if shift.offset is None else x - shift.offset)
+    x = x if shift.offset is None else x - shift.offset
+    x = maximum(shift.floor, x if shift.unit is None else x * shift.unit)
     if _steps(x) > 1:
         return _exp_by_table(x, shift.rounder)
     power_of_two, rest = _exp_in_parts(x, shift.rounder)
@@ -161,6 +165,11 @@ def negligible(whole: Value) -> Value:
     """Parts of `whole` up to this have a subnormal share. Flushing them avoids the processor's slow path."""
     # The margin keeps a share that is only just normal from being lost to rounding.
     return whole * 0.999 * np.finfo(whole.dtype).tiny
+
+
+def beyond_reach(dtype: np.dtype) -> float:
+    """Just above what `shifted_exp` gives every logit that is too far below the maximum, -inf included."""
+    return math.exp(math.log(4 * headroom(dtype)) - _FORMATS[dtype].reach)
 
 
 def log1p(x: Value) -> Value:
