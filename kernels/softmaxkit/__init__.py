@@ -6,12 +6,12 @@ The names in `__all__`, the estimators and `softmaxkit.torch` are the public int
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .api import jitted  # noqa: F401  (registers the public names with Numba)
-from .api._linear import linear_cross_entropy, linear_cross_entropy_grad, linear_scores, predict, predict_proba
-from .api._loss import cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad, one_hot
-from .api._rows import entropy, log_softmax, log_softmax_backward, logsumexp, softmax, softmax_backward
-from .api._sample import sample
-from .api._sgd import sgd_epoch, sgd_update
+from .api import _linear, _loss, _rows, _sample, _sgd
+from .api._linear import *  # noqa: F403
+from .api._loss import *  # noqa: F403
+from .api._rows import *  # noqa: F403
+from .api._sample import *  # noqa: F403
+from .api._sgd import *  # noqa: F403
 from .api._warmup import warmup
 from .cpu._numba import COMPILER_LOCK as _COMPILER_LOCK
 
@@ -24,28 +24,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # The estimators are left out, so that `import *` works without scikit-learn.
-__all__ = [
-    "cross_entropy",
-    "cross_entropy_grad",
-    "entropy",
-    "kl_divergence",
-    "kl_divergence_grad",
-    "linear_cross_entropy",
-    "linear_cross_entropy_grad",
-    "linear_scores",
-    "log_softmax",
-    "log_softmax_backward",
-    "logsumexp",
-    "one_hot",
-    "predict",
-    "predict_proba",
-    "sample",
-    "sgd_epoch",
-    "sgd_update",
-    "softmax",
-    "softmax_backward",
-    "warmup",
-]
+__all__ = ["warmup"]
+__all__ += _linear.__all__
+__all__ += _loss.__all__
+__all__ += _rows.__all__
+__all__ += _sample.__all__
+__all__ += _sgd.__all__
 
 
 def __getattr__(name: str) -> Any:

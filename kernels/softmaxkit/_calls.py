@@ -1,8 +1,8 @@
 """What the front end and a back end say to each other.
 
-The front end checks a call's forms and options, and hands a record of them to the back end's entry point of that
-kind. The entry point returns a function of the call's arrays, which the front end remembers for calls alike.
-An `out` that reaches that function is contiguous, has the result's dtype, and is safe to write at once.
+The front end checks the forms of a call's arrays, and hands them to the back end's entry point of that kind. That
+returns a plan: a function of the arrays and of the options' values, which the front end keeps for calls alike.
+An `out` that reaches a plan is contiguous, has the result's dtype, and is safe to write at once.
 """
 
 import math
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-Run = Callable[..., Any]
+from ._operations import RowOperation
 
-MEAN, SUM, NONE = range(3)
+Plan = Callable[[Any, Any], Any]
+# `record(Model, fields)` is `Model(*fields)` in a third of the time, which a small call notices.
+record: Any = tuple.__new__
 
 
 class Form(NamedTuple):
@@ -23,6 +25,7 @@ class Form(NamedTuple):
     strides: Any
     dtype: np.dtype
     writable: bool
+    owns_memory: bool = False
 
     @property
     def contiguous(self) -> bool:
@@ -41,60 +44,24 @@ class Csr(NamedTuple):
     values: Any
 
 
-class LossOptions(NamedTuple):
-    """`reduction` is MEAN, SUM or NONE. An infinite `softcap` is no cap."""
-
-    ignore_index: int = -100
-    label_smoothing: float = 0.0
-    reduction: int = MEAN
-    temperature: float = 1.0
-    softcap: float = math.inf
-    z_loss: float = 0.0
-
-
-class StepOptions(NamedTuple):
-    lr: float
-    l2: float
-    momentum: float
-    nesterov: bool
-
-
-class SampleOptions(NamedTuple):
-    """A `top_k` of 0 keeps every class."""
-
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-
-
 class RowCall(NamedTuple):
-    """`run(x, upstream, out, where)` returns the results that `operation` has, as a pair if both.
+    """`axes` are the classes', non-negative and ascending. `where` broadcasts to `x`."""
 
-    There is one like `x`, unless the operation is logsumexp or entropy. Those and "softmax_and_logsumexp" have one
-    of `reduced_shape`. `axes` are the classes', non-negative and ascending. `where` broadcasts to `x`.
-    """
-
-    operation: str
+    operation: RowOperation
     x: Form
     upstream: Form | None
     where: Form | None
     axes: tuple[int, ...]
     reduced_shape: tuple[int, ...]
-    temperature: float
+    tempered: bool
     has_out: bool
 
-    @property
-    def per_class(self) -> bool:
-        return self.operation not in ("logsumexp", "entropy")
 
-    @property
-    def per_row(self) -> bool:
-        return self.operation in ("logsumexp", "entropy", "softmax_and_logsumexp")
+class LossForm(NamedTuple):
+    """What logits of `shape` are measured against: "labels", "distributions" or a "teacher".
 
-
-class Objective(NamedTuple):
-    """What logits of `shape` are measured against. `against` is "labels", "distributions" or "teacher"."""
+    `on` names the options that are not at their defaults.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -102,67 +69,12 @@ class Objective(NamedTuple):
     target: Form
     weight: Form | None
     sample_weight: Form | None
-    options: LossOptions
+    reduction: str = "mean"
+    on: tuple[str, ...] = ()
 
     def scales_freely(self, name: str) -> bool:
         """Whether those weights are in the mean's denominator too, so that their scale makes no difference."""
-        return self.options.reduction == MEAN and (
-            name == "sample_weight" or (name, self.against) == ("weight", "labels")
-        )
-
-
-class LossCall(NamedTuple):
-    """`run(logits, target, out, weight, sample_weight)` returns the loss, or it and the `gradient`.
-
-    A loss that is not `rounded` to the logits' dtype stays in the one that it was computed in.
-    """
-
-    logits: Form
-    objective: Objective
-    gradient: bool
-    rounded: bool
-    has_out: bool
-
-
-class OneHotCall(NamedTuple):
-    """`run(labels)`."""
-
-    labels: Form
-    n_classes: int
-    dtype: np.dtype
-
-
-class SampleCall(NamedTuple):
-    """`run(logits, where, shares)`, with a host array of one float64 in [0, 1) for each row."""
-
-    logits: Form
-    where: Form | None
-    options: SampleOptions
-
-
-class PredictCall(NamedTuple):
-    """`run(X, W, b)` returns "scores", "probabilities" or "classes"."""
-
-    X: Form
-    W: Form
-    b: Form | None
-    result: str
-
-
-class LinearLossCall(NamedTuple):
-    """`run(X, W, b, target, weight, sample_weight, l2)` returns a `LinearGradient`.
-
-    Its gradients have the dtype of a result, and its loss has `loss_dtype`.
-    """
-
-    X: Form
-    W: Form
-    b: Form | None
-    objective: Objective
-    dW: bool
-    db: bool
-    dX: bool
-    loss_dtype: np.dtype
+        return self.reduction == "mean" and (name == "sample_weight" or self.against == "labels")
 
 
 class LinearGradient(NamedTuple):
@@ -174,59 +86,38 @@ class LinearGradient(NamedTuple):
     dX: Any
 
 
-class UpdateCall(NamedTuple):
-    """`run(param, grad, velocity, step)`. Writing an element never changes another element of `grad`."""
-
-    param: Form
-    grad: Form
-    velocity: Form | None
-
-
-class EpochCall(NamedTuple):
-    """`run(X, W, b, target, weight, sample_weight, order, vW, vb, step)` returns the mean loss."""
-
-    X: Form
-    W: Form
-    objective: Objective
-    batch_size: int
-
-
 class Backend(Protocol):
-    """`cpu._backend` or `cuda._backend`."""
+    """`cpu._backend` or `cuda._backend`. Only they see values, and they refuse bad ones before they write."""
 
-    def along_rows(self, call: RowCall) -> Run: ...
-    def loss(self, call: LossCall) -> Run: ...
-    def one_hot(self, call: OneHotCall) -> Run: ...
-    def sample(self, call: SampleCall) -> Run: ...
-    def predict(self, call: PredictCall) -> Run: ...
-    def linear_loss(self, call: LinearLossCall) -> Run: ...
-    def update(self, call: UpdateCall) -> Run: ...
-    def epoch(self, call: EpochCall) -> Run: ...
+    def along_rows(self, call: RowCall) -> Plan:
+        """`(x, upstream, out, where), temperature` to the operation's result, or the pair of them."""
+
+    def loss(self, logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has_out: bool) -> Plan:
+        """`(logits, target, out, weight, sample_weight), options` to the loss, or it and the gradient."""
+
+    def one_hot(self, dtype: np.dtype) -> Plan:
+        """`(labels,), n_classes`."""
+
+    def sample(self, logits: Form, where: Form | None) -> Plan:
+        """`(logits, where), (options, shares)`, with a host array of one float64 in [0, 1) for each row."""
+
+    def predict(self, X: Form, W: Form, b: Form | None, result: str) -> Plan:
+        """`(X, W, b), None` to "scores", "probabilities" or "classes"."""
+
+    def linear_loss(self, X: Form, W: Form, b: Form | None, form: LossForm, wanted: LinearGradient) -> Plan:
+        """`(X, W, b, target, weight, sample_weight, l2), options`. `wanted` holds the loss's dtype, and flags."""
+
+    def update(self, param: Form, grad: Form, velocity: Form | None) -> Plan:
+        """`(param, grad, velocity), step`. Writing an element never changes another element of `grad`."""
+
+    def epoch(self, X: Form, W: Form, form: LossForm) -> Plan:
+        """`(X, W, b, target, weight, sample_weight, order, vW, vb, step, batch_size), options` to the mean loss."""
 
     def copy_of(self, array: Any) -> Any:
         """Of an argument."""
 
     def fill(self, out: Any, result: Any) -> Any:
         """Copy a result into an argument of any layout, and return that as a result."""
-
-
-# Only a back end sees the values. It reports what it found, having written nothing, and the front end words the error.
-
-
-class BadTargets(Exception):
-    """`(objective, target, weight, sample_weight)`, with the arrays on the host."""
-
-
-class BadIndices(Exception):
-    """`(name, indices, limit)`, with the array on the host."""
-
-
-class NothingToDraw(Exception):
-    """`(position,)` of a row that holds NaN or +inf, or has no class left."""
-
-
-class Diverged(Exception):
-    """`(step,)` whose loss was not finite."""
 
 
 def is_weight(value: Any, largest: Any) -> Any:

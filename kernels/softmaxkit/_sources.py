@@ -10,7 +10,7 @@ from importlib.resources.abc import Traversable
 
 
 def source_digest(folder: str) -> bytes:
-    """Covers every module in that folder of the package, at any depth, and those at the top that all folders share.
+    """Covers every module in that folder of the package, at any depth, and the private ones that all folders share.
 
     Files are read only once. So call this at import, lest a later edit be filed under the code that is running.
     """
@@ -23,7 +23,7 @@ def _digest_of_files(folder: str) -> bytes:
     package = resources.files(__package__)
     if not package.is_dir():
         return b""
-    shared = [entry for entry in package.iterdir() if entry.is_file() and not entry.name.startswith("__")]
+    shared = [entry for entry in package.iterdir() if entry.name.startswith("_") and not entry.name.startswith("__")]
     if not (own := sorted(_modules(package / folder, ""))):
         return b""
     named = [*sorted(module for entry in shared for module in _modules(entry, "")), *own]

@@ -1,5 +1,7 @@
 """The options and targets of the losses. Each rule holds with and without the gradient, and with a linear model."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -104,6 +106,29 @@ class LossRules:
     def test_a_huge_weight_that_no_row_takes(self, way, batch, check):
         logits, labels = batch(way)
         check(logits, np.maximum(labels, 1), weight=np.array([1e30, 1e-20, 2e-20, 3e-20, 4e-20]))
+
+    @pytest.mark.parametrize("reduction", ["mean", "sum"])
+    @pytest.mark.parametrize("unused", [1e100, np.inf])
+    def test_weights_that_no_counted_row_uses(self, way, name, batch, rng, reduction, unused):
+        logits, labels = batch(way)
+        labels[labels == 0] = -100
+        weight, sample_weight = rng.uniform(0.5, 2, 5), rng.uniform(0.5, 2, way.rows)
+        sample_weight[labels == 1] = 0
+        call = functools.partial(way.call, name, *arguments(name, logits, labels), reduction=reduction)
+        expected = call(weight=weight, sample_weight=sample_weight)
+        weight[:2], sample_weight[labels == -100] = unused, unused
+        np.testing.assert_equal(call(weight=weight, sample_weight=sample_weight), expected)
+
+    def test_a_class_that_no_distribution_has_may_weigh_anything(self, way, batch, check, refuse):
+        logits, labels = batch(way)
+        target, weight = np.eye(5, dtype=np.float32)[np.maximum(labels, 1)], np.array([np.inf, 1, 2, 3, 4])
+        check(logits, target, weight=weight)
+        refuse(ValueError, r"^weight\[0\] is inf", logits, target, weight=weight, label_smoothing=0.1)
+
+    def test_the_error_names_the_infinite_weight_that_is_used(self, way, batch, refuse):
+        logits, labels = batch(way)
+        weight = np.array([np.inf, 1, 1, np.inf, 1])
+        refuse(ValueError, r"^weight\[3\] is inf", logits, np.maximum(labels, 1), weight=weight)
 
     def test_weights(self, way, batch, check, rng):
         sample_weight = rng.uniform(0.5, 2, way.rows) * (np.arange(way.rows) != 1)

@@ -3,6 +3,7 @@
 import pytest
 from llvmlite import binding
 
+from softmaxkit.cpu._tuning import PROCESSORS
 from support.processes import run_function
 
 TARGETS = {"generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}}
@@ -60,6 +61,29 @@ def fused_operations_and_halves():
         check("sample", x, 0, top_k=20, top_p=0.9)
         for dtype in (np.float16, ml_dtypes.bfloat16):
             check("softmax", x.astype(dtype), tolerance=float(ml_dtypes.finfo(dtype).eps))
+
+
+def digest_as_on(maker):
+    import hashlib
+
+    import numpy as np
+
+    import softmaxkit
+    from softmaxkit.cpu import _tuning
+
+    _tuning.PROCESSOR, rng, digest = _tuning.PROCESSORS[maker], np.random.default_rng(0), hashlib.sha256()
+    streamed = max(row.streamed_bytes for row in _tuning.PROCESSORS.values()) // 4
+    for n_classes in (100, 1500, 3000, 20_000):
+        x = rng.standard_normal((streamed // n_classes + 1, n_classes), np.float32)
+        for rows, out in ((x[:50], None), (x, np.empty_like(x))):
+            digest.update(softmaxkit.softmax(rows, out=out))
+            digest.update(softmaxkit.cross_entropy_grad(rows, np.arange(len(rows)) % n_classes, out=out)[1])
+    print(digest.hexdigest())
+
+
+@pytest.mark.slow
+def test_every_makers_tuning_gives_the_same_bits():
+    assert len({run_function(digest_as_on, maker) for maker in PROCESSORS}) == 1
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ MIDDLE += [
     for dtype in map(np.dtype, DTYPES)
     for limit in (
         _tuning.tile_max_classes(dtype),
-        _tuning.BLOCK_BYTES // dtype.itemsize,
+        _tuning.PROCESSOR.block_bytes // dtype.itemsize,
         _tuning.KEPT_ROW_BYTES // dtype.itemsize,
     )
     for step in (0, 1)

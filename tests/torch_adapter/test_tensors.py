@@ -92,12 +92,12 @@ def test_every_storage_stays_resizable(leaf, labels):
 def test_no_copies(monkeypatch):
     seen = []
 
-    def spy(logits, target, **options):
-        seen.extend([logits, target, *original(logits, target, **options)])
+    def spy(arrays, *options):
+        seen.extend([*arrays[:2], *original(arrays, *options)])
         return seen[-2:]
 
-    original = _loss_kernels.api.wide_cross_entropy
-    monkeypatch.setattr(_loss_kernels.api, "wide_cross_entropy", spy)
+    original = _loss_kernels.api.wide_loss
+    monkeypatch.setattr(_loss_kernels.api, "wide_loss", spy)
     logits, target = torch.ones(9, 4, dtype=torch.bfloat16, requires_grad=True), torch.ones(9, dtype=torch.int64)
     adapter.cross_entropy(logits, target).backward()
     assert [tensor.data_ptr() for tensor in (logits, target, logits.grad)] == [seen[i].ctypes.data for i in (0, 1, 3)]

@@ -1,43 +1,36 @@
-"""Private: the one front end. It holds the public signatures, and the rules that every argument must meet.
+"""Private: the one front end. It holds the public signatures, and takes each call to a back end.
 
 The names here are what the estimators, the torch adapter and the suite use beside the public functions.
 """
 
 from typing import Any
 
-from .._dtypes import BFLOAT16
-from ._linear import linear_gradients
-from ._loss import wide_cross_entropy, wide_kl_divergence
+from .._calls import Form
+from .._dtypes import BFLOAT16, compute_dtype
+from .._rules._entries import bad_entry
+from .._rules._forms import check_mask, check_model, loss_form
+from .._rules._options import LossOptions, class_axes, factor, integer, limits_of, loss_options, penalty
+from ._loss_routes import linear_gradients, wide_loss
 from ._route import cuda_backend
-from .rules._entries import bad_entry
-from .rules._options import class_axes, integer, penalty
-from .rules._sparse import check_sparse_structure
-from .rules._unseen import check_linear_call, check_loss_call, check_row_call
+from ._sparse import check_sparse_structure
 
-__all__ = [
-    "BFLOAT16",
-    "bad_entry",
-    "check_linear_call",
-    "check_loss_call",
-    "check_row_call",
-    "check_sparse_structure",
-    "class_axes",
-    "integer",
-    "linear_gradients",
-    "linear_objective",
-    "multiply_on_device",
-    "penalty",
-    "to_device",
-    "to_host",
-    "wide_cross_entropy",
-    "wide_kl_divergence",
-]
+__all__ = ["BFLOAT16", "LossOptions", "bad_entry", "check_model", "check_sparse_structure", "class_axes"]
+__all__ += ["integer", "linear_gradients", "penalty", "wide_loss"]
 
-linear_objective = linear_gradients
+
+def check_row_call(x: Form, where: Form | None, temperature: float) -> None:
+    """The rules that need no values, for a call that no back end will run, such as a traced one."""
+    check_mask(where, x.shape)
+    factor("temperature", temperature, limits_of(compute_dtype(x.dtype)))
+
+
+def check_loss_call(logits: Form, targets: Any, options: LossOptions, teacher: bool = False) -> None:
+    """The same, with the forms of `(target, weight, sample_weight)`."""
+    form = loss_form(logits, *targets, teacher=teacher)  # type: ignore[misc]
+    loss_options(options, limits_of(form.dtype), form.against)
 
 
 def multiply_on_device(array: Any, factor: Any) -> None:
-    """`array *= factor`, for a 0-d `factor`. A factor of 1 costs no traffic, and the host does not wait."""
     cuda_backend().multiply_in_place(array, factor)
 
 

@@ -1,15 +1,25 @@
-"""Cross-entropy, the KL divergence, their gradients, and one-hot targets."""
+"""The signatures of the losses, and one-hot targets."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._calls import Backend, Form, LossCall, OneHotCall, Run
-from .._dtypes import compute_dtype, result_dtype
-from ._route import into_out, route
-from .rules._forms import check_classes, check_real, check_shape, check_writable, element_dtype, objective_of
-from .rules._options import in_order, integer, limits_of, loss_options, reduction_code
+from .._calls import LinearGradient, record
+from .._rules._forms import element_dtype
+from .._rules._options import DEFAULT, LossOptions, integer
+from ..cpu import jitted
+from ._loss_routes import against_model, against_target, against_teacher, from_labels
+
+__all__ = [
+    "cross_entropy",
+    "cross_entropy_grad",
+    "kl_divergence",
+    "kl_divergence_grad",
+    "linear_cross_entropy",
+    "linear_cross_entropy_grad",
+    "one_hot",
+]
 
 
 def one_hot(labels: Any, n_classes: int, *, dtype: DTypeLike = np.float32) -> Any:
@@ -19,21 +29,22 @@ def one_hot(labels: Any, n_classes: int, *, dtype: DTypeLike = np.float32) -> An
     array([[0., 0., 1.],
            [1., 0., 0.]], dtype=float32)
     """
-    return _one_hot((labels,), (n_classes, dtype))
+    return from_labels((labels,), (element_dtype(dtype),), integer("n_classes", n_classes, 0))
 
 
+@jitted.loss
 def cross_entropy(
     logits: Any,
     target: Any,
     *,
     weight: Any = None,
     sample_weight: Any = None,
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-    reduction: str = "mean",
-    temperature: float = 1.0,
-    softcap: float | None = None,
-    z_loss: float = 0.0,
+    ignore_index: int = DEFAULT.ignore_index,
+    label_smoothing: float = DEFAULT.label_smoothing,
+    reduction: str = DEFAULT.reduction,
+    temperature: float = DEFAULT.temperature,
+    softcap: float | None = DEFAULT.softcap,
+    z_loss: float = DEFAULT.z_loss,
 ) -> Any:
     """The negative log-likelihood of `target` under `softmax(logits)`, each row's to 8 ULP.
 
@@ -46,10 +57,11 @@ def cross_entropy(
     >>> cross_entropy([[0.0, 0.0], [9.0, -np.inf]], [1, 0], reduction="none")
     array([0.69314718, 0.        ])
     """
-    options = False, True, reduction, ignore_index, label_smoothing, temperature, softcap, z_loss
-    return _against_target((logits, target, None, weight, sample_weight), options)
+    options = record(LossOptions, (ignore_index, label_smoothing, reduction, temperature, softcap, z_loss))
+    return against_target((logits, target, None, weight, sample_weight), (False,), options)
 
 
+@jitted.loss
 def cross_entropy_grad(
     logits: Any,
     target: Any,
@@ -57,12 +69,12 @@ def cross_entropy_grad(
     out: Any = None,
     weight: Any = None,
     sample_weight: Any = None,
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-    reduction: str = "mean",
-    temperature: float = 1.0,
-    softcap: float | None = None,
-    z_loss: float = 0.0,
+    ignore_index: int = DEFAULT.ignore_index,
+    label_smoothing: float = DEFAULT.label_smoothing,
+    reduction: str = DEFAULT.reduction,
+    temperature: float = DEFAULT.temperature,
+    softcap: float | None = DEFAULT.softcap,
+    z_loss: float = DEFAULT.z_loss,
 ) -> tuple[Any, Any]:
     """`cross_entropy`, and its gradient with respect to `logits`, from one pass.
 
@@ -72,27 +84,18 @@ def cross_entropy_grad(
     >>> grad
     array([[ 0.5, -0.5]])
     """
-    options = True, True, reduction, ignore_index, label_smoothing, temperature, softcap, z_loss
-    return _against_target((logits, target, out, weight, sample_weight), options)
+    options = record(LossOptions, (ignore_index, label_smoothing, reduction, temperature, softcap, z_loss))
+    return against_target((logits, target, out, weight, sample_weight), (True,), options)
 
 
-def wide_cross_entropy(
-    logits: Any,
-    target: Any,
-    *,
-    gradient: bool,
-    out: Any = None,
-    weight: Any = None,
-    sample_weight: Any = None,
-    **options: Any,
-) -> tuple[Any, Any]:
-    """The loss in the dtype that it was computed in, and its gradient or None. Autocast needs that of 16-bit logits."""
-    result = _against_target((logits, target, out, weight, sample_weight), (gradient, False, *in_order(**options)))
-    return result if gradient else (result, None)
-
-
+@jitted.loss
 def kl_divergence(
-    logits: Any, teacher_logits: Any, *, temperature: float = 1.0, sample_weight: Any = None, reduction: str = "mean"
+    logits: Any,
+    teacher_logits: Any,
+    *,
+    temperature: float = DEFAULT.temperature,
+    sample_weight: Any = None,
+    reduction: str = DEFAULT.reduction,
 ) -> Any:
     """KL(q ‖ p) for each row, where q is the softmax of `teacher_logits / temperature` and p that of the `logits`.
 
@@ -101,69 +104,78 @@ def kl_divergence(
     >>> print(f"{kl_divergence([[0.0, 0.0]], [[0.0, -np.inf]]):.4f}")
     0.6931
     """
-    options = in_order(reduction=reduction, temperature=temperature)
-    return _against_teacher((logits, teacher_logits, None, None, sample_weight), (False, True, *options))
+    options = LossOptions(reduction=reduction, temperature=temperature)
+    return against_teacher((logits, teacher_logits, None, None, sample_weight), (False,), options)
 
 
+@jitted.loss
 def kl_divergence_grad(
     logits: Any,
     teacher_logits: Any,
     *,
     out: Any = None,
-    temperature: float = 1.0,
+    temperature: float = DEFAULT.temperature,
     sample_weight: Any = None,
-    reduction: str = "mean",
+    reduction: str = DEFAULT.reduction,
 ) -> tuple[Any, Any]:
     """`kl_divergence`, and its gradient with respect to `logits`, from one pass. `out` may be `logits` itself.
 
     >>> kl_divergence_grad([[0.0, 0.0]], [[0.0, -np.inf]])[1]
     array([[-0.5,  0.5]])
     """
-    options = in_order(reduction=reduction, temperature=temperature)
-    return _against_teacher((logits, teacher_logits, out, None, sample_weight), (True, True, *options))
+    options = LossOptions(reduction=reduction, temperature=temperature)
+    return against_teacher((logits, teacher_logits, out, None, sample_weight), (True,), options)
 
 
-def wide_kl_divergence(
-    logits: Any, teacher_logits: Any, *, gradient: bool, sample_weight: Any = None, **options: Any
-) -> tuple[Any, Any]:
-    """As `wide_cross_entropy`."""
-    result = _against_teacher(
-        (logits, teacher_logits, None, None, sample_weight), (gradient, False, *in_order(**options))
-    )
-    return result if gradient else (result, None)
+def linear_cross_entropy(
+    X: Any,
+    W: Any,
+    b: Any,
+    target: Any,
+    *,
+    l2: float = 0.0,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT.ignore_index,
+    label_smoothing: float = DEFAULT.label_smoothing,
+    reduction: str = DEFAULT.reduction,
+    temperature: float = DEFAULT.temperature,
+    softcap: float | None = DEFAULT.softcap,
+    z_loss: float = DEFAULT.z_loss,
+) -> Any:
+    """`cross_entropy(linear_scores(X, W, b), target) + l2 / 2 * sum(W**2)`, holding only a block of scores.
+
+    >>> print(f"{linear_cross_entropy([[1.0]], [[1.0], [1.0]], None, [0], l2=0.5):.4f}")
+    1.1931
+    """
+    options = record(LossOptions, (ignore_index, label_smoothing, reduction, temperature, softcap, z_loss))
+    return against_model((X, W, b, target, weight, sample_weight), (None, False, False, False), (options, l2)).loss
 
 
-@route("labels")
-def _one_hot(backend: Backend, labels: Form, n_classes: int, dtype: Any) -> Run:
-    check_real(labels=labels)
-    return backend.one_hot(OneHotCall(labels, integer("n_classes", n_classes, 0), element_dtype(dtype)))
+def linear_cross_entropy_grad(
+    X: Any,
+    W: Any,
+    b: Any,
+    target: Any,
+    *,
+    l2: float = 0.0,
+    input_grad: bool = False,
+    weight: Any = None,
+    sample_weight: Any = None,
+    ignore_index: int = DEFAULT.ignore_index,
+    label_smoothing: float = DEFAULT.label_smoothing,
+    reduction: str = DEFAULT.reduction,
+    temperature: float = DEFAULT.temperature,
+    softcap: float | None = DEFAULT.softcap,
+    z_loss: float = DEFAULT.z_loss,
+) -> LinearGradient:
+    """`linear_cross_entropy` and its gradients, as `(loss, dW, db, dX)`, from one read of `X`.
 
+    `db` is None if `b` is, and `dX` is None unless `input_grad`.
 
-def _route_for(target_name: str) -> Run:
-    @route("logits", target_name, "out?!", "weight?", "sample_weight?")
-    def plan(
-        backend: Backend,
-        logits: Form,
-        target: Form,
-        out: Form | None,
-        weight: Form | None,
-        sample_weight: Form | None,
-        gradient: bool,
-        rounded: bool,
-        reduction: str,
-        *given: Any,
-    ) -> Run:
-        check_real(logits=logits)
-        check_classes("logits", logits)
-        dtype = compute_dtype(logits.dtype)
-        options = loss_options(limits_of(dtype), reduction_code(reduction), *given)
-        objective = objective_of(logits.shape, dtype, target, weight, sample_weight, options, target_name != "target")
-        check_writable("out", out, result_dtype(logits.dtype))
-        check_shape("out", out, logits.shape)
-        call = LossCall(logits, objective, gradient, rounded, out is not None)
-        return into_out(backend.loss(call), backend, out, 1)
-
-    return plan
-
-
-_against_target, _against_teacher = _route_for("target"), _route_for("teacher_logits")
+    >>> linear_cross_entropy_grad([[2.0]], [[0.0], [0.0]], None, [0]).dW
+    array([[-1.],
+           [ 1.]])
+    """
+    options = record(LossOptions, (ignore_index, label_smoothing, reduction, temperature, softcap, z_loss))
+    return against_model((X, W, b, target, weight, sample_weight), (None, True, True, bool(input_grad)), (options, l2))

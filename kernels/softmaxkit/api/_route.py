@@ -1,61 +1,82 @@
 """The one route from a public function to a back end.
 
-A call's arrays are reduced to their forms. A plan, made from those and the options, applies the rules and asks
-the back end for a function of the arrays. It is remembered, since making it takes longer than a small kernel does.
+A call's arrays are reduced to their forms. A planner applies the rules to those, and asks the back end for a plan.
+That is kept, since making it takes longer than a small kernel does.
 """
 
 import functools
-import operator
-import sys
+from collections import defaultdict
 from collections.abc import Callable
+from operator import is_
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from .._calls import Backend, Form, Run
+from .._calls import Backend, Form, LossForm, Plan
+from .._rules._memory import writes_safely
+from .._rules._options import CONSTANTS, LossOptions, limits_of, loss_options
 from ..cpu import _backend as cpu
-from ..cpu.launch._fingerprint import fingerprinter
-from .rules._entries import FINDINGS, error_for
-from .rules._memory import writes_safely
-from .rules._sparse import checked_csr
+from ._sparse import checked_csr
 
 _PLANS = 1024
-# An option of another type may change after it is remembered, as a tensor does.
-_CONSTANTS = (type(None), int, float, str, type, np.generic, np.dtype)
+_UNSEEN, _KINDS = (object(),), (type, np.dtype)
+# NumPy's flag for C order, with which the strides say nothing more.
+_CONTIGUOUS = 1
 # These are small, so they may be on the host when the rest are on a GPU.
 _UPLOADED = ("weight", "order")
 
+Route = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 
-def route(*marked: str) -> Callable[[Callable[..., Run]], Run]:
-    """Turn `plan(backend, *forms, *options)` into `call(arguments, options)`, for arrays with these names.
 
-    A name is marked ? if its array may be None, and ! if that is written in place. The plan's function takes the
-    `arguments`: those arrays, and then anything that changes too often to plan for.
+def _tree() -> Any:
+    return defaultdict(_tree)
+
+
+def _is_constant(values: tuple[Any, ...]) -> bool:
+    return all(_is_constant(v) if type(v) is tuple else type(v) in CONSTANTS or isinstance(v, _KINDS) for v in values)
+
+
+def route(*marked: str) -> Callable[[Callable[..., Plan]], Route]:
+    """Turn `planner(backend, *forms, *switches)` into `call(arrays, switches, values)`, for arrays with these names.
+
+    A name is marked ? if its array may be None, and ! if that is written in place. `switches` are the few things
+    that choose kernels. `values` go to the plan when it runs.
     """
     names = [name.rstrip("?!") for name in marked]
     optional, written = ({name.rstrip("?!") for name in marked if mark in name} for mark in "?!")
 
-    def decorate(plan: Callable[..., Run]) -> Run:
-        remembered = functools.lru_cache(maxsize=_PLANS, typed=True)(plan)
-        # An index of those plans that needs no forms, for arguments that the back end takes as they are.
-        by_fingerprint: dict[int, tuple[Run, Any]] = {}
+    def decorate(planner: Callable[..., Plan]) -> Route:
+        # `index` leads to the same plans in a fraction of the time, for arrays that the back end takes as they are.
+        planned, index = functools.lru_cache(_PLANS, typed=True)(planner), _tree()
+        misses = 0
 
-        def fingerprint(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> int:
-            """Until a plan is indexed, nothing need be compiled."""
-            return 0
+        def call(arrays: tuple[Any, ...], switches: tuple[Any, ...], values: Any) -> Any:
+            try:
+                node = index[switches]
+            except TypeError:
+                return admit_and_run(arrays, switches, values, {})
+            for array in arrays:
+                if array is None:
+                    node = node[None]
+                elif type(array) is ndarray:
+                    flags = array.flags.num
+                    node = node[flags][array.dtype][array.shape]
+                    node = node if flags & _CONTIGUOUS else node[array.strides]
+                else:
+                    return admit_and_run(arrays, switches, values, {})
+            return node["plan"](arrays, values) if node else admit_and_run(arrays, switches, values, node)
 
-        def admit_and_run(given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-            nonlocal fingerprint
-            backend, arrays, forms = _admit(dict(zip(names, given, strict=False)), optional, written)
-            constant = all(isinstance(each, _CONSTANTS) for each in options)
-            run = (remembered if constant else plan)(backend, *forms, *options)
-            if constant and all(map(operator.is_, arrays, given)):
-                fingerprint = fingerprinter(len(names))  # type: ignore[assignment]
-                if len(by_fingerprint) >= _PLANS:
-                    by_fingerprint.clear()
-                by_fingerprint[fingerprint(given, options)] = run, (forms, options)
-            result = run(*arrays, *given[len(names) :])
+        def admit_and_run(given: tuple[Any, ...], switches: tuple[Any, ...], values: Any, node: Any) -> Any:
+            nonlocal misses
+            if not (misses := (misses + 1) % _PLANS):
+                index.clear()
+            backend, arrays, forms = _admit(dict(zip(names, given, strict=True)), optional, written)
+            if _is_constant(switches):
+                node["plan"] = plan = planned(backend, *forms, *switches)
+            else:
+                plan = planner(backend, *forms, *switches)
+            result = plan(arrays, values)
             if "out" not in names or given[position := names.index("out")] is None:
                 return result
             # The caller gets back the `out` that was passed, whatever its class.
@@ -64,42 +85,50 @@ def route(*marked: str) -> Callable[[Callable[..., Run]], Run]:
                 return tuple(out if each is admitted else each for each in result)
             return out if result is admitted else result
 
-        def call(arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-            known = by_fingerprint.get(fingerprint(arguments, options))
-            try:
-                return known[0](*arguments) if known else admit_and_run(arguments, options)
-            except FINDINGS as finding:
-                raise error_for(finding) from None
-
         return call
 
     return decorate
 
 
-def into_out(run: Run, backend: Backend, out: Form | None, result: int | None = None) -> Run:
-    """Let `run(source, other, out, ...)` take any `out`. It returns that, or a pair with it at index `result`."""
+def by_options(form: LossForm, planner: Callable[[LossForm], Plan]) -> Plan:
+    """A plan for any options of a loss. It checks them, and runs the plan for those that are on."""
+    planned = functools.cache(lambda reduction, on: planner(form._replace(reduction=reduction, on=on)))
+    limits = limits_of(form.dtype)
+    latest: Any = _UNSEEN, None, None
+
+    def run(arrays: Any, given: LossOptions) -> Any:
+        nonlocal latest
+        seen, plan, options = latest
+        # A loop seldom changes its options, and checking them takes a quarter of a small call.
+        if False in map(is_, given, seen):
+            options, on, are_constant = loss_options(given, limits, form.against)
+            plan = planned(options.reduction, on)
+            latest = given if are_constant else _UNSEEN, plan, options
+        return plan(arrays, options)
+
+    return run
+
+
+def into_out(plan: Plan, backend: Backend, forms: Any, result: int | None = None) -> Plan:
+    """Let a plan of `(source, other, out, ...)` take any `out`. It returns that, or a pair with it at `result`."""
+    _, other, out, *rest = forms
     if out is None:
-        return run
+        return plan
     direct = out.contiguous and out.dtype.isnative
+    # Arrays that own their memory overlap only if they are one array, which the source may be.
+    alike = any(each and (each.shape, each.dtype) == (out.shape, out.dtype) for each in (other, *rest))
+    if direct and not alike and all(each.owns_memory for each in forms if each):
+        return plan
 
-    def run_into(*arrays: Any) -> Any:
-        out = arrays[2]
-        if direct and writes_safely(out, arrays[0], arrays[1], arrays[3], arrays[-1]):
-            return run(*arrays)
-        results = run(*arrays[:2], None, *arrays[3:])
+    def run(arrays: Any, values: Any) -> Any:
+        if direct and writes_safely(arrays[2], arrays[0], arrays[1], arrays[3], arrays[-1]):
+            return plan(arrays, values)
+        results = plan((*arrays[:2], None, *arrays[3:]), values)
         if result is None:
-            return backend.fill(out, results)
-        return tuple(backend.fill(out, each) if i == result else each for i, each in enumerate(results))
+            return backend.fill(arrays[2], results)
+        return tuple(backend.fill(arrays[2], each) if i == result else each for i, each in enumerate(results))
 
-    return run_into
-
-
-def depth_of_caller() -> int:
-    """The `stacklevel` at which a warning names the code that called the library."""
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        frame, depth = frame.f_back, depth + 1
-    return depth
+    return run
 
 
 def cuda_backend() -> Any:
@@ -127,15 +156,11 @@ def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tupl
         if value is None and name in optional:
             array = form = None
         elif on_gpu and (hasattr(value, "tocsr") or "sparse" in str(getattr(value, "layout", ""))):
-            raise TypeError(
-                f"{name} is sparse, and the GPU kernels take dense arrays only; use the CPU, or make it dense"
-            )
+            raise TypeError(f"{name} is sparse, and the GPU kernels take dense arrays only; use the CPU, or densify it")
         elif name in on_gpu:
             array, form = backend.admit(name, value)
         elif on_gpu and name not in _UPLOADED:
-            raise TypeError(
-                f"{name} is on the host, but {on_gpu[0]} is on a GPU; move all the arrays to the same device"
-            )
+            raise TypeError(f"{name} is on the host, but {on_gpu[0]} is on a GPU; move all arrays to the same device")
         elif name == "X" and hasattr(value, "tocsr"):
             array = checked_csr(value)
             form = Form(array.shape, None, array.values.dtype, False)
@@ -143,6 +168,7 @@ def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tupl
             array = _host_array(name, value, name in written)
             # Asking a result of np.broadcast_arrays whether it is writable warns.
             form = Form(array.shape, array.strides, array.dtype, name in written and array.flags.writeable)
+            form = form._replace(owns_memory=array.flags.owndata)
         arrays.append(array)
         forms.append(form)
     return backend, arrays, forms

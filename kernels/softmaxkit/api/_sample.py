@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from .._calls import Backend, Form, Run, SampleCall
+from .._calls import Backend, Form, Plan
 from .._dtypes import compute_dtype
+from .._rules._forms import check_logits, check_mask
+from .._rules._options import limits_of, sample_options
+from .._rules._shared import OptionTypeError
+from ..cpu import jitted
 from ._route import route
-from .rules._forms import check_classes, check_mask, check_real
-from .rules._options import limits_of, sample_options
-from .rules._shared import OptionTypeError
+
+__all__ = ["sample"]
 
 
+@jitted.sample
 def sample(
     logits: Any,
     rng: Any = None,
@@ -32,22 +36,21 @@ def sample(
     >>> sample([[0.0, 9.0, 1.0], [5.0, 0.0, 1.0]], 0, top_p=0.5)
     array([1, 0])
     """
-    return _sample((logits, where, rng), (temperature, top_k, top_p, min_p))
+    return _sample((logits, where), (), (rng, temperature, top_k, top_p, min_p))
 
 
 @route("logits", "where?")
-def _sample(backend: Backend, logits: Form, where: Form | None, *given: Any) -> Run:
-    check_real(logits=logits)
-    check_classes("logits", logits)
+def _sample(backend: Backend, logits: Form, where: Form | None) -> Plan:
+    check_logits(logits)
     check_mask(where, logits.shape)
-    options = sample_options(limits_of(compute_dtype(logits.dtype)), *given)
-    run, rows = backend.sample(SampleCall(logits, where, options)), logits.shape[:-1]
+    plan, rows, limits = backend.sample(logits, where), logits.shape[:-1], limits_of(compute_dtype(logits.dtype))
 
-    def draw(logits: Any, where: Any, rng: Any) -> Any:
+    def draw(arrays: Any, values: Any) -> Any:
+        rng, options = values[0], sample_options(limits, *values[1:])
         try:
             generator = np.random.default_rng(rng)
         except (TypeError, ValueError):
             raise OptionTypeError(f"rng must be a NumPy Generator or a non-negative seed, got {rng!r}") from None
-        return run(logits, where, generator.random(rows) if options.temperature else np.zeros(rows))
+        return plan(arrays, (options, generator.random(rows) if options.temperature else np.zeros(rows)))
 
     return draw

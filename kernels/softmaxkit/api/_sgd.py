@@ -3,14 +3,19 @@
 from itertools import combinations
 from typing import Any
 
-from .._calls import MEAN, Backend, EpochCall, Form, Run, StepOptions, UpdateCall
-from .._dtypes import compute_dtype
-from ._route import route
-from .rules._forms import check_model, check_order, check_real, check_shape, check_writable, objective_of
-from .rules._memory import check_separate, out_of_step
-from .rules._options import check_momentum, integer, limits_of, loss_options, step_options
+from .._calls import Backend, Form, Plan
+from .._rules._forms import check_model, check_order, check_real, check_shape, check_writable, loss_form
+from .._rules._memory import check_separate, out_of_step
+from .._rules._options import DEFAULT, LossOptions, StepOptions, check_momentum, integer, step_options
+from ..cpu import jitted
+from ._route import by_options, route
+
+__all__ = ["sgd_epoch", "sgd_update"]
+
+_PAIR = "velocity must be the pair (vW, vb), with vb None only if b is"
 
 
+@jitted.update
 def sgd_update(
     param: Any,
     grad: Any,
@@ -32,7 +37,7 @@ def sgd_update(
     """
     step = step_options(lr, l2, momentum, nesterov)
     check_momentum(step, velocity)
-    _update((param, grad, velocity, step), ())
+    _update((param, grad, velocity), (), step)
 
 
 def sgd_epoch(
@@ -50,7 +55,7 @@ def sgd_epoch(
     velocity: Any = None,
     weight: Any = None,
     sample_weight: Any = None,
-    label_smoothing: float = 0.0,
+    label_smoothing: float = DEFAULT.label_smoothing,
 ) -> Any:
     """Step `W` and `b` in place on each batch of rows in `order`, the last short one too.
 
@@ -70,62 +75,45 @@ def sgd_epoch(
     elif not (isinstance(velocity, tuple | list) and len(velocity) == 2) or velocity[0] is None:
         raise TypeError(_PAIR)
     arrays = X, W, b, target, weight, sample_weight, order, velocity[0], None if b is None else velocity[1]
-    return _epoch((*arrays, step), (batch_size, label_smoothing))
-
-
-_PAIR = "velocity must be the pair (vW, vb), with vb None only if b is"
+    return _epoch(arrays, (), (LossOptions(label_smoothing=label_smoothing), step, batch_size))
 
 
 @route("param!", "grad", "velocity?!")
-def _update(backend: Backend, param: Form, grad: Form, velocity: Form | None) -> Run:
+def _update(backend: Backend, param: Form, grad: Form, velocity: Form | None) -> Plan:
     check_writable("param", param)
     check_real(grad=grad)
     check_shape("grad", grad, param.shape)
     check_writable("velocity", velocity, param.dtype)
     check_shape("velocity", velocity, param.shape)
-    run = backend.update(UpdateCall(param, grad, velocity))
+    plan = backend.update(param, grad, velocity)
 
-    def update(param: Any, grad: Any, velocity: Any, step: StepOptions) -> None:
-        if velocity is not None:
-            check_separate("velocity", velocity, "param", param)
+    def update(arrays: Any, step: StepOptions) -> None:
+        param, grad, velocity = arrays
+        check_separate("velocity", velocity, "param", param)
         clashes = out_of_step(param, grad) or (velocity is not None and out_of_step(velocity, grad))
-        run(param, backend.copy_of(grad) if clashes else grad, velocity, step)
+        plan((param, backend.copy_of(grad), velocity) if clashes else arrays, step)
 
     return update
 
 
 @route("X", "W!", "b?!", "target", "weight?", "sample_weight?", "order?", "velocity[0]?!", "velocity[1]?!")
-def _epoch(
-    backend: Backend,
-    X: Form,
-    W: Form,
-    b: Form | None,
-    target: Form,
-    weight: Form | None,
-    sample_weight: Form | None,
-    order: Form | None,
-    vW: Form | None,
-    vb: Form | None,
-    batch_size: int,
-    label_smoothing: float,
-) -> Run:
+def _epoch(backend: Backend, *forms: Any) -> Plan:
+    X, W, b, target, weight, sample_weight, order, vW, vb = forms
     for name, form, like in (("W", W, None), ("b", b, None), ("velocity[0]", vW, W.dtype), ("velocity[1]", vb, None)):
         check_writable(name, form, like)
-    shape, dtype = check_model(X, W, b), compute_dtype(W.dtype)
+    scores = check_model(X, W, b)
     if vW and b and not vb:
         raise TypeError(_PAIR)
     check_shape("velocity[0]", vW, W.shape)
     check_shape("velocity[1]", vb, W.shape[:1])
     check_order(order)
-    options = loss_options(limits_of(dtype), MEAN, label_smoothing=label_smoothing)
-    objective = objective_of(shape, dtype, target, weight, sample_weight, options)
-    run = backend.epoch(EpochCall(X, W, objective, integer("batch_size", batch_size, 1)))
-    places = [("X", 0, X), ("W", 1, W), ("b", 2, b), ("velocity[0]", 7, vW), ("velocity[1]", 8, vb)]
-    pairs = list(combinations([place[:2] for place in places if place[2]], 2))
+    plan = by_options(loss_form(scores, target, weight, sample_weight), lambda form: backend.epoch(X, W, form))
+    places = [("X", 0), ("W", 1), ("b", 2), ("velocity[0]", 7), ("velocity[1]", 8)]
+    pairs = list(combinations([place for place in places if forms[place[1]]], 2))
 
-    def epoch(*arguments: Any) -> Any:
+    def epoch(arrays: Any, values: tuple[LossOptions, StepOptions, int]) -> Any:
         for (other_name, other), (name, own) in pairs:
-            check_separate(name, arguments[own], other_name, arguments[other])
-        return run(*arguments)
+            check_separate(name, arrays[own], other_name, arrays[other])
+        return plan((*arrays, values[1], integer("batch_size", values[2], 1)), values[0])
 
     return epoch

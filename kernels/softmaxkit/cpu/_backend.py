@@ -1,6 +1,8 @@
 """The CPU's entry points, as `_calls.Backend` describes them."""
 
-from .launch._arrays import copy_of, fill
+from numpy import copy as copy_of
+
+from .launch._arrays import assign as fill
 from .launch._epoch import epoch
 from .launch._linear import linear_loss, predict
 from .launch._loss import loss, one_hot

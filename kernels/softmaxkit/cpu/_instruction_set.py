@@ -6,8 +6,8 @@ from ._numba import target_features
 
 FEATURES = target_features().split(",")
 IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
-# No other maker has this extension.
-IS_AMD = "+sse4a" in FEATURES
+# No maker but AMD has this extension.
+MAKER = "AMD" if "+sse4a" in FEATURES else "other"
 # Whether a multiply-add rounds only once.
 FUSES = IS_ARM or "+fma" in FEATURES
 

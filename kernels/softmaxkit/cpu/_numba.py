@@ -54,9 +54,16 @@ def compiling() -> Iterator[None]:
             config.DISABLE_JIT = disabled
 
 
-def address_of_compiled(function: Any) -> int:
+def ways_in(function: Any) -> tuple[Callable[..., Any], int]:
+    """To a dispatcher's one compiled form: for Python, past the dispatch on types, and for compiled code."""
     (compiled,) = function.overloads.values()
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return compiled.entry_point, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def compiled_for(function: Any, *kinds: Any) -> Any:
+    """A dispatcher's code for these types. Of the result, only `signature` is for others to read."""
+    function.compile(kinds)
+    return function.overloads[kinds]
 
 
 class _KernelLibrary(codegen.JITCodeLibrary):
@@ -96,6 +103,48 @@ class _KernelCompiler(compiler.Compiler):
 
 class _LinkedOnlyCompiler(_KernelCompiler):
     library_class = _LinkedOnlyLibrary
+
+
+# Emitting code
+
+
+def call_compiled(context: Any, builder: Any, compiled: Any, args: list[Any], *attributes: str) -> tuple[Any, Any]:
+    """The status and the result of what `compiled_for` gave."""
+    context.add_linking_libs([compiled.library])
+    callee, signature = context.declare_function(builder.module, compiled.fndesc), compiled.signature
+    return context.call_conv.call_function(builder, callee, signature.return_type, signature.args, args, attributes)
+
+
+def call_address(context: Any, builder: Any, signature: Any, address: Any, args: Any) -> Any:
+    """Kernels never raise, so the status that Numba's calling convention returns is dropped."""
+    returns, takes = signature.return_type, signature.args
+    function = builder.bitcast(address, context.call_conv.get_function_type(returns, takes).as_pointer())
+    return context.call_conv.call_function(builder, function, returns, takes, args)[1]
+
+
+def data_pointer(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return context.make_array(kind)(context, builder, array).data
+
+
+def without_owner(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    """The array with no reference count."""
+    fields = context.make_array(kind)(context, builder, array)
+    fields.meminfo = fields.meminfo.type(None)
+    return fields._getvalue()
+
+
+def scalar_on_stack(context: Any, builder: Any, kind: Any, number: Any) -> Any:
+    """A 0-d array of that type."""
+    data = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, kind.dtype, number))
+    array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(data.type.pointee)
+    context.populate_array(array, data=data, shape=[], strides=[], itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
+def emit_error(context: Any, builder: Any) -> None:
+    """Raise a bare ValueError. Code may follow, and never runs."""
+    with builder.if_then(ir.IntType(1)(1)):
+        context.call_conv.return_user_exc(builder, ValueError, ())
 
 
 # Calls from users' jitted code

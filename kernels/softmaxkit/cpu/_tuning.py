@@ -1,8 +1,34 @@
 """Every threshold of the CPU kernels, with the limit behind it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ._instruction_set import CACHE_LINE, IS_AMD, VECTOR_BYTES, VECTOR_REGISTERS
+from ._instruction_set import CACHE_LINE, MAKER, VECTOR_BYTES, VECTOR_REGISTERS
+
+
+class Processor(NamedTuple):
+    """How wide rows are cut and fetched, which depends on the caches. No result depends on it."""
+
+    # A block's logits, exponentials and results, and the next block's logits, fit a 32 KiB L1 cache together.
+    # Smaller blocks wait more often for their sums, which costs more than a wide L2 cache does.
+    block_bytes: int
+    # Where the outer caches are slow, short rows are always asked into the L1 cache, a little way ahead.
+    prefetches_near: bool
+    # Beside streaming stores, some memory serves several pages at once sooner than one after another.
+    prefetched_pages: int
+    # Where the arithmetic is much quicker than memory, a long row's successors are also read while it is written.
+    reads_while_writing: bool
+    # An output this large, with its input, overflows the last cache that a few cores usually have.
+    streamed_bytes: int
+
+
+PROCESSORS = {
+    "AMD": Processor(16 << 10, False, 1, True, 20 << 20),
+    # Measured on Intel's.
+    "other": Processor(7 << 10, True, 4, False, 36 << 20),
+}
+PROCESSOR = PROCESSORS[MAKER]
 
 # Threads
 
@@ -21,7 +47,7 @@ ROW_CYCLES_PER_BYTE = 20 / VECTOR_BYTES
 # Checks, one-hot targets and the update stream from the L2 or L3 cache.
 STREAM_BYTES_PER_CYCLE = 24
 # Checking this many 4-byte values of the targets is worth a launch of its own.
-CENSUS_ALONE_VALUES = THREADED_CYCLES * STREAM_BYTES_PER_CYCLE // 4
+SURVEY_ALONE_VALUES = THREADED_CYCLES * STREAM_BYTES_PER_CYCLE // 4
 # Writing a gradient, or reading one that another core wrote.
 MODEL_BYTES_PER_CYCLE = 4
 
@@ -49,23 +75,14 @@ TILE_REGISTERS = 2
 ROW_REGISTERS = 4
 # The update has no long chain; two registers only halve the loop's own cost.
 UPDATE_REGISTERS = 2
-# A block's logits, exponentials and results, and the next block's logits, fit a 32 KiB L1 cache together.
-# Smaller blocks wait more often for their sums, which on AMD's processors costs more than their wide L2 cache does.
-BLOCK_BYTES = 16 << 10 if IS_AMD else 7 << 10
-# The same, where a second input shares the cache.
+# A block's size, where a second input shares the L1 cache.
 PAIRED_BLOCK_BYTES = 4 << 10
 # Where the output cannot hold a row's exponentials, the stack holds this many bytes of them.
 KEPT_ROW_BYTES = 16 << 10
 # With fewer bytes of logits for a thread, they are likely to be in a cache, and asking for them only costs time.
 PREFETCHED_BYTES = 3 << 20
-# Other makers' outer caches are slower, so short rows are always asked into the L1 cache, a little way ahead.
-PREFETCHES_NEAR, NEAR_PREFETCH_BYTES = not IS_AMD, 1536
-# Beside streaming stores, Intel's memory serves several pages at once sooner than one after another.
-PREFETCHED_PAGES = 1 if IS_AMD else 4
-# Where the arithmetic is much quicker than memory, a long row's successors are also read while it is written.
-READS_WHILE_WRITING = IS_AMD
-# An output this large, with its input, overflows the last cache that most processors of that maker give a few cores.
-STREAMED_BYTES = 20 << 20 if IS_AMD else 36 << 20
+# Covers the latency of the outer caches.
+NEAR_PREFETCH_BYTES = 1536
 # A long row's results wait until this many more follow them, since a load that spans two recent stores stalls.
 OUTBOX_LAG = 256
 # Covers the latency of memory at one core's bandwidth.

@@ -1,6 +1,6 @@
 """The CUDA back end: the entry points of `_calls.Backend`.
 
-Their functions take DeviceArrays of any layout, make them contiguous, launch the kernels, and return arrays of the
+Their plans take DeviceArrays of any layout, make them contiguous, launch the kernels, and return arrays of the
 caller's library.
 """
 
@@ -10,26 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._calls import (
-    NONE,
-    BadIndices,
-    BadTargets,
-    Diverged,
-    EpochCall,
-    Form,
-    LinearGradient,
-    LinearLossCall,
-    LossCall,
-    Objective,
-    OneHotCall,
-    PredictCall,
-    RowCall,
-    Run,
-    SampleCall,
-    StepOptions,
-    UpdateCall,
-)
+from .._calls import Form, LinearGradient, LossForm, Plan, RowCall
 from .._dtypes import name_of, result_dtype
+from .._rules._entries import bad_indices, bad_targets, diverged
+from .._rules._options import LossOptions, StepOptions
 from ._transfers import on_host, open_queue, placed, to_device, to_host
 from .formulas import _backward, _loss, _multiply, _softmax, _survey
 from .formulas._copy import contiguous, copy
@@ -45,8 +29,10 @@ __all__ = ["admit", "to_device", "to_host"]
 Argument = DeviceArray | None
 
 
-def along_rows(call: RowCall) -> Run:
-    shape, dtype = call.x.shape, _result_dtype(call.x)
+def along_rows(call: RowCall) -> Plan:
+    shape, dtype, (name, _, per_class, per_row, of_no_classes) = call.x.shape, _result_dtype(call.x), call.operation
+    if call.operation not in (*_softmax.OPERATIONS, *_backward.OPERATIONS):
+        raise _has_no_kernel(name)
     others = [axis for axis in range(len(shape)) if axis not in call.axes]
     order = (*others, *call.axes)
     matrix = math.prod(shape[axis] for axis in others), math.prod(shape[axis] for axis in call.axes)
@@ -56,83 +42,83 @@ def along_rows(call: RowCall) -> Run:
     def as_matrix(queue: Queue, array: DeviceArray, room: Argument = None) -> DeviceArray:
         return contiguous(queue, array.transpose(order), inner, room).reshape(*matrix)
 
-    def run(x: DeviceArray, upstream: Argument, out: Argument, where: Argument) -> Any:
+    def run(arrays: Any, temperature: float) -> Any:
+        x, upstream, out, where = arrays
         with open_queue(x=x, upstream=upstream, out=out, where=where) as queue:
             mark_written(out)
-            result = (out or queue.empty(shape, dtype)) if call.per_class else absent(dtype)
-            values = queue.empty(call.reduced_shape, dtype) if call.per_row else absent(dtype)
+            result = (out or queue.empty(shape, dtype)) if per_class else absent(dtype)
+            values = queue.empty(call.reduced_shape, dtype) if per_row else absent(dtype)
             if x.size:
-                moved = result.transpose(order) if call.per_class else result
+                moved = result.transpose(order) if per_class else result
                 written = moved if moved.strides is None and inner == dtype else queue.scratch(moved.shape, inner)
                 # If x has to be copied, it can go where the result will replace it, unless that is the caller's.
-                rows, y = as_matrix(queue, x, written if call.per_class and not out else None), written.reshape(*matrix)
+                rows, y = as_matrix(queue, x, written if per_class and not out else None), written.reshape(*matrix)
                 if upstream:
-                    _backward.backward(queue, call.operation, rows, as_matrix(queue, upstream), y, call.temperature)
+                    _backward.backward(queue, name, rows, as_matrix(queue, upstream), y, temperature)
                 else:
                     mask = _softmax.mask_of(where.broadcast_to(shape).transpose(order), len(others)) if where else None
-                    _softmax.forward(queue, call.operation, rows, y, values, call.temperature, mask)
+                    _softmax.forward(queue, name, rows, y, values, temperature, mask)
                 _write_back(queue, moved, written)
             elif values.size:
-                _set(queue, values, 0.0 if call.operation == "entropy" else -math.inf)
-        if call.per_class and call.per_row:
-            return result.owner, values.owner
-        return (result if call.per_class else values).owner
+                _set(queue, values, of_no_classes)
+        return (result.owner, values.owner) if per_class and per_row else (result if per_class else values).owner
 
     return run
 
 
-def loss(call: LossCall) -> Run:
-    objective, dtype = call.objective, _result_dtype(call.logits)
-    if objective.against == "teacher":
+def loss(logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has_out: bool) -> Plan:
+    if form.against == "teacher":
         raise _has_no_kernel("kl_divergence")
-    shape, per_row = objective.shape, objective.options.reduction == NONE
+    shape, dtype, per_row = form.shape, _result_dtype(logits), form.reduction == "none"
     matrix = math.prod(shape[:-1]), shape[-1]
 
-    def run(logits: DeviceArray, target: DeviceArray, out: Argument, weight: Any, sample_weight: Argument) -> Any:
+    def run(arrays: Any, options: LossOptions) -> Any:
+        logits, target, out, weight, sample_weight = arrays
         with open_queue(logits=logits, target=target, out=out, weight=weight, sample_weight=sample_weight) as queue:
-            targets, confirm = _surveyed(queue, objective, target, weight, sample_weight)
-            gradient = (out or queue.empty(shape, dtype)) if call.gradient else absent(dtype)
+            targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight)
+            slopes = (out or queue.empty(shape, dtype)) if gradient else absent(dtype)
             rows = contiguous(queue, logits, dtype).reshape(*matrix)
-            result = queue.empty(shape[:-1] if per_row else (), dtype if call.rounded else computed_in(dtype))
+            result = queue.empty(shape[:-1] if per_row else (), name_of(loss_dtype))
             losses = result if per_row else absent(dtype)
-            partials = _loss.row_losses(queue, rows, targets, gradient.reshape(*matrix), losses)
+            partials = _loss.row_losses(queue, rows, targets, slopes.reshape(*matrix), losses)
             if not per_row:
                 _loss.reduce_loss(queue, result, partials, targets, absent("float64"))
             confirm()
         mark_written(out)
-        return (result.owner, gradient.owner) if call.gradient else result.owner
+        return (result.owner, slopes.owner) if gradient else result.owner
 
     return run
 
 
-def one_hot(call: OneHotCall) -> Run:
-    def run(labels: DeviceArray) -> Any:
-        with open_queue(labels=labels) as queue:
-            indices = _indices(queue, "labels", labels, call.n_classes)
-            result = queue.empty((*labels.shape, call.n_classes), name_of(call.dtype))
-            _survey.one_hot(queue, indices, result.reshape(labels.size, call.n_classes))
+def one_hot(dtype: np.dtype) -> Plan:
+    def run(arrays: Any, n_classes: int) -> Any:
+        with open_queue(labels=(labels := arrays[0])) as queue:
+            indices = _indices(queue, "labels", labels, n_classes)
+            result = queue.empty((*labels.shape, n_classes), name_of(dtype))
+            _survey.one_hot(queue, indices, result.reshape(labels.size, n_classes))
         return result.owner
 
     return run
 
 
-def sample(call: SampleCall) -> Run:
+def sample(logits: Form, where: Form | None) -> Plan:
     raise _has_no_kernel("sample")
 
 
-def predict(call: PredictCall) -> Run:
-    shape, dtype = (call.X.shape[0], call.W.shape[0]), _result_dtype(call.W)
+def predict(X: Form, W: Form, b: Form | None, wanted: str) -> Plan:
+    shape, dtype = (X.shape[0], W.shape[0]), _result_dtype(W)
 
-    def run(X: DeviceArray, W: DeviceArray, b: Argument) -> Any:
+    def run(arrays: Any, _: None) -> Any:
+        X, W, b = arrays
         with open_queue(X=X, W=W, b=b) as queue:
             model = _model(queue, X, W, b, dtype)
-            result = queue.empty(shape[:1], "int64") if call.result == "classes" else queue.empty(shape, dtype)
-            if result.size and call.result == "classes":
+            result = queue.empty(shape[:1], "int64") if wanted == "classes" else queue.empty(shape, dtype)
+            if result.size and wanted == "classes":
                 _linear.predict(queue, model, result)
             elif result.size:
                 scores = result if dtype == model.dtype else queue.scratch(shape, model.dtype)
                 _linear.scores(queue, model, scores)
-                if call.result == "probabilities":
+                if wanted == "probabilities":
                     _softmax.forward(queue, "softmax", scores, scores, absent(model.dtype))
                 _write_back(queue, result, scores)
         return result.owner
@@ -140,25 +126,17 @@ def predict(call: PredictCall) -> Run:
     return run
 
 
-def linear_loss(call: LinearLossCall) -> Run:
-    (rows, classes), dtype = call.objective.shape, _result_dtype(call.W)
-    per_row = call.objective.options.reduction == NONE
+def linear_loss(X: Form, W: Form, b: Form | None, form: LossForm, wanted: LinearGradient) -> Plan:
+    (rows, classes), dtype, per_row = form.shape, _result_dtype(W), form.reduction == "none"
 
-    def run(
-        X: DeviceArray,
-        W: DeviceArray,
-        b: Argument,
-        target: DeviceArray,
-        weight: Any,
-        sample_weight: Argument,
-        l2: float,
-    ) -> LinearGradient:
+    def run(arrays: Any, options: LossOptions) -> LinearGradient:
+        X, W, b, target, weight, sample_weight, l2 = arrays
         with open_queue(X=X, W=W, b=b, target=target, weight=weight, sample_weight=sample_weight) as queue:
             model = _model(queue, X, W, b, dtype)
-            targets, confirm = _surveyed(queue, call.objective, target, weight, sample_weight)
-            result, none = queue.empty((rows,) if per_row else (), name_of(call.loss_dtype)), absent(model.dtype)
-            wanted = (W.shape, call.dW), ((classes,), call.db), (X.shape, call.dX)
-            dW, db, dX = (queue.empty(shape, dtype) if is_wanted else none for shape, is_wanted in wanted)
+            targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight)
+            result, none = queue.empty((rows,) if per_row else (), name_of(wanted.loss)), absent(model.dtype)
+            shapes = zip((W.shape, (classes,), X.shape), wanted[1:], strict=True)
+            dW, db, dX = (queue.empty(shape, dtype) if is_wanted else none for shape, is_wanted in shapes)
             # dX is summed where it lies, so 16 bits will not do.
             sums = queue.scratch(X.shape, model.dtype) if dX.dtype != model.dtype else dX
             outputs = _linear.Outputs(none if per_row else result, result if per_row else none, dW, db, sums)
@@ -170,8 +148,9 @@ def linear_loss(call: LinearLossCall) -> Run:
     return run
 
 
-def update(call: UpdateCall) -> Run:
-    def run(param: DeviceArray, grad: DeviceArray, velocity: Argument, step: StepOptions) -> None:
+def update(param: Form, grad: Form, velocity: Form | None) -> Plan:
+    def run(arrays: Any, step: StepOptions) -> None:
+        param, grad, velocity = arrays
         with open_queue(param=param, grad=grad, velocity=velocity) as queue:
             mark_written(param, velocity)
             written = [array for array in (param, velocity) if array is not None]
@@ -184,38 +163,28 @@ def update(call: UpdateCall) -> Run:
     return run
 
 
-def epoch(call: EpochCall) -> Run:
-    rows, dtype = call.X.shape[0], name_of(call.objective.dtype)
+def epoch(X: Form, W: Form, form: LossForm) -> Plan:
+    rows, dtype, loss_dtype = X.shape[0], name_of(form.dtype), _result_dtype(W)
 
-    def run(
-        X: DeviceArray,
-        W: DeviceArray,
-        b: Argument,
-        target: DeviceArray,
-        weight: Any,
-        sample_weight: Argument,
-        order: Any,
-        vW: Argument,
-        vb: Argument,
-        step: StepOptions,
-    ) -> Any:
-        arrays = {"X": X, "W": W, "b": b, "target": target, "weight": weight, "sample_weight": sample_weight}
-        with open_queue(**arrays, order=order, **{"velocity[0]": vW, "velocity[1]": vb}) as queue:
+    def run(arrays: Any, options: LossOptions) -> Any:
+        X, W, b, target, weight, sample_weight, order, vW, vb, step, batch_size = arrays
+        named = {"X": X, "W": W, "b": b, "target": target, "weight": weight, "sample_weight": sample_weight}
+        with open_queue(**named, order=order, **{"velocity[0]": vW, "velocity[1]": vb}) as queue:
             model = _model(queue, X, W, b, dtype)
-            targets, confirm = _surveyed(queue, call.objective, target, weight, sample_weight, in_batches=True)
+            targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight, in_batches=True)
             confirm()
             if order is not None:
                 model = model._replace(order=_indices(queue, "order", order, rows))
             speeds = _velocity(queue, vW, model.W, step), _velocity(queue, vb, model.b, step)
             mark_written(W, b, vW, vb)
             count = rows if order is None else order.size
-            mean, diverged_at = _sgd.epoch(queue, model, targets, count, call.batch_size, *speeds, _sgd.rule_of(step))
+            mean, diverged_at = _sgd.epoch(queue, model, targets, count, batch_size, *speeds, _sgd.rule_of(step))
             for array, updated in zip((W, b, vW, vb), (model.W, model.b, *speeds), strict=True):
                 if array is not None:
                     _write_back(queue, array, updated)
             if diverged_at is not None:
-                raise Diverged(diverged_at)
-            result = queue.empty((), _result_dtype(call.W))
+                raise diverged(diverged_at)
+            result = queue.empty((), loss_dtype)
             _set(queue, result, mean)
         return result.owner
 
@@ -279,26 +248,18 @@ def _velocity(queue: Queue, given: Argument, like: DeviceArray, step: StepOption
 
 
 def _surveyed(
-    queue: Queue,
-    objective: Objective,
-    target: DeviceArray,
-    weight: Any,
-    sample_weight: Argument,
-    in_batches: bool = False,
+    queue: Queue, form: LossForm, options: LossOptions, target: DeviceArray, *weights: Any, in_batches: bool = False
 ) -> tuple[_survey.Targets, Callable[[], None]]:
     """The targets, and a function that waits for their check and raises if it failed.
 
     Kernels can be queued in between, so the GPU does not idle while the host waits.
     """
-    none = absent(name_of(objective.dtype))
-    weights = Weights(
-        *(none if array is None else placed(queue, array).reshape(array.size) for array in (weight, sample_weight))
-    )
-    targets, passed = _survey.survey(queue, objective, contiguous(queue, target), weights, in_batches)
+    flat = (absent(name_of(form.dtype)) if each is None else placed(queue, each).reshape(each.size) for each in weights)
+    targets, passed = _survey.survey(queue, form, options, contiguous(queue, target), Weights(*flat), in_batches)
 
     def confirm() -> None:
         if not passed():
-            raise BadTargets(objective, *(on_host(queue, array) for array in (target, weight, sample_weight)))
+            raise bad_targets(form, options, *(on_host(queue, array) for array in (target, *weights)))
 
     return targets, confirm
 
@@ -307,5 +268,5 @@ def _indices(queue: Queue, name: str, given: Any, limit: int) -> DeviceArray:
     """Flat int64 indices in [0, limit)."""
     indices, passed = _survey.survey_indices(queue, placed(queue, given), limit)
     if not passed():
-        raise BadIndices(name, on_host(queue, given), limit)
+        raise bad_indices(name, on_host(queue, given), limit)
     return indices

@@ -4,14 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-
-class LossOptions(NamedTuple):
-    ignore_index: int = -100
-    label_smoothing: float = 0.0
-    reduction: str = "mean"
-    temperature: float = 1.0
-    softcap: float | None = None
-    z_loss: float = 0.0
+from ..api import LossOptions
 
 
 class Criterion(NamedTuple):

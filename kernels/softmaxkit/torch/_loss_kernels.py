@@ -26,27 +26,15 @@ _LEAST_FACTOR, _LARGEST_FACTOR = 1e-30, 1e30
 
 def cross_entropy(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
     target, weight, sample_weight, options, _ = criterion
-    loss, gradient = api.wide_cross_entropy(
-        as_array(inputs[0]),
-        as_array(target),
-        gradient=wanted[0],
-        weight=as_array(weight),
-        sample_weight=as_array(sample_weight),
-        **options._asdict(),
-    )
+    arrays = as_array(inputs[0]), as_array(target), None, as_array(weight), as_array(sample_weight)
+    loss, gradient = api.wide_loss(arrays, options, wanted[0])
     return [as_tensor(loss)] if gradient is None else [as_tensor(loss), as_tensor(gradient)]
 
 
 def kl_divergence(inputs: Sequence[Any], wanted: Sequence[bool], criterion: Criterion) -> list[Tensor]:
     logits, teacher_logits = inputs
-    results = api.wide_kl_divergence(
-        as_array(logits),
-        as_array(teacher_logits),
-        gradient=wanted[0],
-        temperature=criterion.options.temperature,
-        sample_weight=as_array(criterion.sample_weight),
-        reduction=criterion.options.reduction,
-    )
+    arrays = as_array(logits), as_array(teacher_logits), None, None, as_array(criterion.sample_weight)
+    results = api.wide_loss(arrays, criterion.options, wanted[0], teacher=True)
     return _tensors(results) + ([_teacher_gradient(logits, teacher_logits, criterion)] if wanted[1] else [])
 
 

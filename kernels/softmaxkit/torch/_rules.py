@@ -25,10 +25,9 @@ def check_loss(name: str, inputs: tuple[Any, ...], criterion: Criterion) -> None
     options = LossOptions(*map(_number, criterion.options, LossOptions()))
     targets = _form(criterion.target), _form(criterion.weight), _form(criterion.sample_weight)
     is_linear, is_kl = name == "linear_cross_entropy", name == "kl_divergence"
-    if is_linear:
-        api.check_linear_call(*map(_form, inputs), *targets, l2=_number(criterion.l2, 0.0), **options._asdict())
-    else:
-        api.check_loss_call(_form(inputs[0]), *targets, teacher=is_kl, **options._asdict())
+    scores = api.check_model(*map(_form, inputs)) if is_linear else _form(inputs[0])
+    api.check_loss_call(scores, targets, options, is_kl)
+    api.penalty(_number(criterion.l2, 0.0), options.reduction)
     if can_read_values(inputs[0]):
         shape = (len(inputs[0]), len(inputs[1])) if is_linear else inputs[0].shape
         logits = torch.zeros((), dtype=compute_dtype(inputs[is_linear]), device="cpu").expand(shape)
@@ -48,8 +47,7 @@ def _check_entries(logits: Tensor, criterion: Criterion) -> None:
     doubts += [(each < 0) | ~each.to(logits.dtype).isfinite() for each in weights]
     if any(doubt.any() for doubt in doubts):
         target, weight, sample_weight = (None if each is None else as_array(each.cpu()) for each in criterion[:3])
-        keywords = {"weight": weight, "sample_weight": sample_weight, **options._asdict()}
-        api.wide_cross_entropy(as_array(logits), target, gradient=False, **keywords)
+        api.wide_loss((as_array(logits), target, None, weight, sample_weight), options, gradient=False)
 
 
 def _number(option: Any, stand_in: Any) -> Any:

@@ -1,5 +1,8 @@
 """Where a result is in range, nothing on the way to it overflows or underflows. The right values are mpmath's."""
 
+# Each closure is called in the turn of the loop that makes it.
+# ruff: noqa: B023
+
 import mpmath
 import numpy as np
 import pytest

@@ -24,8 +24,8 @@ def rows_of(rng, shape, dtype):
 
 @np.errstate(all="ignore")
 def check_forward(x, axis=-1, names=("softmax", "log_softmax", "logsumexp", "entropy"), **options):
-    """The bounds hold for the logits as the temperature leaves them in their own dtype."""
-    z = widen(x / x.dtype.type(options.get("temperature", 1)))
+    """The bounds hold for the logits as the temperature leaves them in their own precision."""
+    z = widen(x / 4 / x.dtype.type(options["temperature"])) * 4 if "temperature" in options else widen(x)
     where = options.get("where")
     top = np.where(True if where is None else where, z, -np.inf).max(axis)
     for name in names:

@@ -17,7 +17,7 @@ def test_a_bfloat16_head(gpu, rng, shape):
     exact = reference.linear_cross_entropy_grad(*(array.astype(float) for array in problem), labels, input_grad=True)
     is_torch = isinstance(gpu, TorchArrays)
     placed = [gpu.put(array.astype(np.float32)).bfloat16() if is_torch else gpu.put(array) for array in problem]
-    loss, *gradients = api.linear_gradients(*placed, gpu.put(labels), input_grad=True)
+    loss, *gradients = api.linear_gradients(*placed, gpu.put(labels), wanted=(np.dtype(np.float64), True, True, True))
     # Scores rounded to 16 bits would be a thousand times further off.
     assert api.to_host(loss) == pytest.approx(exact.loss, rel=1e-6)
     for actual, expected in zip(gradients, exact[1:], strict=True):
@@ -28,6 +28,6 @@ def test_a_bfloat16_head(gpu, rng, shape):
 @pytest.mark.parametrize("classes", [5, 40], ids=["fused", "wide"])
 def test_a_frozen_head_still_gives_the_gradient_of_its_input(gpu, rng, classes):
     problem = (*linear_problem(rng, 7, 6, classes, np.float32), rng.integers(classes, size=7))
-    result = api.linear_gradients(*gpu.send(problem), weight_grad=False, bias_grad=False, input_grad=True)
+    result = api.linear_gradients(*gpu.send(problem), wanted=(np.dtype(np.float64), False, False, True))
     assert result.dW is result.db is None
     np.testing.assert_array_equal(gpu.get(result.dX), gpu.linear_cross_entropy_grad(*problem, input_grad=True).dX)

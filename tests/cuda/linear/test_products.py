@@ -14,13 +14,15 @@ from support.gpu.offline import HostArray, RecordingQueue, launching_on
 NARROW, WIDE = ("uint16", "uint16", "float32"), ("float32",) * 3
 
 
-def products(features, weights, supported=True, **wanted):
+def products(features, weights, supported=True, dW=True):
     dtypes = []
     with launching_on(RecordingQueue()) as queue:
         queue.multiplies_bfloat16 = supported
         queue.matmul = lambda *arrays, add=False: dtypes.append(tuple(array.dtype.name for array in arrays))
         X, W, labels = np.zeros((4, 3), features), np.zeros((40, 3), weights), np.zeros(4, int)
-        api.linear_gradients(HostArray(X), HostArray(W), None, HostArray(labels), input_grad=True, **wanted)
+        api.linear_gradients(
+            HostArray(X), HostArray(W), None, HostArray(labels), wanted=(np.dtype(float), dW, True, True)
+        )
     return dtypes
 
 
@@ -39,7 +41,7 @@ def test_a_bfloat16_head_is_multiplied_in_bfloat16_and_summed_in_float32(feature
 
 
 def test_a_frozen_head_saves_a_product():
-    assert products(np.float32, np.float32, weight_grad=False) == [WIDE] * 2
+    assert products(np.float32, np.float32, dW=False) == [WIDE] * 2
 
 
 def test_a_language_model_is_multiplied_in_tall_slabs():

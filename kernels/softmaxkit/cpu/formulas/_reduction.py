@@ -1,18 +1,18 @@
 """Run a loss's formula over rows, and reduce their losses."""
 
 import functools
-import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
-from ..._calls import MEAN, LossOptions
 from ..._dtypes import FLOAT64, compute_dtype, dtype_named
+from ..._rules._options import CHECKED_DEFAULT
 from .. import _tuning
 from ..layouts._blocks import Arrays, Block
-from ..layouts._shares import Body, blocks, routine, routine_type, sum_over_rows
+from ..layouts._shares import Body, blocks, launch_type, routine, routine_type, sum_over_rows
 from ..runtime._compile import Kernel, kernel
 from ..runtime._pointers import BYTES, PointerType, RoutineType, narrow_stores, record_type
 from ..runtime._threads import TEAM
@@ -25,23 +25,23 @@ from ._logits import Logits, Temperature
 from ._loss import Losses, RowTerms, Scale, against_distributions, against_labels, against_teacher
 from ._targets import INVALID, Targets, targets_type
 
+FLOAT_OPTIONS = tuple(name for name, value in CHECKED_DEFAULT._asdict().items() if isinstance(value, float))
+# In place of a mean's denominator, this asks for a survey of the targets.
+UNCOUNTED = -1.0
+
 
 class LossVariant(NamedTuple):
-    """What a loss's kernel is compiled for. It has no code for an option that is off."""
+    """What a loss's kernel is compiled for. It has code only for the options that are `on`."""
 
     against: str
     gradient: bool
-    smoothed: bool
-    scaled: bool
-    capped: bool
-    z_loss: bool
+    on: tuple[str, ...]
 
     @classmethod
-    def of(cls, against: str, gradient: bool, options: LossOptions) -> "LossVariant":
-        smoothed = against == "labels" and options.label_smoothing > 0
-        return cls(
-            against, gradient, smoothed, options.temperature != 1, options.softcap < math.inf, options.z_loss > 0
-        )
+    def of(cls, against: str, gradient: bool, on: Collection[str]) -> "LossVariant":
+        # Smoothing a distribution costs nothing, so one kernel serves either way.
+        free = "label_smoothing" if against == "distributions" else None
+        return cls(against, gradient, tuple(name for name in FLOAT_OPTIONS if name in on and name != free))
 
 
 class LossTask(NamedTuple):
@@ -71,13 +71,15 @@ def loss_routine_type(real: Any) -> RoutineType:
 def loss_routine(variant: LossVariant, stored: str, layout: str, /) -> Kernel:
     """Sums the losses, over the divisor, of rows whose dtype is named `stored`, in a layout of `blocks`."""
     task_type = _task_type(numba.from_dtype(compute_dtype(dtype_named(stored))))
-    return routine(loss_body(variant, stored, layout), task_type, "_".join(map(str, (*variant, stored, layout))))
+    return routine(
+        loss_body(variant, stored, layout), task_type, "_".join(map(str, (*variant[:2], *variant.on, stored, layout)))
+    )
 
 
 def loss_body(variant: LossVariant, stored: str, layout: str) -> Body:
     dtype = compute_dtype(dtype_named(stored))
     formula = {"labels": against_labels, "distributions": against_distributions, "teacher": against_teacher}[
-        "distributions" if variant.smoothed else variant.against
+        "distributions" if "label_smoothing" in variant.on else variant.against
     ]
 
     def body(task: Any, own: Any) -> Value:
@@ -85,13 +87,15 @@ def loss_body(variant: LossVariant, stored: str, layout: str) -> Body:
         per_class = {"distributions": targets.distributions, "teacher": floats_at(targets.teacher, stored)}
         out = floats_at(task.out, stored) if variant.gradient else None
         arrays = Arrays(floats_at(task.logits, stored), out, per_class.get(variant.against))
-        temperature = Temperature.of(options.temperature.to(dtype)) if variant.scaled else None
-        softcap = options.softcap.to(dtype) if variant.capped else None
         scale, total = Scale.over(task.divisor * options.temperature, dtype), _Total(dtype)
-        options = options._replace(z_loss=options.z_loss.to(dtype) if variant.z_loss else None)
+        # A formula sees None for an option that is off.
+        options = options._replace(
+            **{name: getattr(options, name).to(dtype) if name in variant.on else None for name in FLOAT_OPTIONS}
+        )
+        temperature = None if options.temperature is None else Temperature.of(options.temperature)
         for block in blocks(layout, arrays, task.n_rows, task.n_classes, own):
-            rows = _row_terms(block, targets, variant)
-            loss = total.add(block, rows, formula(Logits(block, temperature, softcap), targets, options, rows, scale))
+            rows, logits = _row_terms(block, targets, variant), Logits(block, temperature, options.softcap)
+            loss = total.add(block, rows, formula(logits, targets, options, rows, scale))
             with when(task.losses.present()):
                 block.write(task.losses, loss)
         return total.over(select(task.divisor == 0, 1, task.divisor))
@@ -138,54 +142,42 @@ def _row_terms(block: Block, targets: Targets, variant: LossVariant) -> RowTerms
     return RowTerms(counted, select(counted, labels.to(integers_like(block.dtype)), 0), sample_weight.value)
 
 
-class LossPlan(NamedTuple):
-    """The addresses of `census`, or 0 if the mean's `denominator` is known, and of a `loss_routine`."""
+class LossShape(NamedTuple):
+    """`survey` is that kernel's address."""
 
-    census: Any
-    denominator: float
-    rows: Any
-    sweeps: int
+    survey: Any
+    mean: Any
     n_rows: int
     n_classes: int
-    options: Any
 
 
 def _signature(real: Any) -> Any:
     targets = targets_type(real)
-    census = RoutineType(types.float64(TEAM, targets, types.int64, types.int64))
-    plan = record_type(LossPlan, census=census, rows=loss_routine_type(real), options=targets[-1])
-    return types.float64(TEAM, plan, BYTES, BYTES, PointerType(real), *targets[:-1])
+    shape = record_type(
+        LossShape, mean=types.int64, survey=RoutineType(types.float64(TEAM, targets, types.int64, types.int64))
+    )
+    launch = launch_type(loss_routine_type(real), shape)
+    return types.float64(launch, types.float64, BYTES, BYTES, PointerType(real), targets)
 
 
 @kernel(_signature)
-def reduced_loss(
-    team: Any,
-    plan: LossPlan,
-    logits: Any,
-    out: Any,
-    losses: Any,
-    labels: Any,
-    distributions: Any,
-    teacher: Any,
-    weight: Any,
-    sample_weight: Any,
-) -> float:
-    """The mean or the sum. INVALID, with nothing written, if a label or distribution is."""
+def reduced_loss(launch: Any, count: float, logits: Any, out: Any, losses: Any, targets: Any) -> float:
+    """The mean or the sum. INVALID, with nothing written, if the survey finds a label or distribution to be."""
     narrow_stores()
-    targets = Targets(labels, distributions, teacher, weight, sample_weight, plan.options)
-    return _reduce(team, plan, LossTask(logits, out, losses, targets, 1.0, plan.n_rows, plan.n_classes))
+    return _reduce(launch, LossTask(logits, out, losses, targets, count, launch.shape.n_rows, launch.shape.n_classes))
 
 
 @traced(types.float64)
-def _reduce(team: Any, plan: Any, task: Any) -> Value:
-    count, result = Variable(plan.denominator), Variable(constant(INVALID, np.float64))
-    with when(plan.census.present()):
-        values = plan.n_rows * select(task.targets.distributions.present(), plan.n_classes, 2)
-        counters = team[0], select(values > _tuning.CENSUS_ALONE_VALUES, team[1], 1)
-        count.value = plan.census(counters, task.targets, plan.n_rows, plan.n_classes)
+def _reduce(launch: Any, task: Any) -> Value:
+    team, rows, segmented, shape = launch
+    count, result = Variable(task.divisor), Variable(constant(INVALID, np.float64))
+    with when(count.value == UNCOUNTED):
+        values = shape.n_rows * select(task.targets.distributions.present(), shape.n_classes, 2)
+        counters = team[0], select(values > _tuning.SURVEY_ALONE_VALUES, team[1], 1)
+        count.value = shape.survey(counters, task.targets, shape.n_rows, shape.n_classes)
     with when(count.value != INVALID):
-        divisor, result.value = select(plan.options.reduction == MEAN, count.value, 1), 0
-        with when((plan.n_rows > 0) & (plan.n_classes > 0)):
-            result.value = sum_over_rows(team, plan.rows, task._replace(divisor=divisor), plan.n_rows, plan.sweeps)
+        divisor, result.value = select(shape.mean != 0, count.value, 1), 0
+        with when((shape.n_rows > 0) & (shape.n_classes > 0)):
+            result.value = sum_over_rows(team, rows, task._replace(divisor=divisor), shape.n_rows, segmented != 0)
         result.value = select(divisor == 0, np.nan, result.value)
     return result.value

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ..._calls import SampleOptions
 from ..._dtypes import compute_dtype, dtype_named
+from ..._rules._options import SampleOptions
 from .. import _tuning
 from ..layouts._folds import Maximum
 from ..layouts._shares import routine, routine_type, run_routine
@@ -287,4 +287,4 @@ def sample_routine(stored: str, masked: bool) -> Kernel:
 
 @kernel(lambda: types.float64(TEAM, routine_type(_TASK), *_TASK))
 def sample(team: Any, rows: Any, logits: Any, where: Any, shares: Any, drawn: Any, scratch: Any, plan: Any) -> float:
-    return run_routine(team, rows, SampleTask(logits, where, shares, drawn, scratch, plan), plan.n_rows, 0)
+    return run_routine(team, rows, SampleTask(logits, where, shares, drawn, scratch, plan), plan.n_rows, False)

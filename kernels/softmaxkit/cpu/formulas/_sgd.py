@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from ..._calls import StepOptions
+from ..._rules._options import StepOptions
 from .. import _tuning
 from ..runtime._compile import kernel
 from ..runtime._pointers import PointerType, record_type

@@ -1,13 +1,13 @@
 """What a loss is measured against, and the passes that check it before any kernel trusts it."""
 
-import math
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
-from ..._calls import LossOptions, is_label, is_weight
+from ..._calls import is_label, is_weight
+from ..._rules._options import LossOptions
 from ..runtime._compile import kernel
 from ..runtime._pointers import BYTES, DOUBLES, INDICES, PointerType, record_type
 from ..runtime._threads import TEAM
@@ -18,9 +18,6 @@ from ..simd._values import Pointer, Value, across_lanes, any_lane, constant, lan
 
 INVALID = -1.0
 LOSS_OPTIONS = record_type(LossOptions)
-# Numba has no `_replace`, and slices a tuple only at constants.
-_Z_LOSS = LossOptions._fields.index("z_loss")
-_AFTER_Z_LOSS = _Z_LOSS + 1
 
 
 class Targets(NamedTuple):
@@ -42,42 +39,19 @@ def targets_type(real: Any) -> Any:
     return types.NamedTuple([INDICES, floats, BYTES, floats, floats, LOSS_OPTIONS], Targets)
 
 
-@kernel(lambda real: types.float64(PointerType(real), types.int64))
-def largest_weight(values: Any, size: int) -> float:
-    """Or INVALID, if any value is negative or not finite."""
-    return _traced_largest(values, 0, size)
-
-
-def balancing_exponent(largest: float) -> int:
-    """The power of two that brings weights near 1 if they are far from it, so that their products stay in range.
-
-    This runs in Python and in jitted code.
-    """
-    return 0 if 2.0**-16 <= largest <= 2.0**16 else -math.frexp(largest)[1]
-
-
-def sparing_exponent(exponent: int, smallest: float, max_exponent: int) -> int:
-    """Scale down by less, if the smallest positive weight would underflow. The largest may belong to no counted row."""
-    room = max_exponent - 28
-    return min(max(exponent, -room - math.frexp(smallest)[1]), exponent + room, 0)
-
-
-def for_scaled_classes(options: LossOptions, exponent: int) -> LossOptions:
-    """Class weights divide the z-loss but do not multiply it, so it takes their power of two. Also for jitted code."""
-    if not (exponent and options.z_loss):
-        return options
-    z_loss = options.z_loss * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2)
-    return LossOptions(*(options[:_Z_LOSS] + (z_loss,) + options[_AFTER_Z_LOSS:]))  # type: ignore[arg-type]  # noqa: RUF005
+def without_text(options: LossOptions) -> Any:
+    """As a constant in jitted code."""
+    return LossOptions._make(None if isinstance(value, str) else value for value in options)
 
 
 @kernel(lambda real: types.float64(TEAM, targets_type(real), types.int64, types.int64))
-def census(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
+def survey(team: Any, targets: Targets, n_rows: int, n_classes: int) -> float:
     """The denominator of the mean, or INVALID if any label or distribution is."""
-    return _census(team, targets, n_rows, n_classes)
+    return _survey(team, targets, n_rows, n_classes)
 
 
 @traced(types.float64)
-def _census(team: Any, targets: Targets, n_rows: Value, n_classes: Value) -> Value:
+def _survey(team: Any, targets: Targets, n_rows: Value, n_classes: Value) -> Value:
     def count_part(
         targets: Targets, counts: Pointer, n_rows: Value, n_classes: Value, part: Value, parts: Value
     ) -> None:
@@ -97,7 +71,7 @@ def _count(targets: Targets, n_classes: Value, start: Value, stop: Value) -> Val
         count.value = _count_labels(targets, n_classes, start, stop)
     with (
         when(targets.distributions.present()),
-        when(_largest(targets.distributions, start * n_classes, stop * n_classes) < 0),
+        when(largest_of(targets.distributions, start * n_classes, stop * n_classes) < 0),
     ):
         count.value = INVALID
     with when((count.value != INVALID) & (targets.weight.present() | targets.sample_weight.present())):
@@ -125,13 +99,14 @@ def _count_labels(targets: Targets, n_classes: Value, start: Value, stop: Value)
     return select(any_lane(~valid.value), INVALID, counted.to(np.float64))
 
 
-def _largest(values: Pointer, start: Value, stop: Value) -> Value:
+def largest_of(values: Pointer, start: Value, stop: Value, least: Any = 0) -> Value:
+    """Or INVALID, if any is negative or not finite, or lies between 0 and `least`."""
     width = lanes_of(values.dtype)
     largest, valid = Variable(constant(0, values.dtype, width)), Variable(constant(True, np.bool_, width))
     for i, _, mask in spans(start, stop, width, 1):
         some = (values + i).load(width, mask=mask)
         largest.value = maximum(some, largest.value)
-        valid.value = valid.value & is_weight(some, np.finfo(values.dtype).max)
+        valid.value = valid.value & is_weight(some, np.finfo(values.dtype).max) & ((some == 0) | (some >= least))
     return select(any_lane(~valid.value), INVALID, across_lanes(maximum, largest.value).to(np.float64))
 
 
@@ -154,7 +129,3 @@ def share_of_mean(targets: Targets, row: Value) -> Value:
         with when(targets.labels.present() & targets.weight.present()):
             count.value = count.value * targets.weight[targets.labels[row]].to(np.float64)
     return count.value
-
-
-# For jitted code.
-_traced_largest = traced(types.float64)(_largest)

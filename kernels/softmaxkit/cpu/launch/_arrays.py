@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._calls import Form
-from ..._dtypes import FLOAT32, FLOAT64, compute_dtype, is_half, name_of, result_dtype
+from ..._dtypes import FLOAT16, FLOAT32, FLOAT64, compute_dtype, is_half, name_of, result_dtype
 from .. import _tuning
 from ..linear._matrix import transpose
 from ..simd._elements import cast_kernel
@@ -17,8 +17,8 @@ from ..simd._elements import cast_kernel
 Array = NDArray[Any]
 
 BYTE = np.dtype(np.uint8)
-# `record(Model, fields)` is `Model(*fields)` in a third of the time, which a small call notices.
-record: Any = tuple.__new__
+# A product with one of these makes a NumPy number in a third of the time that its constructor takes.
+_ONES = {dtype: dtype.type(1) for dtype in (FLOAT16, FLOAT32, FLOAT64)}
 
 
 def is_ready(form: Form | None, dtype: np.dtype) -> bool:
@@ -31,25 +31,18 @@ def shared_dtype(first: Form, second: Form | None) -> np.dtype:
     return result_dtype(first.dtype) if same else compute_dtype(first.dtype)
 
 
-def ready(array: Array, dtype: np.dtype) -> Array:
-    """The array itself, or a contiguous copy in that dtype."""
-    return array if array.dtype == dtype and array.flags.c_contiguous else converted(array, dtype)
+def ready(array: Any, dtype: np.dtype) -> Any:
+    """The array itself, or a contiguous copy in that dtype. None stays None."""
+    return array if array is None or (array.dtype == dtype and array.flags.c_contiguous) else converted(array, dtype)
 
 
 def converted(array: Array, dtype: np.dtype) -> Array:
     return assign(np.empty(array.shape, dtype), array)
 
 
-def copy_of(array: Array) -> Array:
-    return array.copy()
-
-
-def fill(out: Array, result: Any) -> Array:
-    return assign(out, np.asarray(result))
-
-
-def assign(out: Array, source: Array) -> Array:
+def assign(out: Array, source: Any) -> Array:
     """`out[...] = source`, through a vector kernel where that converts 16-bit floats or transposes."""
+    source = np.asarray(source)
     if name_of(out.dtype) == name_of(source.dtype) == "bfloat16":
         _bits(out)[...] = _bits(source)
     elif out.dtype != source.dtype and (is_half(out.dtype) or is_half(source.dtype)):
@@ -91,31 +84,18 @@ def _transposes(out: Array, source: Array) -> bool:
     )
 
 
-def may_stream(layout: str, size: int, stored: str) -> bool:
-    """Whether an `out` of that many elements is large, and of a kind that can be written past the caches.
-
-    A new result gains nothing, since the system has just cleared its pages, which leaves them in the cache.
-    """
-    return (
-        layout == "rows"
-        and stored in ("float32", "float64")
-        and size * np.dtype(stored).itemsize >= _tuning.STREAMED_BYTES
-    )
-
-
-def streams(out: Array, source: Array) -> bool:
-    """Whether a large output is better written past the caches. In place, its lines have been read already."""
-    return out.flags.aligned and not np.may_share_memory(out, source)
-
-
 def rounded(values: Any, dtype: np.dtype) -> Any:
     """A number or an array in the result's dtype. What is too large for it becomes inf."""
     # Within float16's normal range, no warning needs silencing.
-    if type(values) is float and (1e-4 < values < 6e4 or values == 0) and dtype.kind == "f":
-        return dtype.type(values)
+    if type(values) is float and (1e-4 < values < 6e4 or values == 0) and (one := _ONES.get(dtype)):
+        return one * values
     with np.errstate(over="ignore", under="ignore"):
         array = np.asarray(values)
         return (array if array.dtype == dtype else converted(array, dtype))[()]
+
+
+def pieces(index: Any, *arrays: Any) -> list[Any]:
+    return [None if array is None else array[index] for array in arrays]
 
 
 def stages(shape: tuple[int, ...], n_axes: int) -> Iterator[tuple[Any, ...]]:

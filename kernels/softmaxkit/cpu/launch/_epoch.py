@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._calls import Diverged, EpochCall, Run, StepOptions
+from ..._calls import Csr, Form, LossForm, Plan
 from ..._dtypes import FLOAT32, result_dtype
+from ..._rules._entries import diverged
+from ..._rules._options import LossOptions, StepOptions
 from .. import _tuning
 from ..formulas._targets import Targets
 from ..linear import _epoch, _planning
@@ -16,33 +18,23 @@ from ..linear._by_row import Outputs
 from ..linear._products import UNSCALED, Model
 from ..runtime._threads import run
 from ._arrays import Array, assign, ready, rounded
-from ._problems import blank, dense_features, packed, problem_for, row_cycles, sparse_features, task_for, unpacked
+from ._problems import blank, by_class, features_of, laid_out, problem_for, wanted_for
 from ._targets import indices, preparer
 
 
-def epoch(call: EpochCall) -> Run:
-    (n_rows, n_classes), prepare = call.objective.shape, preparer(call.objective)
-    is_dense_float32 = call.X.strides is not None and call.objective.dtype == FLOAT32
+def epoch(features: Form, W: Form, form: LossForm) -> Plan:
+    (n_rows, n_classes), prepare = form.shape, preparer(form)
+    is_dense_float32 = features.strides is not None and form.dtype == FLOAT32
 
-    def run_epoch(
-        X: Any,
-        W: Array,
-        b: Any,
-        target: Array,
-        weight: Any,
-        sample_weight: Any,
-        order: Any,
-        vW: Any,
-        vb: Any,
-        step: StepOptions,
-    ) -> Any:
-        targets, _ = prepare(target, weight, sample_weight)
+    def run_epoch(arrays: Any, options: LossOptions) -> Any:
+        X, W, b, target, weight, sample_weight, order, vW, vb, step, batch_size = arrays
         if order is not None:
-            order = indices("order", order, n_rows, call.objective.dtype)
+            order = indices("order", order, n_rows, form.dtype)
+        targets, _ = prepare(target, weight, sample_weight, options, order)
         n_positions, loss = n_rows if order is None else len(order), None
         if not (n_rows and n_classes and n_positions):
             return rounded(math.nan, result_dtype(W.dtype))
-        train = functools.partial(_train, call, X, targets, order)
+        train = functools.partial(_train, form, X, targets, order, batch_size)
         parameters = (W, b, vW, vb) if step.momentum else (W, b, None, None)
         # The learning rate must stay a normal number when it is divided by the boost.
         may_boost = is_dense_float32 and step.lr * _tuning.RESIDUAL_BOOST > 1
@@ -62,53 +54,63 @@ def _has_tiny_features(X: Array) -> bool:
 @np.errstate(all="ignore")
 def _boosted(train: Callable[..., float], parameters: Sequence[Any], step: StepOptions) -> float | None:
     """Train copies, with boosted gradients and velocities. None, with nothing changed, if that may have overflowed."""
-    boost, diverged = _tuning.RESIDUAL_BOOST, False
+    boost, failed = _tuning.RESIDUAL_BOOST, False
     factors = np.array([1, 1, boost, boost], FLOAT32)
     starts = {i: ready(given, FLOAT32) for i, given in enumerate(parameters) if given is not None}
     copies = {i: start * factors[i] for i, start in starts.items()}
     try:
         loss = train([copies.get(i) for i in range(4)], step._replace(lr=step.lr / boost, l2=step.l2 * boost), boost)
-    except Diverged:
-        diverged = True
+    except FloatingPointError:
+        failed = True
     finally:
         # Also after Ctrl-C. No later step makes a parameter finite again.
-        is_sound = not diverged and all(np.array_equal(np.isfinite(copies[i]), np.isfinite(starts[i])) for i in copies)
+        is_sound = not failed and all(np.array_equal(np.isfinite(copies[i]), np.isfinite(starts[i])) for i in copies)
         for i in copies if is_sound else ():
             assign(parameters[i], copies[i] / factors[i])
     return loss if is_sound else None
 
 
 def _train(
-    call: EpochCall, X: Any, targets: Targets, order: Any, parameters: Sequence[Any], step: StepOptions, boost: float
+    form: LossForm,
+    X: Any,
+    targets: Targets,
+    order: Any,
+    batch_size: int,
+    parameters: Any,
+    step: StepOptions,
+    boost: float,
 ) -> float:
     """The mean loss."""
     (W, b, vW, vb), state = parameters, _epoch.new_state()
-    (n_rows, n_classes), dtype, sparse = call.objective.shape, call.objective.dtype, call.X.strides is None
-    features, non_zeros = (sparse_features(X), len(X.values)) if sparse else (dense_features(call.X, dtype), X.size)
+    (n_rows, n_classes), dtype, sparse = form.shape, form.dtype, type(X) is Csr
+    features, non_zeros = features_of(X, dtype)
     n_positions = n_rows if order is None else len(order)
-    batch_size, cycles = min(call.batch_size, n_positions), row_cycles(features, non_zeros, n_rows, n_classes, dtype, 2)
+    batch_size, cycles = (
+        min(batch_size, n_positions),
+        _planning.row_cycles(features, non_zeros / n_rows, n_classes, dtype, 2),
+    )
     parts, rows, direct = _planning.schedule_steps(features, n_classes, dtype, cycles, batch_size, bool(step.momentum))
     # Every step then passes over all of W, which a transposed copy would not hasten.
     lean = bool(step.momentum) and W.size * dtype.itemsize > _tuning.LEAN_MODEL_BYTES
     reused = not lean and (sparse or cycles * n_positions >= _tuning.REUSE_CYCLES)
     layout = _planning.layout_for(features, n_classes, dtype, reused)
-    task, long_run = task_for(call.objective, True, True), batch_size >= _tuning.PACKED_ROWS * parts
-    plan = _planning.plan_for(features, n_classes, dtype, layout, task, rows, long_run)
-    problem = problem_for(plan, parts, X, targets, order)
+    wanted, long_run = wanted_for(form, True, True), batch_size >= _tuning.PACKED_ROWS * parts
+    pipeline, n_bytes = _planning.pipeline_for(features, n_classes, dtype, layout, wanted, rows, long_run, parts)
+    problem = problem_for(pipeline, n_bytes, X, targets, order)
 
     bias = np.zeros(n_classes, dtype) if b is None else ready(b, dtype)
-    model = Model(packed(W, layout, dtype), bias, n_classes, layout.stride, 1.0)
-    copies = [(W, unpacked(model.W, layout)), (b, bias)]
+    model = Model(laid_out(W, layout, dtype), bias, n_classes, layout.stride, 1.0)
+    copies = [(W, by_class(model.W, layout)), (b, bias)]
     speeds: tuple[Any, Any] = None, None
     if step.momentum:
         speeds = (
-            blank(layout, dtype, np.zeros) if vW is None else packed(vW, layout, dtype),
+            blank(layout, dtype, np.zeros) if vW is None else laid_out(vW, layout, dtype),
             np.zeros_like(bias) if vb is None else ready(vb, dtype),
         )
-        copies += [(vW, unpacked(speeds[0], layout)), (vb, speeds[1])]
+        copies += [(vW, by_class(speeds[0], layout)), (vb, speeds[1])]
     by_non_zeros = direct and sparse and not step.momentum
     eras = np.zeros(features.n_features) if by_non_zeros else None
-    stepper = _epoch.Stepper(step, boost, batch_size, b is not None, state, eras, np.empty_like(bias), *speeds)
+    stepper = _epoch.StepState(step, boost, batch_size, b is not None, state, eras, np.empty_like(bias), *speeds)
     outputs = Outputs(True, None if direct else blank(layout, dtype), None, None, 0, model, UNSCALED)
 
     if not by_non_zeros:
@@ -121,7 +123,7 @@ def _train(
         for start in range(0, n_positions, per_call):
             outcome = run(entry, parts, problem, model, stepper, outputs, start, min(start + per_call, n_positions))
             if outcome != _epoch.FINISHED:
-                raise Diverged(outcome // batch_size)
+                raise diverged(outcome // batch_size)
     finally:
         # Also after Ctrl-C or divergence, so that the caller has the result of the last whole step.
         with np.errstate(all="ignore"):

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 from numpy import empty
 
-from ..._calls import NONE, BadTargets, LossCall, LossOptions, OneHotCall, Run
-from ..._dtypes import name_of, result_dtype
+from ..._calls import Form, LossForm, Plan
+from ..._dtypes import INT64, name_of, result_dtype
+from ..._rules._options import LossOptions
 from .. import _tuning
 from ..formulas import _one_hot
-from ..formulas._reduction import LossPlan, LossVariant, loss_routine, reduced_loss
-from ..formulas._targets import INVALID, Targets, census
-from ..layouts._shares import division, layout_of
-from ..runtime._threads import ALONE, parts_for, run, team_of, thread_count
-from ._arrays import Array, assign, converted, is_ready, may_stream, ready, rounded, shared_dtype, stages, streams
-from ._targets import indices, is_plain, preparer
+from ..formulas._reduction import UNCOUNTED, LossShape, LossVariant, loss_routine, reduced_loss
+from ..formulas._targets import INVALID, Targets, survey
+from ..runtime._threads import parts_for, run
+from ._arrays import Array, assign, converted, is_ready, pieces, ready, rounded, shared_dtype, stages
+from ._launcher import launcher
+from ._targets import indices, moderator, preparer
 
 
-def one_hot(call: OneHotCall) -> Run:
-    one, n_classes = converted(np.array(1), call.dtype), call.n_classes
+def one_hot(dtype: np.dtype) -> Plan:
+    one = converted(np.array(1), dtype)
 
-    def run_one_hot(labels: Array) -> Array:
-        labels = indices("labels", labels, n_classes)
-        out = empty((*labels.shape, n_classes), call.dtype)
+    def run_one_hot(arrays: Any, n_classes: int) -> Array:
+        labels = indices("labels", arrays[0], n_classes)
+        out = empty((*labels.shape, n_classes), dtype)
         if out.size:
             parts = parts_for(out.nbytes / _tuning.STREAM_BYTES_PER_CYCLE + 2 * labels.size, labels.size)
             run(_one_hot.one_hot(np.dtype(f"i{one.itemsize}")).entry, parts, labels, out, one, labels.size, n_classes)
@@ -33,85 +34,51 @@ def one_hot(call: OneHotCall) -> Run:
     return run_one_hot
 
 
-def loss(call: LossCall) -> Run:
-    objective, gradient, stored = call.objective, call.gradient, result_dtype(call.logits.dtype)
-    shape, dtype, per_row = objective.shape, objective.dtype, objective.options.reduction == NONE
-    loss_dtype, labelled = stored if call.rounded else dtype, objective.against == "labels"
-    # The kernel that sums the losses can also check a target that needs no conversion.
-    plain = objective.against != "teacher" and is_plain(objective) and is_ready(call.logits, stored)
-    launch, prepare = (
-        _launcher(call, math.prod(shape[:-1]), None, objective.options) if plain else None,
-        preparer(objective),
+def loss(logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has_out: bool) -> Plan:
+    shape, dtype, per_row, labelled = form.shape, form.dtype, form.reduction == "none", form.against == "labels"
+    stored, read_as = (
+        result_dtype(logits.dtype),
+        shared_dtype(logits, form.target if form.against == "teacher" else None),
     )
+    target_dtype = INT64 if labelled else read_as if form.against == "teacher" else dtype
+    as_they_lie = is_ready(logits, read_as) and is_ready(form.target, target_dtype)
+    variant, prepare = LossVariant.of(form.against, gradient, form.on), preparer(form)
+    moderate, weighted = moderator(form), bool(form.weight or form.sample_weight)
 
-    def run_loss(logits: Array, target: Array, out: Any, weight: Any, sample_weight: Any) -> Any:
+    @functools.cache
+    def launch_for(n_rows: int) -> Any:
+        rows = LossShape(survey(dtype).address, form.reduction == "mean", n_rows, shape[-1])
+        routine = functools.partial(loss_routine, variant, name_of(read_as))
+        return launcher(reduced_loss(dtype), routine, rows, read_as, has_out)
+
+    def in_stages(logits: Array, out: Any, losses: Any, targets: Targets, count: float) -> float:
+        total, whole = 0.0, as_they_lie or (labelled and logits.dtype == read_as and logits.flags.c_contiguous)
+        for index in [(...,)] if whole else stages(shape, len(shape) - 1):
+            piece, place, row_losses, labels, *per_class = pieces(index, logits, out, losses, *targets[:3])
+            result = place if place is None or place.dtype == read_as else empty(piece.shape, read_as)
+            own = labels, *(ready(array, target_dtype) for array in per_class), targets.weight
+            own += (*pieces(index, targets.sample_weight), targets.options)
+            total += launch_for(math.prod(piece.shape[:-1]))(count, ready(piece, read_as), result, row_losses, own)
+            if result is not place:
+                assign(place, result)
+        return total
+
+    # The kernel that sums the losses can also check a target that needs no conversion.
+    launch = launch_for(math.prod(shape[:-1])) if as_they_lie and form.against != "teacher" else None
+
+    def run_loss(arrays: Any, options: LossOptions) -> Any:
+        logits, target, out, weight, sample_weight = arrays
         if gradient and out is None:
             out = empty(shape, stored)
-        losses = np.zeros(shape[:-1], dtype) if per_row else None
-        if launch is None:
-            loss = _in_stages(call, logits, out, losses, *prepare(target, weight, sample_weight))
-        else:
+        losses, loss = np.zeros(shape[:-1], dtype) if per_row else None, INVALID
+        if launch and (weights := moderate(weight, sample_weight) if weighted else (None, None)):
             labels, distributions = (target, None) if labelled else (None, target)
-            if (loss := launch(logits, out, losses, labels, distributions, None, None, None)) == INVALID:
-                raise BadTargets(objective, target, None, None)
+            loss = launch(
+                UNCOUNTED, logits, out, losses, (labels, distributions, None, weights[0], weights[1], options)
+            )
+        if loss == INVALID:
+            loss = in_stages(logits, out, losses, *prepare(target, weight, sample_weight, options))
         loss = rounded(losses if per_row else loss, loss_dtype)
         return (loss, out) if gradient else loss
 
     return run_loss
-
-
-def _read_as(call: LossCall) -> np.dtype:
-    return shared_dtype(call.logits, call.objective.target if call.objective.against == "teacher" else None)
-
-
-def _launcher(call: LossCall, n_rows: int, count: float | None, options: LossOptions) -> Run:
-    """`reduced_loss`, as a function of its arrays. Without the mean's denominator, it checks the targets to find it."""
-    objective, stored = call.objective, name_of(_read_as(call))
-    dtype, n_classes = objective.dtype, objective.shape[-1]
-    variant = LossVariant.of(objective.against, call.gradient, objective.options)
-    entry, cycles = reduced_loss(dtype).entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
-
-    whole = layout_of(n_rows, n_classes, dtype)
-    large = call.has_out and may_stream(whole, n_rows * n_classes, stored)
-
-    def plan(layout: str) -> LossPlan:
-        counting = (census(dtype).address, 0.0) if count is None else (0, count)
-        sweeps = (layout == "segments") * (2 + call.gradient)
-        return LossPlan(*counting, loss_routine(variant, stored, layout).address, sweeps, n_rows, n_classes, options)
-
-    if cycles < _tuning.THREADED_CYCLES:
-        return functools.partial(entry, ALONE, plan(whole))
-
-    @functools.cache
-    def launch_for(threads: int, streamed: bool) -> Run:
-        parts, segments = division(cycles, n_rows, dtype)
-        layout = "segments" if segments else "streamed" if streamed else whole
-        return functools.partial(entry, team_of(parts), plan(layout))
-
-    def on_threads(logits: Array, out: Any, *others: Any) -> float:
-        return launch_for(thread_count(), large and streams(out, logits))(logits, out, *others)
-
-    return on_threads
-
-
-def _in_stages(call: LossCall, logits: Array, out: Any, losses: Any, targets: Targets, count: float) -> float:
-    objective, stored, total = call.objective, _read_as(call), 0.0
-    target_dtype = stored if objective.against == "teacher" else objective.dtype
-    whole = is_ready(call.logits, stored) and (
-        objective.against == "labels" or is_ready(objective.target, target_dtype)
-    )
-    for index in [(...,)] if whole else stages(logits.shape, logits.ndim - 1):
-        piece = ready(logits[index], stored)
-        place, row_losses, labels, sample_weight = (
-            None if array is None else array[index] for array in (out, losses, targets.labels, targets.sample_weight)
-        )
-        per_class = (
-            None if array is None else ready(array[index], target_dtype)
-            for array in (targets.distributions, targets.teacher)
-        )
-        launch = _launcher(call, math.prod(piece.shape[:-1]), count, targets.options)
-        result = place if place is None or place.dtype == stored else np.empty(piece.shape, stored)
-        total += launch(piece, result, row_losses, labels, *per_class, targets.weight, sample_weight)
-        if place is not None and result is not None and result is not place:
-            assign(place, result)
-    return total

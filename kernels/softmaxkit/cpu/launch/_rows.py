@@ -9,43 +9,38 @@ import numpy as np
 # NumPy's module has a __getattr__, which keeps Python from caching look-ups such as np.empty.
 from numpy import empty
 
-from ..._calls import Form, NothingToDraw, RowCall, Run, SampleCall
+from ..._calls import Form, Plan, RowCall
 from ..._dtypes import compute_dtype, name_of, result_dtype
+from ..._rules._entries import nothing_to_draw
 from .. import _tuning
-from ..formulas import _sample, _softmax
-from ..formulas._softmax import FORMULAS, RowPlan, row_routine
-from ..layouts._shares import GRAIN, division, layout_of
+from ..formulas import _row_routines, _sample
+from ..formulas._row_routines import RowShape, row_routine
 from ..layouts._where import steps_table
-from ..runtime._threads import ALONE, parts_for, run, team_of, thread_count
-from ._arrays import Array, assign, is_ready, may_stream, ready, shared_dtype, stages, streams
+from ..runtime._threads import parts_for, run
+from ._arrays import Array, assign, is_ready, pieces, ready, shared_dtype, stages
+from ._launcher import launcher
 
 
-def along_rows(call: RowCall) -> Run:
+def along_rows(call: RowCall) -> Plan:
     shape, axes, dtype = call.x.shape, call.axes, result_dtype(call.x.dtype)
-    reduced_shape, per_class, per_row = call.reduced_shape, call.per_class, call.per_row
+    reduced_shape, per_class, per_row = call.reduced_shape, call.operation.per_class, call.operation.per_row
     order, n_row_axes = _arrangement(shape, axes)
-    compute: Run
-    if 0 in shape:
-        compute = functools.partial(_of_no_classes, call)
-    elif (
-        is_ready(call.x, dtype)
-        and is_ready(call.upstream, dtype)
-        and order == sorted(order)
-        and (len(axes) == 1 or not call.where)
-    ):
+    as_they_lie = is_ready(call.x, dtype) and is_ready(call.upstream, dtype) and order == sorted(order)
+    compute: Any = functools.partial(_in_stages, call, order, n_row_axes)
+    steps = None
+    if as_they_lie and 0 not in shape and (len(axes) == 1 or not call.where):
         folded = math.prod(shape[:n_row_axes]), math.prod(shape[axis] for axis in axes)
         steps = call.where and _steps(call.where, shape, axes[0])
-        compute = _launcher(call, *folded, math.prod(shape) // math.prod(folded), steps)
-    else:
-        compute = functools.partial(_in_stages, call, order, n_row_axes)
+        compute = _launcher(call, *folded, math.prod(shape) // math.prod(folded))
 
-    def run_rows(x: Array, upstream: Any, out: Any, where: Any) -> Any:
+    def run_rows(arrays: Any, temperature: float) -> Any:
+        x, upstream, out, where = arrays
         result = empty(shape, dtype) if per_class and out is None else out
-        reduced = empty(reduced_shape, dtype) if per_row else None
-        compute(x, upstream, result, reduced, where)
+        reduced: Any = empty(reduced_shape, dtype) if per_row else None
+        compute(temperature, x, result, upstream, reduced, where, steps)
         if not shape and result is not out:
             result = result[()]
-        if reduced is None:
+        if not per_row:
             return result
         reduced = reduced if reduced_shape else reduced[()]
         return (result, reduced) if per_class else reduced
@@ -66,101 +61,67 @@ def _arrangement(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[in
     return [*others, *axes], len(others)
 
 
-def _steps(where: Any, shape: tuple[int, ...], axis: int) -> Array:
+def _steps(where: Any, shape: Any, axis: int) -> Array | None:
+    if where is None:
+        return None
+    shape = shape or where.shape
     strides = (stride * (length > 1) for length, stride in zip(where.shape, where.strides, strict=True))
     return steps_table(shape, (*[0] * (len(shape) - len(where.shape)), *strides), axis)
 
 
-def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, steps: Array | None) -> Run:
-    """`(x, upstream, out, per_row, where)`, for ready arrays of that folded shape."""
-    stored, dtype, n_rows = name_of(shared_dtype(call.x, call.upstream)), compute_dtype(call.x.dtype), outer * inner
-    plan = RowPlan(n_rows, n_classes, inner, call.temperature, steps)
-    entry, cycles = _softmax.along_rows().entry, n_rows * n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE
-
-    whole = "columns" if inner > 1 else "rows" if steps is not None else layout_of(n_rows, n_classes, dtype)
-    large = call.has_out and may_stream(whole, n_rows * n_classes, stored)
-
-    def address(layout: str) -> int:
-        return row_routine(call.operation, stored, layout, call.temperature != 1, steps is not None).address
-
-    if cycles < _tuning.THREADED_CYCLES:
-        return functools.partial(entry, ALONE, address(whole), 0, plan)
-
-    @functools.cache
-    def launch_for(threads: int, streamed: bool) -> Run:
-        parts, segments = division(cycles, n_rows, dtype) if inner == 1 else (parts_for(cycles, n_rows // GRAIN), False)
-        layout = "segments" if segments else "streamed" if streamed else whole
-        return functools.partial(
-            entry, team_of(parts), address(layout), segments * FORMULAS[call.operation].sweeps, plan
-        )
-
-    def on_threads(x: Array, upstream: Any, out: Any, per_row: Any, where: Any) -> None:
-        launch_for(thread_count(), large and streams(out, x))(x, upstream, out, per_row, where)
-
-    return on_threads
+def _launcher(call: RowCall, outer: int, n_classes: int, inner: int) -> Any:
+    """`(temperature, x, out, upstream, per_row, where, steps)`, for ready arrays of that folded shape."""
+    stored, masked = shared_dtype(call.x, call.upstream), call.where is not None
+    return launcher(
+        _row_routines.along_rows(),
+        lambda layout: row_routine(call.operation, name_of(stored), layout, call.tempered, masked),
+        RowShape(outer * inner, n_classes, inner),
+        stored,
+        call.has_out,
+        "columns" if inner > 1 else "rows" if masked else "",
+    )
 
 
-def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arrays: Any) -> None:
-    x, upstream, out, per_row, where = arrays
+def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arguments: Any) -> None:
+    temperature, x, out, upstream, per_row, where, _ = arguments
+    if not x.size:
+        if per_row is not None:
+            assign(per_row, np.full(per_row.shape, call.operation.of_no_classes, np.float32))
+        return
     dtype, last = shared_dtype(call.x, call.upstream), n_row_axes + len(call.axes)
-    where = None if where is None else np.broadcast_to(where, x.shape).transpose(order)
-    upstream, out = (None if array is None else array.transpose(order) for array in (upstream, out))
-    x = x.transpose(order)
-    per_row = None if per_row is None else per_row.reshape(*x.shape[:n_row_axes], -1)
-    for index in stages(x.shape, n_row_axes):
-        piece, steps = ready(x[index], dtype), None
-        rows, n_classes, inner = piece.shape[:n_row_axes], math.prod(piece.shape[n_row_axes:last]), piece.shape[last:]
-        flags = None if where is None else where[index].reshape(*rows, n_classes, *inner)
-        if flags is not None:
-            steps = _steps(flags, flags.shape, n_row_axes)
-        place: Any = None if out is None else out[index]
-        result = place
-        if place is not None and not (place.flags.c_contiguous and place.dtype == dtype):
-            result = np.empty(piece.shape, dtype)
-        launch = _launcher(call, math.prod(rows), n_classes, math.prod(inner), steps)
-        others = None if upstream is None else ready(upstream[index], dtype), result
-        launch(piece, *others, None if per_row is None else per_row[index], flags)
-        if place is not None and result is not place:
-            assign(place, result)
+    where = None if where is None else np.broadcast_to(where, x.shape)
+    moved: Any = [None if array is None else array.transpose(order) for array in (x, out, upstream, where)]
+    per_row = None if per_row is None else per_row.reshape(*moved[0].shape[:n_row_axes], -1)
+    for index in stages(moved[0].shape, n_row_axes):
+        x, out, upstream, flags, reduced = pieces(index, *moved, per_row)
+        rows, n_classes, inner = x.shape[:n_row_axes], math.prod(x.shape[n_row_axes:last]), x.shape[last:]
+        flags = None if flags is None else flags.reshape(*rows, n_classes, *inner)
+        result = out if out is None or (out.flags.c_contiguous and out.dtype == dtype) else empty(x.shape, dtype)
+        launch, steps = _launcher(call, math.prod(rows), n_classes, math.prod(inner)), _steps(flags, None, n_row_axes)
+        launch(temperature, ready(x, dtype), result, ready(upstream, dtype), reduced, flags, steps)
+        if result is not out:
+            assign(out, result)
 
 
-def _of_no_classes(call: RowCall, x: Array, upstream: Any, out: Any, per_row: Array | None, where: Any) -> None:
-    if per_row is not None:
-        assign(per_row, np.full(per_row.shape, 0 if call.operation == "entropy" else -np.inf, np.float32))
+def sample(logits: Form, where: Form | None) -> Plan:
+    shape, stored, dtype = logits.shape, result_dtype(logits.dtype), compute_dtype(logits.dtype)
+    n_classes, as_it_lies = shape[-1], is_ready(logits, stored)
 
-
-def sample(call: SampleCall) -> Run:
-    shape, stored, dtype = call.logits.shape, result_dtype(call.logits.dtype), compute_dtype(call.logits.dtype)
-    n_classes, as_it_lies = shape[-1], is_ready(call.logits, stored)
-
-    @functools.cache
-    def plan_for(piece_shape: tuple[int, ...], where: Form | None) -> _sample.SamplePlan:
-        steps = where and _steps(where, piece_shape, len(shape) - 1)
-        return _sample.sample_plan(math.prod(piece_shape[:-1]), n_classes, call.options, steps)
-
-    def draw(logits: Array, where: Any, shares: Array, drawn: Array) -> float:
-        plan = plan_for(logits.shape, None if where is None else Form(where.shape, where.strides, where.dtype, False))
-        parts = parts_for(
-            2 * logits.size * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 300 * plan.n_rows, plan.n_rows
-        )
-        scratch = np.empty(parts * 5 * _sample.scratch_size(n_classes), dtype)
-        rows = _sample.sample_routine(name_of(stored), where is not None).address
-        return run(_sample.sample().entry, parts, rows, logits, where, shares, drawn, scratch, plan)
-
-    def run_sample(logits: Array, where: Any, shares: Array) -> Any:
-        drawn = np.full(shape[:-1], _sample.NOTHING, np.int64)
-        if not logits.size:
-            failed = drawn.size > 0
-        elif as_it_lies:
-            failed = draw(logits, where, shares, drawn) > 0
+    def run_sample(arrays: Any, values: Any) -> Any:
+        (logits, where), (options, shares), drawn = arrays, values, np.full(shape[:-1], _sample.NOTHING, np.int64)
+        where = None if where is None else np.broadcast_to(where, shape)
+        for i in () if not logits.size else [(...,)] if as_it_lies else stages(shape, len(shape) - 1):
+            piece, flags = ready(logits[i], stored), *pieces(i, where)
+            steps = _steps(flags, None, len(shape) - 1)
+            plan = _sample.sample_plan(piece.size // n_classes, n_classes, options, steps)
+            cycles = 2 * piece.size * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 300 * plan.n_rows
+            parts, rows = parts_for(cycles, plan.n_rows), _sample.sample_routine(name_of(stored), where is not None)
+            scratch = np.empty(parts * 5 * _sample.scratch_size(n_classes), dtype)
+            if run(_sample.sample().entry, parts, rows.address, piece, flags, shares[i], drawn[i], scratch, plan):
+                break
         else:
-            where = None if where is None else np.broadcast_to(where, shape)
-            failed = any(
-                draw(ready(logits[i], stored), None if where is None else where[i], shares[i], drawn[i])
-                for i in stages(shape, len(shape) - 1)
-            )
-        if failed:
-            raise NothingToDraw(np.unravel_index(drawn.argmin(), drawn.shape))
-        return drawn[()]
+            if logits.size or not drawn.size:
+                return drawn[()]
+        raise nothing_to_draw(np.unravel_index(drawn.argmin(), drawn.shape))
 
     return run_sample

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
-from ..._calls import LossOptions
 from ..._dtypes import compute_dtype, name_of
+from ..._operations import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from .. import _tuning
 from ..formulas._reduction import LossVariant, loss_routine
-from ..formulas._softmax import row_routine
+from ..formulas._row_routines import row_routine
 from ..layouts._shares import LAYOUTS
 from ..linear import _by_class, _dense, _interleaved, _matrix, _panels
 from ..runtime._threads import parts_for, team_of
@@ -20,19 +20,14 @@ def compile_for_large_arrays(stored: np.dtype, linear: bool) -> None:
     layouts = [*LAYOUTS, *["segments"] * threaded]
     if threaded:
         team_of(2)
-    for operation, layout in itertools.product(("softmax", "log_softmax", "logsumexp"), layouts):
-        row_routine(operation, name_of(stored), layout, False, False)
-    for operation in ("softmax", "log_softmax") * (stored == dtype):
-        row_routine(operation, name_of(stored), "streamed", False, False)
-    targets = [
-        ("labels", LossOptions()),
-        ("labels", LossOptions(label_smoothing=0.1)),
-        ("distributions", LossOptions()),
-    ]
-    for (against, options), gradient, layout in itertools.product(targets, (False, True), layouts):
-        loss_routine(LossVariant.of(against, gradient, options), name_of(stored), layout)
-    for against, options in targets * (stored == dtype):
-        loss_routine(LossVariant.of(against, True, options), name_of(stored), "streamed")
+    streamed = ["streamed"] * (stored == dtype)
+    for operation in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP):
+        for layout in layouts + streamed * operation.per_class:
+            row_routine(operation, name_of(stored), layout, False, False)
+    targets = [("labels", ()), ("labels", ("label_smoothing",)), ("distributions", ())]
+    for (against, on), gradient in itertools.product(targets, (False, True)):
+        for layout in layouts + streamed * gradient:
+            loss_routine(LossVariant(against, gradient, on), name_of(stored), layout)
     if linear:
         # Which products run depends on the shape.
         for product in (_interleaved.scores, _panels.scores, _panels.gradient):

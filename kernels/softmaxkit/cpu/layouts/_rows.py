@@ -45,12 +45,12 @@ class Rows(Block):
     @classmethod
     def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, streamed: bool = False) -> Iterator[Block]:
         dtype = arrays.logits.dtype
-        size = (_tuning.PAIRED_BLOCK_BYTES if arrays.targets else _tuning.BLOCK_BYTES) // dtype.itemsize
+        size = (_tuning.PAIRED_BLOCK_BYTES if arrays.targets else _tuning.PROCESSOR.block_bytes) // dtype.itemsize
         step = minimum(maximum(size // n_classes, 1), lanes_of(dtype))
         spare = Pointer.on_stack(dtype, _tuning.KEPT_ROW_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
         outbox = Outbox(arrays.out + start * n_classes) if streamed and arrays.out else None
         prefetches = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
-        if _tuning.PREFETCHES_NEAR:
+        if _tuning.PROCESSOR.prefetches_near:
             prefetches |= n_classes <= size
         next_top = Variable(constant(0, dtype, lanes_of(dtype)))
         for first in loop(start, stop, step):
@@ -117,7 +117,7 @@ class Rows(Block):
 
     def _prefetch(self, here: Arrays, size: Value, count: int, next_is_read: bool) -> None:
         far, near = (reach // self.dtype.itemsize for reach in (_tuning.PREFETCH_BYTES, _tuning.NEAR_PREFETCH_BYTES))
-        is_near = _tuning.PREFETCHES_NEAR and not self.outbox
+        is_near = _tuning.PROCESSOR.prefetches_near and not self.outbox
         if self.outbox:
             self.outbox.send_some(count)
         with when(self.prefetches):
@@ -136,7 +136,7 @@ class Rows(Block):
         """A long row's results cannot wait for the next heavy sweep. The row after it has been read already."""
         with when(self.n_classes > _tuning.KEPT_ROW_BYTES // self.dtype.itemsize):
             outbox.send_some(count, _tuning.OUTBOX_LAG)
-            if _tuning.READS_WHILE_WRITING:
+            if _tuning.PROCESSOR.reads_while_writing:
                 (logits + 2 * self.n_classes).prefetch(count, level=2)
 
     def _reduced(self, fold: Fold, partial: Pointer) -> Value:
@@ -155,7 +155,9 @@ class Rows(Block):
         if not (arrays.out and self.spare):
             return arrays.room, None
         room = None if self.outbox else arrays.room
-        fits = self.n_classes * self.dtype.itemsize <= (_tuning.BLOCK_BYTES if room else _tuning.KEPT_ROW_BYTES)
+        fits = self.n_classes * self.dtype.itemsize <= (
+            _tuning.PROCESSOR.block_bytes if room else _tuning.KEPT_ROW_BYTES
+        )
         on_stack = self.spare + row * (self.n_classes + (self.width - 1) & -self.width)
         return (room.unless(fits, on_stack), None) if room else (on_stack, fits)
 
@@ -217,7 +219,7 @@ class Rows(Block):
 
 def _across_pages(place: Pointer) -> Pointer:
     """As `place` goes through a group of pages in order, this takes a piece of each page of the next group in turn."""
-    pages, piece = _tuning.PREFETCHED_PAGES, _tuning.ROW_REGISTERS * VECTOR_BYTES
+    pages, piece = _tuning.PROCESSOR.prefetched_pages, _tuning.ROW_REGISTERS * VECTOR_BYTES
     if pages == 1:
         return place
     address, group = place.number(), pages * PAGE_BYTES

@@ -16,11 +16,11 @@ from numba import types
 from .. import _tuning
 from .._instruction_set import CACHE_LINE, VECTOR_BYTES
 from ..runtime._compile import Kernel, inlined
-from ..runtime._pointers import DOUBLES, RoutineType
-from ..runtime._threads import parts_for
-from ..simd._flow import Variable, loop, when
+from ..runtime._pointers import DOUBLES, PackedType, RoutineType, record_type
+from ..runtime._threads import TEAM, parts_for
+from ..simd._flow import Variable, loop, loop_while, when
 from ..simd._tracing import Routine, in_parts, share_of, traced
-from ..simd._values import Pointer, Value, constant, lanes_of, maximum, minimum, select
+from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
 from ._rows import Covering, Rows
@@ -47,6 +47,19 @@ class Share(NamedTuple):
     @classmethod
     def whole(cls, start: Any, stop: Any) -> "Share":
         return cls(start, stop, 0, 0, 0, 1)
+
+
+class Launch(NamedTuple):
+    """All that a driver is given but the arrays and the options. `rows` is a routine, which may work on segments."""
+
+    team: Any
+    rows: Any
+    segmented: Any
+    shape: Any
+
+
+def launch_type(rows: RoutineType, shape: Any) -> PackedType:
+    return PackedType(record_type(Launch, team=TEAM, rows=rows, segmented=types.int64, shape=shape))
 
 
 # A routine as traced code.
@@ -97,7 +110,7 @@ def blocks(layout: str, arrays: Arrays, n_rows: Value, n_classes: Value, own: An
     Each is a kernel of its own.
     """
     if layout == "segments":
-        return [Segments(arrays, n_rows, n_classes, own)]
+        return Segments.of(arrays, n_rows, n_classes, own)
     if layout == "singles":
         return Single.over(arrays, n_classes, own.start, own.stop)
     if layout == "tiles":
@@ -115,24 +128,31 @@ def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:
     return parts_for(cycles, n_rows), False
 
 
-def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, sweeps: Value) -> Value:
-    """The routine's sum over all the rows. `sweeps` is 0, unless it works on segments."""
+def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, segmented: Value) -> Value:
+    """The routine's sum over all the rows."""
     parts, total = team[1], Variable(constant(0, np.float64))
     with when(parts == 1):
         total.value = rows(task, Share.whole(0, n_rows))
     with when(parts > 1):
-        sums = Pointer.on_stack_here(
-            np.float64, parts * select(sweeps > 0, 1 + _SLOTS * VECTOR_BYTES // 8, constant(1))
-        )
-        for sweep in loop(0, maximum(sweeps, 1)):
+        room = select(segmented, 1 + _SLOTS * VECTOR_BYTES // 8, constant(1))
+        sums, sweep = Pointer.on_stack_here(np.float64, parts * room + 1), Variable(constant(0))
+        results = (sums + parts + 1).number()
+        _sweeps_of(results)[0] = 1
+        for _ in loop_while(lambda: sweep.value < _sweeps_of(results)[0]):
             shared = (rows.kind, rows), (rows.kind.signature.args[0], task), (DOUBLES, sums)
-            in_parts(team, _run_share, *shared, (types.int64, n_rows), (types.int64, sweep))
-        with when(sweeps > 0):
+            in_parts(team, _run_share, *shared, (types.int64, n_rows), (types.int64, sweep.value))
+            sweep.value = sweep.value + 1
+        with when(segmented):
             # One more turn, with no sweep left, finishes each row's own results.
-            sums[0] = rows(task, Share(0, n_rows, sweeps, (sums + parts).number(), 0, parts))
-        for part in loop(0, select(sweeps > 0, 1, parts)):
+            sums[0] = rows(task, Share(0, n_rows, sweep.value, results, 0, parts))
+        for part in loop(0, select(segmented, 1, parts)):
             total.value = total.value + sums[part]
     return total.value
+
+
+def _sweeps_of(results: Value) -> Pointer:
+    """Where a routine on segments tells the driver how many sweeps its formula has."""
+    return Pointer.at(results - 8, np.int64)
 
 
 run_routine = traced(types.float64)(sum_over_rows)
@@ -140,7 +160,7 @@ run_routine = traced(types.float64)(sum_over_rows)
 
 def _run_share(rows: Routine, task: Any, sums: Pointer, n_rows: Value, sweep: Value, part: Value, parts: Value) -> None:
     start, stop = share_of(n_rows, select(n_rows >= 8 * GRAIN * parts, GRAIN, constant(1)), part, parts)
-    sums[part] = rows(task, Share(start, stop, sweep, (sums + parts).number(), part, parts))
+    sums[part] = rows(task, Share(start, stop, sweep, (sums + parts + 1).number(), part, parts))
 
 
 class Segments(Rows):
@@ -149,6 +169,12 @@ class Segments(Rows):
     def __init__(self, arrays: Arrays, n_rows: Value, n_classes: Value, turn: Any) -> None:
         super().__init__(arrays, n_classes, constant(0), n_rows)
         self._turn, self._sweeps, self._free_slots = turn, 0, list(range(_SLOTS))
+
+    @classmethod
+    def of(cls, arrays: Arrays, n_rows: Value, n_classes: Value, turn: Any) -> Iterator[Block]:
+        yield (block := cls(arrays, n_rows, n_classes, turn))
+        with when(turn.part == 0):
+            _sweeps_of(turn.results)[0] = block._sweeps
 
     def pick(self, labels: Value) -> Value:
         # Later sweeps may overwrite the logits.

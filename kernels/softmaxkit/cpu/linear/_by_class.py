@@ -21,7 +21,7 @@ from ._products import Model, RowBlock, Update
 @kernel(objective_signature)
 def loss_and_gradient(team: Any, problem: Problem, model: Model, outputs: Outputs, divisor: float, db: Any) -> float:
     """As `_by_row.loss_and_gradient`, for dense rows and with the scratch of one part."""
-    step, losses, total = problem.plan.block_rows, np.empty(team[1]), 0.0
+    step, losses, total = problem.pipeline.block_rows, np.empty(team[1]), 0.0
     _clear_sums(problem, model.n_classes)
     for first in range(0, problem.n_positions, step):
         block = lone_block(problem, model, first, min(first + step, problem.n_positions), step)
@@ -49,7 +49,7 @@ def _slice(model: Model, W: Pointer, part: Value, parts: Value) -> tuple[Value, 
 @traced_parts
 def _scores(problem: Problem, model: Model, block: RowBlock, part: Value, parts: Value) -> None:
     first, classes = _slice(model, model.W, part, parts)
-    problem.plan.scores(problem.X, block, classes, scratch_of(problem, 0).scores + first)
+    problem.pipeline.scores(problem.X, block, classes, scratch_of(problem, 0).scores + first)
 
 
 @traced_parts
@@ -74,7 +74,7 @@ def _gradients(
     scratch = scratch_of(problem, 0)
     first, into = _slice(model, outputs.dW, part, parts)
     with when(outputs.dW.present()):
-        problem.plan.gradient(problem.X, block, scratch.scores + first, into, Update(fresh, outputs.scaling, 0.0))
+        problem.pipeline.gradient(problem.X, block, scratch.scores + first, into, Update(fresh, outputs.scaling, 0.0))
     add_column_sums(scratch.scores + first, block, into.n_classes, outputs.scaling, scratch.sums + 1 + first)
     # By columns, so that each part reads only its share of W.
     write_input_gradient(scratch, outputs, block.count, *share_of(problem.X.n_columns, GRAIN, part, parts))

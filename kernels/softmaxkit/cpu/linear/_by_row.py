@@ -79,7 +79,7 @@ def accumulate(
     parts: Value,
 ) -> None:
     """Add this part's share of the positions in `span` to its sums, which start from zero if `fresh`."""
-    plan, scratch, n_classes = problem.plan, scratch_of(problem, part), model.n_classes
+    pipeline, scratch, n_classes = problem.pipeline, scratch_of(problem, part), model.n_classes
     # Part 0 sums straight into the result.
     into = model._replace(W=scratch.dW.unless(part == 0, outputs.dW), scale=1.0)
     start, stop = (span[0] + end for end in share_of(span[1] - span[0], QUAD, part, parts))
@@ -88,8 +88,8 @@ def accumulate(
     # The blocks summed since the gradient was last `moved` into the float64 totals, which keeps its error from growing.
     summed, moved = Variable(constant(0)), Variable(constant(False, np.bool_))
     frequent = Totals(problem, scratch, into, stop - start)
-    for first in loop(start, stop, plan.block_rows):
-        last = minimum(first + plan.block_rows, stop)
+    for first in loop(start, stop, pipeline.block_rows):
+        last = minimum(first + pipeline.block_rows, stop)
         # After its last block a part goes on to its share of the next batch.
         ahead = select(last < stop, last, start + lookahead) - first
         block = take_block(problem, scratch, model, first, last, ahead, first > start)
@@ -98,20 +98,20 @@ def accumulate(
         with when(outputs.residuals):
             add_column_sums(scratch.scores, block, n_classes, outputs.scaling, scratch.sums + 1)
         with when(outputs.dW.present()):
-            with when((summed.value == plan.blocks_per_total) & (summed.value > 0)):
+            with when((summed.value == pipeline.blocks_per_total) & (summed.value > 0)):
                 with when(~moved.value):
-                    scratch.totals.clear(plan.size)
-                add_floats(scratch.totals, into.W, plan.size)
+                    scratch.totals.clear(pipeline.size)
+                add_floats(scratch.totals, into.W, pipeline.size)
                 summed.value, moved.value = 0, True
             overwrite = (summed.value == 0) & (fresh | moved.value)
-            plan.gradient(problem.X, block, scratch.scores, into, Update(overwrite, outputs.scaling, 0.0))
+            pipeline.gradient(problem.X, block, scratch.scores, into, Update(overwrite, outputs.scaling, 0.0))
             frequent.tally(block, first)
             summed.value = summed.value + 1
     with when(moved.value):
-        add_floats(into.W, scratch.totals, plan.size)
+        add_floats(into.W, scratch.totals, pipeline.size)
     frequent.give_back()
     with when(fresh & (start >= stop) & outputs.dW.present()):
-        into.W.clear(plan.size)
+        into.W.clear(pipeline.size)
 
 
 @traced(types.float64)
@@ -127,7 +127,7 @@ def merge_sums(problem: Problem, n_classes: Value, parts: Value, db: Pointer) ->
 
 def merge_part(problem: Problem, dW: Pointer, part: Value, parts: Value) -> None:
     """Add the other parts' gradients to `dW`, over this part's share of it, in a fixed order."""
-    start, stop = share_of(problem.plan.size, GRAIN, part, parts)
+    start, stop = share_of(problem.pipeline.size, GRAIN, part, parts)
     for other in loop(1, parts):
         add_floats(dW + start, scratch_of(problem, other).dW + start, stop - start)
 

@@ -29,7 +29,7 @@ _ERA_FACTOR = 2.0**-40
 _ALL_ERAS = 64
 
 
-class Stepper(NamedTuple):
+class StepState(NamedTuple):
     """Without `has_bias` the model's b is zeros, and stays so. `vW` and `vb` are None without momentum.
 
     `eras` holds each feature's era, if the weights have a common scale. Gradients come out `boost` times too large,
@@ -47,9 +47,9 @@ class Stepper(NamedTuple):
     vb: Any
 
 
-def _stepper_type(real: Any) -> Any:
+def _step_state_type(real: Any) -> Any:
     return types.NamedTuple(
-        [STEP, types.float64, types.int64, types.boolean, DOUBLES, DOUBLES, *[PointerType(real)] * 3], Stepper
+        [STEP, types.float64, types.int64, types.boolean, DOUBLES, DOUBLES, *[PointerType(real)] * 3], StepState
     )
 
 
@@ -61,12 +61,12 @@ def new_state() -> Any:
 
 def _signature(real: Any) -> Any:
     size = types.int64
-    return size(TEAM, problem_type(real), model_type(real), _stepper_type(real), outputs_type(real), size, size)
+    return size(TEAM, problem_type(real), model_type(real), _step_state_type(real), outputs_type(real), size, size)
 
 
 @kernel(_signature)
 def direct_steps(
-    team: Any, problem: Problem, model: Model, stepper: Stepper, outputs: Outputs, start: int, stop: int
+    team: Any, problem: Problem, model: Model, stepper: StepState, outputs: Outputs, start: int, stop: int
 ) -> int:
     """Steps on batches of one block, whose gradient goes straight into W or its velocity.
 
@@ -106,7 +106,7 @@ def _loss(problem: Problem, block: RowBlock, model: Model, divisor: Value) -> Va
 
 @traced()
 def _add_gradient(problem: Problem, block: RowBlock, into: Model, factor: Value, l2: Value) -> None:
-    problem.plan.gradient(problem.X, block, scratch_of(problem, 0).scores, into, Update(False, _times(factor), l2))
+    problem.pipeline.gradient(problem.X, block, scratch_of(problem, 0).scores, into, Update(False, _times(factor), l2))
 
 
 @traced()
@@ -131,7 +131,7 @@ def _shrink(state: Any, factor: float) -> None:
 
 
 @jit
-def _catch_up(X: Matrix, block: RowBlock, model: Model, stepper: Stepper) -> None:
+def _catch_up(X: Matrix, block: RowBlock, model: Model, stepper: StepState) -> None:
     """Bring the block's features to the present era."""
     era = stepper.state[ERA]
     for i in range(block.count if era else 0):
@@ -153,19 +153,19 @@ def apply_scale(W: Any, state: Any, eras: Any) -> None:
 
 
 @jit
-def _step_with_momentum(problem: Problem, block: RowBlock, model: Model, stepper: Stepper) -> None:
+def _step_with_momentum(problem: Problem, block: RowBlock, model: Model, stepper: StepState) -> None:
     """v ← μ v + g, and W ← W − lr · (v, or g + μ v), with g = Rᵀ X + l2 · W never stored."""
     lr, l2, momentum, nesterov = stepper.step
     W, vW = model.W, stepper.vW
     kept = 1 - lr * l2 if nesterov else 1.0
-    for i in range(problem.plan.size):
+    for i in range(problem.pipeline.size):
         vW[i], W[i] = momentum * vW[i] + (l2 * W[i] if l2 else 0.0), kept * W[i]
     velocity = Model(vW, model.b, model.n_classes, model.stride, 1.0)
     _add_gradient(problem, block, velocity, 1.0, 0.0)
     if nesterov:
         _add_gradient(problem, block, model, -lr, 0.0)
     rate = lr * momentum if nesterov else lr
-    for i in range(problem.plan.size):
+    for i in range(problem.pipeline.size):
         W[i] -= rate * vW[i]
     for k in range(model.n_classes):
         stepper.db[k] = 0
@@ -174,7 +174,7 @@ def _step_with_momentum(problem: Problem, block: RowBlock, model: Model, stepper
 
 
 @traced()
-def _step_bias(model: Model, stepper: Stepper) -> None:
+def _step_bias(model: Model, stepper: StepState) -> None:
     with when(stepper.has_bias):
         step = stepper.step._replace(l2=constant(0, np.float64))
         update_part(model.b, stepper.db, stepper.vb, step, model.n_classes, 0, 1)
@@ -182,7 +182,7 @@ def _step_bias(model: Model, stepper: Stepper) -> None:
 
 @kernel(_signature)
 def accumulated_steps(
-    team: Any, problem: Problem, model: Model, stepper: Stepper, outputs: Outputs, start: int, stop: int
+    team: Any, problem: Problem, model: Model, stepper: StepState, outputs: Outputs, start: int, stop: int
 ) -> int:
     """Steps that sum each batch's gradient first, over the team. A call may stop, and the next resume, mid-batch.
 
@@ -214,7 +214,7 @@ def accumulated_steps(
 def _step(problem: Problem, W: Pointer, dW: Pointer, vW: Pointer, step: Any, part: Value, parts: Value) -> None:
     # Both cut W at the same places, so no part waits for another.
     merge_part(problem, dW, part, parts)
-    update_part(W, dW, vW, step, problem.plan.size, part, parts)
+    update_part(W, dW, vW, step, problem.pipeline.size, part, parts)
 
 
 @traced(types.float64)

@@ -25,7 +25,7 @@ class Totals:
 
     def __init__(self, problem: Problem, scratch: Scratch, dW: Model, n_rows: Value) -> None:
         self._problem, self._scratch, self._dW, self._used = problem, scratch, dW, Variable(constant(0))
-        self._are_kept = (problem.plan.n_totals > 0) & (n_rows > SPARSE_ADDITIONS_PER_TOTAL)
+        self._are_kept = (problem.pipeline.n_totals > 0) & (n_rows > SPARSE_ADDITIONS_PER_TOTAL)
         with when(self._are_kept):
             scratch.tally.clear(problem.X.n_columns)
 
@@ -48,7 +48,7 @@ class Totals:
 
     def _move(self, feature: Value, number: Value) -> Value:
         """Returns the number of the feature's total, which stays 0 if it has none and none is left."""
-        is_new, n_classes = (number == 0) & (self._used.value < self._problem.plan.n_totals), self._dW.n_classes
+        is_new, n_classes = (number == 0) & (self._used.value < self._problem.pipeline.n_totals), self._dW.n_classes
         self._used.value = self._used.value + is_new.to(np.int64)
         number = select(is_new, self._used.value, number)
         total, sums = self._total(number), self._dW.W + feature * self._dW.stride

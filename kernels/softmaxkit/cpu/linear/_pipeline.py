@@ -15,7 +15,7 @@ from .._instruction_set import CACHE_LINE
 from ..formulas._reduction import LossTask, loss_routine_type
 from ..formulas._targets import is_counted, targets_type
 from ..layouts._shares import Share
-from ..runtime._pointers import BYTES, INDICES
+from ..runtime._pointers import BYTES, INDICES, PackedType
 from ..simd._flow import Variable, loop, when
 from ..simd._tracing import traced
 from ..simd._values import Pointer, Value, constant, maximum, minimum
@@ -46,7 +46,7 @@ class Scratch(NamedTuple):
     dW: Any
 
 
-class Plan(NamedTuple):
+class Pipeline(NamedTuple):
     """The kernels' addresses, 0 for a step that is not needed, and the sizes that they work in."""
 
     convert: Any
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
 class Problem(NamedTuple):
     """`order` is None for the stored order. `distributions` describes those of `targets`, if they are."""
 
-    plan: Plan
+    pipeline: Pipeline
     memory: Any
     X: Any
     targets: Any
@@ -78,14 +78,18 @@ class Problem(NamedTuple):
     n_positions: Any
 
 
-def plan_type(real: Any) -> Any:
+def pipeline_type(real: Any) -> Any:
     convert, size = conversion_routine(real), types.int64
     routines = [convert, convert, scores_routine(real), loss_routine_type(real), gradient_routine(real)]
-    return types.NamedTuple([*routines, *[size] * 5, types.UniTuple(size, len(Scratch._fields) + 1)], Plan)
+    return PackedType(
+        types.NamedTuple([*routines, *[size] * 5, types.UniTuple(size, len(Scratch._fields) + 1)], Pipeline)
+    )
 
 
 def problem_type(real: Any) -> Any:
-    return types.NamedTuple([plan_type(real), BYTES, MATRIX, targets_type(real), MATRIX, INDICES, types.int64], Problem)
+    return types.NamedTuple(
+        [pipeline_type(real), BYTES, MATRIX, targets_type(real), MATRIX, INDICES, types.int64], Problem
+    )
 
 
 def scratch_offsets(sizes: Scratch) -> tuple[int, ...]:
@@ -93,13 +97,13 @@ def scratch_offsets(sizes: Scratch) -> tuple[int, ...]:
     return tuple(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
 
 
-def scratch_bytes(plan: Plan, parts: int) -> int:
+def scratch_bytes(pipeline: Pipeline, parts: int) -> int:
     """Python allocates them. NumPy asks for huge pages and raises MemoryError, and a kernel would do neither."""
-    return (parts - 1) * plan.offsets[-1] + plan.offsets[-2] + CACHE_LINE
+    return (parts - 1) * pipeline.offsets[-1] + pipeline.offsets[-2] + CACHE_LINE
 
 
 def scratch_of(problem: Problem, part: Any) -> Scratch:
-    at, real, wide = problem.plan.offsets, problem.targets.weight.dtype, np.float64
+    at, real, wide = problem.pipeline.offsets, problem.targets.weight.dtype, np.float64
     start = (problem.memory.number() + (CACHE_LINE - 1) & -CACHE_LINE) + maximum((part - 1) * at[-1] + at[-2], 0)
     dtypes = [np.int64] * 4 + [real] * 6 + [wide, wide, np.int32, real]
     return Scratch(*(Pointer.at(start + offset, dtype) for offset, dtype in zip(at[:-1], dtypes, strict=True)))
@@ -119,7 +123,7 @@ def take_block(
 
     With `same_model`, the scores of this part's last block were for the same weights.
     """
-    plan, X, targets, taken = problem.plan, problem.X, problem.targets, Variable(constant(0))
+    pipeline, X, targets, taken = problem.pipeline, problem.X, problem.targets, Variable(constant(0))
     for position in loop(start, stop):
         row, i = row_at(problem, position), taken.value
         scratch.ids[i], scratch.rows[i] = row, X.rows.number() + row * X.row_stride
@@ -128,24 +132,24 @@ def take_block(
                 gathered[i] = given[row]
         taken.value = i + is_counted(targets, row).to(np.int64)
 
-    count, converts = taken.value, plan.convert.present()
+    count, converts = taken.value, pipeline.convert.present()
     with when(converts):
-        plan.convert(X, scratch.ids, count, scratch.converted, plan.converted_stride)
+        pipeline.convert(X, scratch.ids, count, scratch.converted, pipeline.converted_stride)
         for i in loop(0, count):
-            scratch.rows[i] = (scratch.converted + i * plan.converted_stride).number()
+            scratch.rows[i] = (scratch.converted + i * pipeline.converted_stride).number()
     with when(~converts):
         first, last = start + maximum(lookahead, _tuning.LOOKAHEAD_ROWS), problem.n_positions - 1
         for i in loop(0, count + 3):
             scratch.upcoming[i] = X.rows.number() + row_at(problem, minimum(first + i, last)) * X.row_stride
-    upcoming, alone = scratch.upcoming.unless(converts, scratch.rows), ~(converts | plan.gradient.present())
+    upcoming, alone = scratch.upcoming.unless(converts, scratch.rows), ~(converts | pipeline.gradient.present())
     return RowBlock(scratch.rows, upcoming, count, alone, model.n_classes, scratch.panel, same_model)
 
 
 def block_loss(
     problem: Problem, scratch: Scratch, block: RowBlock, model: Model, divisor: Value, losses: Pointer
 ) -> Value:
-    """The sum of the block's losses over `divisor`. A plan with a gradient leaves that of it in place of the scores."""
-    problem.plan.scores(problem.X, block, model, scratch.scores)
+    """The sum of the block's losses over `divisor`. With a gradient, that of it takes the place of the scores."""
+    problem.pipeline.scores(problem.X, block, model, scratch.scores)
     return loss_of_scores(problem, scratch, model.n_classes, divisor, losses, constant(0), block.count)
 
 
@@ -153,15 +157,15 @@ def loss_of_scores(
     problem: Problem, scratch: Scratch, n_classes: Value, divisor: Value, losses: Pointer, start: Value, stop: Value
 ) -> Value:
     """`block_loss` for a range of a block's rows that are already scored. Each row's goes to `losses`, unless null."""
-    plan, targets = problem.plan, problem.targets
+    pipeline, targets = problem.pipeline, problem.targets
     with when(targets.distributions.present()):
         into = scratch.distributions + start * n_classes
-        plan.convert_targets(problem.distributions, scratch.ids + start, stop - start, into, n_classes)
+        pipeline.convert_targets(problem.distributions, scratch.ids + start, stop - start, into, n_classes)
     sample_weight = targets.sample_weight.unless(targets.sample_weight.present(), scratch.sample_weight)
     gathered = targets._replace(labels=scratch.labels, distributions=scratch.distributions, sample_weight=sample_weight)
     scores, per_row = scratch.scores.view(np.int8), losses.unless(losses.present(), scratch.losses)
     task = LossTask._make((scores, scores, per_row, gathered, divisor, stop, n_classes))
-    total = plan.loss(task, Share.whole(start, stop))
+    total = pipeline.loss(task, Share.whole(start, stop))
     with when(losses.present()):
         for i in loop(start, stop):
             losses[scratch.ids[i]] = scratch.losses[i]

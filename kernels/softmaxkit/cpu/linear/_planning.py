@@ -1,7 +1,7 @@
 """Choose the kernels, block size and weight layout for a linear problem."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from .._instruction_set import CACHE_LINE
 from ..formulas._reduction import LossVariant, loss_routine
 from ..layouts._shares import layout_of
 from ..runtime._compile import Kernel
+from ..runtime._pointers import packed
 from ..runtime._threads import parts_for
 from ..simd._values import lanes_of
 from . import _dense, _interleaved, _panels, _sparse
 from ._matrix import conversion_kernel
-from ._pipeline import Plan, Scratch, scratch_offsets
+from ._pipeline import Pipeline, Scratch, scratch_bytes, scratch_offsets
 from ._register_tiles import QUAD
 
 
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
     aligned: bool
 
 
-class Task(NamedTuple):
+class Wanted(NamedTuple):
     """`loss` is None for predictions. `target_dtype` is that of distributions, and `gradient` asks for dW."""
 
     loss: LossVariant | None = None
@@ -46,9 +47,9 @@ class Task(NamedTuple):
     gradient: bool = False
 
 
-def row_cycles(non_zeros: float, n_classes: int, dtype: np.dtype, products: int, sparse: bool) -> float:
+def row_cycles(features: Features, non_zeros: float, n_classes: int, dtype: np.dtype, products: int) -> float:
     """Roughly what a row costs: its multiply-adds, its softmax, and its bookkeeping."""
-    lanes = lanes_of(dtype)
+    lanes, sparse = lanes_of(dtype), features.index_dtype is not None
     multiply_adds = 3 * non_zeros * (n_classes // lanes + 1) if sparse else (non_zeros // lanes + 1) * (n_classes + 2)
     return products * multiply_adds + n_classes * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 20
 
@@ -135,25 +136,35 @@ def _uses_panels(n_features: int, n_classes: int, dtype: np.dtype, rows: int) ->
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(
-    features: Features, n_classes: int, dtype: np.dtype, layout: Layout, task: Task, rows: int, long_run: bool
-) -> Plan:
-    """For blocks of so many `rows`. In a `long_run`, a thread scores at least PACKED_ROWS with the same weights."""
+def pipeline_for(
+    features: Features,
+    n_classes: int,
+    dtype: np.dtype,
+    layout: Layout,
+    wanted: Wanted,
+    rows: int,
+    long_run: bool,
+    parts: int,
+) -> tuple[Any, int]:
+    """The packed `Pipeline` for blocks of so many `rows`, and the bytes of scratch that the `parts` need.
+
+    In a `long_run`, a thread scores at least PACKED_ROWS with the same weights.
+    """
     interleaves = _interleaves(features, n_classes, dtype, rows, long_run)
     if features.index_dtype is None:
         scores = (
             _interleaved.scores(dtype) if interleaves else _dense_scores(features.n_features, n_classes, dtype, rows)
         )
         many = rows >= _tuning.MIN_BLOCK_ROWS and _is_wide(features, n_classes, dtype)
-        gradient = task.gradient and (_panels.gradient(dtype) if many else _dense.gradient(dtype, n_classes)).address
+        gradient = wanted.gradient and (_panels.gradient(dtype) if many else _dense.gradient(dtype, n_classes)).address
     else:
         form = dtype, features.index_dtype, features.stored, layout.transposed
-        scores, gradient = _sparse.scores_kernel(*form), task.gradient and _sparse.gradient_kernel(*form).address
+        scores, gradient = _sparse.scores_kernel(*form), wanted.gradient and _sparse.gradient_kernel(*form).address
 
     size, item = layout.n_rows * layout.stride, dtype.itemsize
     copied = _is_copied(features, n_classes, dtype)
     converted_stride = _padded(features.n_features, dtype) if copied else 0
-    drifts = task.gradient and item < 8
+    drifts = wanted.gradient and item < 8
     keeps_totals = drifts and features.index_dtype is None and size * item <= _tuning.COPIED_MODEL_BYTES
     # Each of a sparse model's totals is a feature's number, then a sum for each class.
     most_totals = 2 * _tuning.COPIED_MODEL_BYTES // (8 * (1 + n_classes))
@@ -165,20 +176,22 @@ def plan_for(
         labels=8 * rows,
         converted=item * rows * converted_stride,
         scores=item * rows * n_classes,
-        distributions=item * rows * n_classes * (task.target_dtype is not None),
+        distributions=item * rows * n_classes * (wanted.target_dtype is not None),
         sample_weight=item * rows,
         losses=item * rows,
         panel=_interleaved.panel_bytes(features.n_features, n_classes, dtype) * interleaves,
         sums=8 * (1 + n_classes),
         totals=8 * (size * keeps_totals + n_totals * (1 + n_classes)),
         tally=4 * features.n_features * (n_totals > 0),
-        dW=item * size * task.gradient,
+        dW=item * size * wanted.gradient,
     )
-    return Plan(
+    pipeline = Pipeline(
         convert=conversion_kernel(features.stored, dtype).address if copied else 0,
-        convert_targets=0 if task.target_dtype is None else conversion_kernel(task.target_dtype, dtype).address,
+        convert_targets=0 if wanted.target_dtype is None else conversion_kernel(wanted.target_dtype, dtype).address,
         scores=scores.address,
-        loss=0 if task.loss is None else loss_routine(task.loss, dtype.name, layout_of(rows, n_classes, dtype)).address,
+        loss=0
+        if wanted.loss is None
+        else loss_routine(wanted.loss, dtype.name, layout_of(rows, n_classes, dtype)).address,
         gradient=int(gradient),
         block_rows=rows,
         converted_stride=converted_stride,
@@ -187,6 +200,7 @@ def plan_for(
         n_totals=n_totals,
         offsets=scratch_offsets(sizes),
     )
+    return packed(pipeline), scratch_bytes(pipeline, parts)
 
 
 def parts_for_gradient(cycles: float, n_rows: int, model_bytes: int) -> int:

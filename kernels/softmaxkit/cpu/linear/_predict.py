@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from ..._calls import LossOptions
+from ..._rules._options import CHECKED_DEFAULT
 from .. import _tuning
-from ..formulas._softmax import ROW_ROUTINE, RowPlan, RowTask
-from ..formulas._targets import Targets
+from ..formulas._row_routines import ROW_ROUTINE, RowShape, RowTask
+from ..formulas._targets import Targets, without_text
 from ..layouts._shares import Share
 from ..runtime._compile import kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, pointer_at
@@ -30,24 +30,32 @@ from ..simd._values import (
     select,
 )
 from ._matrix import MATRIX, Matrix
-from ._pipeline import Plan, Problem, plan_type, scratch_of, take_block
+from ._pipeline import Pipeline, Problem, pipeline_type, scratch_of, take_block
 from ._products import Model, model_type
 
-_NO_OPTIONS = LossOptions()
+_NO_OPTIONS = without_text(CHECKED_DEFAULT)
 
 
 @kernel(
     lambda real: types.void(
-        TEAM, plan_type(real), BYTES, MATRIX, types.int64, model_type(real), ROW_ROUTINE, PointerType(real), INDICES
+        TEAM, pipeline_type(real), BYTES, MATRIX, types.int64, model_type(real), ROW_ROUTINE, PointerType(real), INDICES
     )
 )
 def predict(
-    team: Any, plan: Plan, memory: Any, X: Matrix, n_rows: int, model: Model, softmax: Any, scores: Any, classes: Any
+    team: Any,
+    pipeline: Pipeline,
+    memory: Any,
+    X: Matrix,
+    n_rows: int,
+    model: Model,
+    softmax: Any,
+    scores: Any,
+    classes: Any,
 ) -> None:
     """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`."""
     no_floats, no_indices = pointer_at(0, model.W), pointer_at(0, np.int64)
     targets = Targets(no_indices, no_floats, pointer_at(0, np.uint8), no_floats, no_floats, _NO_OPTIONS)
-    problem = Problem(plan, memory, X, targets, X, no_indices, n_rows)
+    problem = Problem(pipeline, memory, X, targets, X, no_indices, n_rows)
     _predict(team, problem, model, softmax, scores, classes)
 
 
@@ -55,16 +63,16 @@ def predict(
 def _predict(
     problem: Problem, model: Model, softmax: Routine, scores: Pointer, classes: Pointer, part: Value, parts: Value
 ) -> None:
-    scratch, n_classes, step = scratch_of(problem, part), model.n_classes, problem.plan.block_rows
+    scratch, n_classes, step = scratch_of(problem, part), model.n_classes, problem.pipeline.block_rows
     start, stop = share_of(problem.n_positions, 1, part, parts)
     for first in loop(start, stop, step):
         block = take_block(problem, scratch, model, first, minimum(first + step, stop), step, first > start)
         z = (scores + first * n_classes).unless(classes.present(), scratch.scores)
-        problem.plan.scores(problem.X, block, model, z)
+        problem.pipeline.scores(problem.X, block, model, z)
         with when(softmax.present()):
             rows, nothing = z.view(np.int8), Pointer.at(constant(0), np.int8)
-            plan = RowPlan(block.count, n_classes, 1, 1.0, nothing.view(np.int64))
-            softmax(RowTask(rows, nothing, rows, nothing, nothing, plan), Share.whole(0, block.count))
+            shape = RowShape(block.count, n_classes, 1)
+            softmax(RowTask(shape, 1.0, rows, rows, nothing, nothing, nothing, nothing), Share.whole(0, block.count))
         for few in either(n_classes < _tuning.VECTOR_ARGMAX_CLASSES):
             for i in loop(0, select(classes.present(), block.count, 0)):
                 classes[first + i] = (_argmax if few else _vector_argmax)(z + i * n_classes, n_classes)

@@ -16,7 +16,7 @@ import numba
 
 from ..._cache_files import read_cached, write_cached
 from ..._sources import source_digest
-from .. import _numba
+from .. import _numba, _tuning
 
 source_digest("cpu")
 _usable = True
@@ -55,7 +55,7 @@ def _file_name(function: Any, signature: Any) -> str:
     source = function.py_func
     place = source.__module__, source.__qualname__, source.__code__.co_firstlineno
     sources = source_digest("cpu"), source_digest(folder_of(source))
-    identity = place, sources, str(signature), _numba.compiler_identity(), sys.version
+    identity = place, sources, str(signature), _tuning.PROCESSOR, _numba.compiler_identity(), sys.version
     return f"{source.__name__}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}.nbc"
 
 

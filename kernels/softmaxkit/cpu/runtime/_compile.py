@@ -54,8 +54,8 @@ class Kernel:
                     self.function.compile(signature)
                 _cache.save(self.function, signature)
             self.function.disable_compile()
-            self.entry: Callable[..., Any] = self.function.get_overload(signature)
-            self.address = _numba.address_of_compiled(self.function)
+            self.signature = signature
+            self.entry, self.address = _numba.ways_in(self.function)
 
 
 def kernel(signature: Callable[..., Any], **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Kernel]]:

@@ -11,9 +11,9 @@ from numba.extending import intrinsic
 
 from ..._sources import source_digest
 from .._numba import cgutils, on_reload
-from ._pointers import RoutineType
+from ._pointers import PackedType, RoutineType
 
-# A caller holds compiled rules as well as the kernels' names.
+# A caller holds the signatures' defaults as well as the kernels' names.
 _SOURCES = source_digest("cpu") + source_digest("api")
 
 
@@ -46,5 +46,6 @@ def linked(module: ModuleType, factory: str, *arguments: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), link.symbol)
         return builder.bitcast(function, cgutils.voidptr_t)
 
-    (signature,) = link.kernel.function.nopython_signatures
-    return intrinsic(lambda typing_context: (RoutineType(signature)(), codegen))
+    own = link.kernel.signature
+    routine = RoutineType(own.return_type(*(kind.plain if isinstance(kind, PackedType) else kind for kind in own.args)))
+    return intrinsic(lambda typing_context: (routine(), codegen))

@@ -7,11 +7,12 @@ and compiles to far less code than an array. Nothing about it is checked: that i
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
 
-from .._numba import cgutils
+from .._numba import call_address, cgutils, data_pointer
 
 
 class PointerType(types.CPointer):
@@ -22,12 +23,19 @@ class PointerType(types.CPointer):
         self.name = f"pointer({dtype})"
 
 
-class ObjectType(PointerType):
-    """The words of a Python object itself."""
+class PackedType(types.NamedTuple):
+    """A record of integers and addresses that Python has `packed`, since each field would take 10 ns to cross."""
 
-    def __init__(self) -> None:
-        super().__init__(types.int64)
-        self.name = "object"
+    def __init__(self, plain: Any) -> None:
+        super().__init__(plain.types, plain.instance_class)
+        self.name, self.plain = f"packed({plain})", plain
+
+
+def packed(*fields: Any) -> np.ndarray:
+    def words(field: Any) -> list[int]:
+        return [word for each in field for word in words(each)] if isinstance(field, tuple) else [field]
+
+    return np.array(words(fields), np.int64)
 
 
 class RoutineType(types.Type):
@@ -39,18 +47,26 @@ class RoutineType(types.Type):
 
 
 register_model(PointerType)(models.PointerModel)
-register_model(ObjectType)(models.PointerModel)
+register_model(PackedType)(models.TupleModel)
 register_model(RoutineType)(models.OpaqueModel)
 
 BYTES = PointerType(types.uint8)
 INDICES = PointerType(types.int64)
 DOUBLES = PointerType(types.float64)
-OBJECT = ObjectType()
 
 
 def record_type(record: Any, **field_types: Any) -> Any:
-    """The Numba type of a named tuple. A field that is not named here has the type of its annotation."""
-    scalars = {int: types.int64, float: types.float64, bool: types.boolean}
+    """The Numba type of a named tuple. A field that is not named here has the type of its annotation.
+
+    A kernel does not see text.
+    """
+    scalars = {
+        int: types.int64,
+        float: types.float64,
+        float | None: types.float64,
+        bool: types.boolean,
+        str: types.none,
+    }
     fields = [field_types.get(name) or scalars[hint] for name, hint in record.__annotations__.items()]
     return types.BaseTuple.from_types(fields, record)
 
@@ -65,9 +81,10 @@ def _unbox_pointer(pointer_type: Any, array: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(pointer))
 
 
-@unbox(ObjectType)
-def _unbox_object(object_type: Any, value: Any, c: Any) -> Any:
-    return NativeValue(c.builder.bitcast(value, c.context.get_value_type(object_type)))
+@unbox(PackedType)
+def _unbox_packed(packed_type: Any, array: Any, c: Any) -> Any:
+    data = c.unbox(BYTES, array).value
+    return NativeValue(c.builder.load(c.builder.bitcast(data, c.context.get_value_type(packed_type).as_pointer())))
 
 
 @unbox(RoutineType)
@@ -80,7 +97,7 @@ def data_of(typing_context: Any, array: Any) -> Any:
     """The pointer to a jitted array's data. The caller must use the array again later, to keep it alive."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
+        return data_pointer(context, builder, array, args[0])
 
     return PointerType(array.dtype)(array), codegen
 
@@ -146,18 +163,11 @@ def narrow_stores(typing_context: Any) -> Any:
     return types.void(), codegen
 
 
-def emit_call(context: Any, builder: Any, routine_type: RoutineType, address: Any, args: Any) -> Any:
-    """Kernels never raise, so the status that Numba's calling convention returns is dropped."""
-    returns, takes = routine_type.signature.return_type, routine_type.signature.args
-    function = builder.bitcast(address, context.call_conv.get_function_type(returns, takes).as_pointer())
-    return context.call_conv.call_function(builder, function, returns, takes, args)[1]
-
-
 @intrinsic
 def call(typing_context: Any, routine: Any, args: Any) -> Any:
     """`routine(*args)`."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_call(context, builder, routine, values[0], cgutils.unpack_tuple(builder, values[1]))
+        return call_address(context, builder, routine.signature, values[0], cgutils.unpack_tuple(builder, values[1]))
 
     return routine.signature.return_type(routine, types.Tuple(routine.signature.args)), codegen

@@ -14,9 +14,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from .. import _tuning
-from .._numba import cgutils, emit_on_threads
+from .._numba import call_address, call_compiled, cgutils, compiled_for, emit_on_threads
 from ._compile import Kernel
-from ._pointers import RoutineType, emit_call
+from ._pointers import RoutineType
 from ._pool import pool, thread_limit
 
 Team = tuple[int, int]
@@ -49,7 +49,7 @@ def team_of(parts: int) -> Team:
 
 def run(entry: Callable[..., Any], parts: int, *args: Any) -> Any:
     """Call a kernel, on threads if the pool is free."""
-    return entry(team_of(parts), *args)
+    return entry(ALONE if parts == 1 else team_of(parts), *args)
 
 
 @functools.cache
@@ -107,12 +107,10 @@ def run_parts(typing_context: Any, team: Any, task: Any, args: Any) -> Any:
     task_signature = task.get_call_type(typing_context, (*args, types.int64, types.int64), {})
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        compiled = task.dispatcher.overloads[task_signature.args]
-        context.add_linking_libs([compiled.library])
+        compiled = compiled_for(task.dispatcher, *task_signature.args)
 
         def emit_part(builder: Any, packed: Any, *numbers: Any) -> None:
-            arguments = [*cgutils.unpack_tuple(builder, packed), *numbers]
-            context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)
+            call_compiled(context, builder, compiled, [*cgutils.unpack_tuple(builder, packed), *numbers])
 
         emit_parts(context, builder, values[0], values[2], emit_part)
         return context.get_dummy_value()
@@ -136,4 +134,5 @@ def emit_parts(context: Any, builder: Any, team: Any, shared: Any, emit_part: Ca
         with in_turn, cgutils.for_range(builder, parts) as loop:
             builder.call(function, [packed, loop.index, parts])
         with on_threads:
-            emit_call(context, builder, _LAUNCHER, launch, [builder.bitcast(function, packed.type), packed, parts])
+            arguments = [builder.bitcast(function, packed.type), packed, parts]
+            call_address(context, builder, _LAUNCHER.signature, launch, arguments)

@@ -11,8 +11,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from .._numba import as_dtype, cgutils
-from ..runtime._pointers import RoutineType, emit_call
+from .._numba import as_dtype, call_address, cgutils
+from ..runtime._pointers import RoutineType
 from ..runtime._threads import TEAM, emit_parts
 from ._values import Pointer, Value, broadcast, builder, emitting, minimum
 
@@ -51,8 +51,8 @@ class Routine:
     def __call__(self, *args: Any) -> Any:
         signature = self.kind.signature
         values = [_unwrap(self.context, kind, arg) for kind, arg in zip(signature.args, args, strict=True)]
-        result = emit_call(self.context, builder(), self.kind, self.address, values)
-        return None if signature.return_type == types.void else _wrap(self.context, signature.return_type, result)
+        result = call_address(self.context, builder(), signature, self.address, values)
+        return _wrap(self.context, signature.return_type, result)
 
 
 def in_parts(team: Any, body: Callable[..., None], *shared: tuple[Any, Any]) -> None:
@@ -92,6 +92,8 @@ def _wrap(context: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         fields = [_wrap(context, field, builder().extract_value(value, i)) for i, field in enumerate(kind)]
         return kind.instance_class(*fields) if isinstance(kind, types.BaseNamedTuple) else fields
+    if kind == types.none:
+        return None
     if isinstance(kind, RoutineType):
         return Routine(context, kind, value)
     return Pointer(value) if isinstance(kind, types.CPointer) else Value([value])
@@ -101,4 +103,6 @@ def _unwrap(context: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
         fields = [_unwrap(context, field, each) for field, each in zip(kind, value, strict=True)]
         return cgutils.make_anonymous_struct(builder(), fields, context.get_value_type(kind))
+    if kind == types.none:
+        return context.get_dummy_value()
     return value.address if isinstance(value, Pointer | Routine) else broadcast(value, as_dtype(kind)).parts[0]

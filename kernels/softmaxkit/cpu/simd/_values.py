@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ def emitting(ir_builder: Any) -> Iterator[None]:
         yield
     finally:
         _builders.pop()
+
+
+def discarding() -> AbstractContextManager[None]:
+    """Trace code that is never compiled."""
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial")
+    return emitting(ir.IRBuilder(function.append_basic_block()))
 
 
 def lanes_of(dtype: Any) -> int:

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._operations import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
 from .._tuning import WARP
-from ..layouts._row_operation import RowJob, RowOperation, Summing, Sums, no_context
+from ..layouts._row_formula import RowFormula, RowJob, Summing, Sums, no_context
 from ..layouts._rows import map_rows
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Queue
@@ -78,7 +79,7 @@ def _log_softmax_terms(dtype: str) -> tuple[Any, Any, Any]:
 
 
 @functools.cache
-def _operation(dtype: str, name: str, tempered: bool) -> RowOperation:
+def _operation(dtype: str, name: str, tempered: bool) -> RowFormula:
     numbers, logarithm = precision(dtype), name == "log_softmax_backward"
     unit, per_unit, zero, one, infinity = numbers.unit, numbers.per_unit, numbers.zero, numbers.one, numbers.infinity
     terms, gradient, shrunk = (_log_softmax_terms if logarithm else _softmax_terms)(dtype)
@@ -126,7 +127,10 @@ def _operation(dtype: str, name: str, tempered: bool) -> RowOperation:
         return result if abs(result) < infinity else shrunk(kept, u, sums) * slope * unit
 
     summing = Summing(absorb, rebase, merge, conclude, needs_top=False)
-    return RowOperation(f"{name}, {tempered=}", dtype, "paired", summing, no_context(dtype), evaluate, normalise, emit)
+    return RowFormula(f"{name}, {tempered=}", dtype, "paired", summing, no_context(dtype), evaluate, normalise, emit)
+
+
+OPERATIONS = SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD
 
 
 def backward(

@@ -7,7 +7,7 @@ For the entropy, cost = Σ exp(x − top) (top − x).
 
 from typing import Any, NamedTuple
 
-from ..layouts._row_operation import Summing, Sums
+from ..layouts._row_formula import Summing, Sums
 from ..simt._exp import precision
 from ..simt._primitives import Real, device, fma, fmin
 from ..simt._reduce import SECOND_SUM_SLOT, SUM_SLOT, group_reductions

@@ -7,7 +7,7 @@ import functools
 import math
 from typing import Any
 
-from ..layouts._row_operation import RowJob, RowOperation
+from ..layouts._row_formula import RowFormula, RowJob
 from ..layouts._rows import map_rows
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
@@ -33,7 +33,7 @@ from ._survey import LossVariant, Targets
 
 
 @functools.cache
-def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
+def loss_operation(dtype: str, variant: LossVariant) -> RowFormula:
     """Unless there is a target `per_class`, only the label's class is looked at twice."""
     numbers, (per_class, tempered, capped, has_z_loss) = precision(dtype), variant
     real, unit, per_unit, zero, one = numbers.real, numbers.unit, numbers.per_unit, numbers.zero, numbers.one
@@ -146,7 +146,7 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowOperation:
     summing = exponential_sums(dtype, adjusting, keeps_logit=capped, target=target if per_class else None)
     needs = "targets" if per_class else "options" if any(variant) else "plain"
     steps = summing, begin, evaluate, normalise, emit, anticipate
-    operation = RowOperation(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
+    operation = RowFormula(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
     return operation._replace(read=read) if tempered or capped else operation
 
 

@@ -3,7 +3,8 @@
 import functools
 from typing import Any, NamedTuple
 
-from ..layouts._row_operation import RowJob, RowOperation, no_context
+from ..._operations import ENTROPY, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, SOFTMAX_AND_LOGSUMEXP
+from ..layouts._row_formula import RowFormula, RowJob, no_context
 from ..layouts._rows import map_rows
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Queue
@@ -12,6 +13,8 @@ from ..simt._offsets import Axes, merged_axes, offset_of
 from ..simt._primitives import DevicePointer, Real, device, log1p, reciprocal
 from ._adjustment import Adjustment, adjustment_for, adjustment_steps
 from ._exponentials import Summary, exponential_sums
+
+OPERATIONS = SOFTMAX, SOFTMAX_AND_LOGSUMEXP, LOG_SOFTMAX, LOGSUMEXP, ENTROPY
 
 
 class Mask(NamedTuple):
@@ -58,7 +61,7 @@ def _reader(dtype: str, adjust: Any, masked: bool) -> Any:
 
 
 @functools.cache
-def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowOperation:
+def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowFormula:
     """Only "softmax" gives no value for a row. The others give its logsumexp, or its entropy."""
     numbers, adjusting = precision(dtype), adjustment_steps(dtype, tempered, False)
     per_unit, zero, one, finish = numbers.per_unit, numbers.zero, numbers.one, adjusting.finish
@@ -93,7 +96,7 @@ def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int]
 
     summing = exponential_sums(dtype, adjusting, keeps_logit=logarithm, masked=masked, entropy=entropy)
     variant, needs = f"{name}, {tempered=}, {mask_axes=}", "options" if masked else "plain"
-    operation = RowOperation(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
+    operation = RowFormula(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
     if masked:
         operation = operation._replace(locate=_locate)
     if masked or tempered:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._calls import MEAN, Objective
+from ..._calls import LossForm
 from ..._dtypes import name_of
+from ..._rules._options import LossOptions
 from .._tuning import ceil_div
 from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Grid, Kernel, Queue
@@ -236,15 +237,15 @@ def _post_verdict(
 
 
 def survey(
-    queue: Queue, objective: Objective, target: DeviceArray, weights: Weights, in_batches: bool
+    queue: Queue, form: LossForm, options: LossOptions, target: DeviceArray, weights: Weights, in_batches: bool
 ) -> tuple[Targets, Callable[[], bool]]:
     """Return the targets, and a function that waits for the checks and says whether they passed.
 
     The arrays are checked as they are, and then converted. A mean `in_batches` leaves the dividing to the caller.
     """
-    rows, classes, options = math.prod(objective.shape[:-1]), objective.shape[-1], objective.options
-    dtype, has_labels = name_of(objective.dtype), objective.against == "labels"
-    none, mean = absent(dtype), options.reduction == MEAN
+    rows, classes = math.prod(form.shape[:-1]), form.shape[-1]
+    dtype, has_labels = name_of(form.dtype), form.against == "labels"
+    none, mean = absent(dtype), form.reduction == "mean"
     labels, distributions = (target, none) if has_labels else (absent("int64"), target.reshape(rows, classes))
     codes = queue.scratch((rows,), "int8" if classes <= queue.tuning.tile_classes else "int32")
     given = Targets(
@@ -261,7 +262,7 @@ def survey(
 
     # The weights in a mean's denominator may have any scale.
     named = zip(("weight", "sample_weight"), weights, strict=True)
-    free = Weights(*(array if objective.scales_freely(name) else none for name, array in named))
+    free = Weights(*(array if form.scales_freely(name) else none for name, array in named))
     largest, unlimited = float(np.finfo(dtype).max), float(np.finfo(np.float64).max)
     limits = _Limits(largest, *(unlimited if array.present else largest for array in free))
     grid, checks = _start_checks(queue, given, labels, _Ignoring(options.ignore_index, int(has_labels)), limits)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES
 from ..simt._exp import precision
 from ..simt._primitives import DevicePointer, Real, device, fmax, fmin, int32, pack_mover, pinned, registers, unrolled
-from ._row_operation import RowOperation, Sums, add_sums
+from ._row_formula import RowFormula, Sums, add_sums
 
 
 class Share(NamedTuple):
@@ -54,7 +54,7 @@ class PackSteps(NamedTuple):
 
 
 @functools.cache
-def pack_steps(operation: RowOperation, values: int, aligned: bool) -> PackSteps:
+def pack_steps(operation: RowFormula, values: int, aligned: bool) -> PackSteps:
     numbers = precision(operation.dtype)
     zero, largest, width = numbers.zero, numbers.largest, PACK_BYTES // ITEMSIZE[operation.dtype]
     packs, read, absorb, emit = values // width, operation.read, operation.summing.absorb, operation.emit

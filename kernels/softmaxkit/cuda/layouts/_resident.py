@@ -25,7 +25,7 @@ from ..simt._primitives import (
 )
 from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
 from ._packs import Share, has_pack, pack_steps, row_splitter
-from ._row_operation import RowJob, RowOperation, row_grid
+from ._row_formula import RowFormula, RowJob, row_grid
 
 # Rows are counted in 32 bits, to save registers. That many rows of this length would fill 270 GB.
 MAX_ROWS = 2**31 - 2**26
@@ -47,7 +47,7 @@ def _loader(dtype: str, values: int, aligned: bool) -> Any:
 
 
 @functools.cache
-def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
+def _resident_kernel(operation: RowFormula, aligned: bool) -> Kernel:
     numbers = precision(operation.dtype)
     zero, largest, infinity = numbers.zero, numbers.largest, numbers.infinity
     absorb, _, merge, conclude, needs_top = operation.summing
@@ -122,7 +122,7 @@ def _resident_kernel(operation: RowOperation, aligned: bool) -> Kernel:
     return Kernel(resident, f"{operation.name}, {operation.dtype}, {aligned=}", operation.budget.threads)
 
 
-def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
+def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
     (rows, classes), tuning, width = job.x.shape, queue.tuning, PACK_BYTES // ITEMSIZE[operation.dtype]
     if rows > MAX_ROWS:
         raise ValueError(f"the GPU kernels take at most {MAX_ROWS} rows of {classes} classes at once, got {rows}")

@@ -5,10 +5,10 @@ from typing import Any
 from ..runtime._arrays import DeviceArray
 from ..runtime._queue import Queue
 from . import _resident, _tiled, _two_pass
-from ._row_operation import RowJob, RowOperation
+from ._row_formula import RowFormula, RowJob
 
 
-def map_rows(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
+def map_rows(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
     """Run the operation on each row. Return the partial sums of the rows' values, if the job asks for them."""
     classes, budget = job.x.shape[1], operation.budget
     if classes <= queue.tuning.tile_classes:

@@ -28,7 +28,7 @@ from ..simt._primitives import (
     thread_index,
 )
 from ..simt._reduce import REDUCTION_BYTES, store_partial
-from ._row_operation import RowJob, RowOperation, add_sums, row_grid
+from ._row_formula import RowFormula, RowJob, add_sums, row_grid
 
 # A thread adds up at most this many terms one by one, which bounds the rounding error of equal terms.
 RUN = 16
@@ -37,7 +37,7 @@ STAGED_PACKS = 4
 
 
 @functools.cache
-def short_row(operation: RowOperation) -> Any:
+def short_row(operation: RowFormula) -> Any:
     """A device function with which one thread computes a whole row in shared memory, in place."""
     numbers = precision(operation.dtype)
     zero, largest, (absorb, _, _, conclude, needs_top) = numbers.zero, numbers.largest, operation.summing
@@ -111,7 +111,7 @@ def _tile_movers(dtype: str, aligned: bool) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _tiled_kernel(operation: RowOperation, aligned: bool, known_classes: int) -> Kernel:
+def _tiled_kernel(operation: RowFormula, aligned: bool, known_classes: int) -> Kernel:
     """`known_classes` is built into the kernel, unless it is 0."""
     compute, anticipate, may_write = short_row(operation), operation.anticipate, operation.may_write
     paired, totals = operation.paired, operation.totals
@@ -157,7 +157,7 @@ def _tiled_kernel(operation: RowOperation, aligned: bool, known_classes: int) ->
     return Kernel(tiled, f"{operation.name}, {operation.dtype}, {aligned=}, {known_classes=}", 128)
 
 
-def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
+def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
     (rows, classes), tuning = job.x.shape, queue.tuning
     class_bytes = ITEMSIZE[computed_in(operation.dtype)] * (1 + operation.paired)
     # A tile must fit in the 48 KB of shared memory that a block gets without asking.

@@ -31,7 +31,7 @@ from ..simt._primitives import (
 )
 from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
 from ._packs import Share, pack_steps, row_splitter
-from ._row_operation import RowJob, RowOperation, Sums, add_sums, row_grid
+from ._row_formula import RowFormula, RowJob, Sums, add_sums, row_grid
 from ._segments import segment_steps
 
 # The passes that one launch of the two-pass kernel makes.
@@ -41,7 +41,7 @@ PART_VALUES = 5
 
 
 @functools.cache
-def _passes(operation: RowOperation, aligned: bool) -> tuple[Any, Any]:
+def _passes(operation: RowFormula, aligned: bool) -> tuple[Any, Any]:
     """The two passes over a `part`: the tuple (x, second, start, offset, length, parked).
 
     That is the `length` classes from class `offset` on, which lie at x[start].
@@ -127,7 +127,7 @@ def _passes(operation: RowOperation, aligned: bool) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _two_pass_kernel(operation: RowOperation, aligned: bool) -> Kernel:
+def _two_pass_kernel(operation: RowFormula, aligned: bool) -> Kernel:
     numbers = precision(operation.dtype)
     zero, largest, totals = numbers.zero, numbers.largest, operation.totals
     _, rebase, merge, conclude, needs_top = operation.summing
@@ -203,12 +203,12 @@ def _two_pass_kernel(operation: RowOperation, aligned: bool) -> Kernel:
     return Kernel(two_pass, f"{operation.name}, {operation.dtype}, {aligned=}", TWO_PASS_THREADS)
 
 
-def _values_in_registers(operation: RowOperation) -> int:
+def _values_in_registers(operation: RowFormula) -> int:
     """Of one input, for each thread."""
     return operation.budget.two_pass_packs * PACK_BYTES // ITEMSIZE[operation.dtype]
 
 
-def _block_and_parking(tuning: Tuning, operation: RowOperation, rows: int, classes: int) -> tuple[int, int]:
+def _block_and_parking(tuning: Tuning, operation: RowFormula, rows: int, classes: int) -> tuple[int, int]:
     """The threads in a block, and how many of a row's values it parks in shared memory.
 
     Smaller blocks are better if the row fits and there are rows enough, since one can compute while another waits.
@@ -225,7 +225,7 @@ def _block_and_parking(tuning: Tuning, operation: RowOperation, rows: int, class
     return threads, min(excess, parkable)
 
 
-def run(queue: Queue, operation: RowOperation, arguments: Any, job: RowJob) -> DeviceArray:
+def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
     (rows, classes), tuning, dtype = job.x.shape, queue.tuning, computed_in(operation.dtype)
     threads, parked = _block_and_parking(tuning, operation, rows, classes)
     chunk = threads * operation.budget.chunk_values

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from ..._calls import StepOptions
+from ..._rules._options import StepOptions
 from .._tuning import WARP, ceil_div, power_of_two_above
 from ..formulas._survey import Targets, row_count
 from ..runtime._arrays import ITEMSIZE, PACK_BYTES, DeviceArray, absent

@@ -90,9 +90,8 @@ def _divergence_gradients(
 def cross_entropy(scores: Tensor, criterion: Criterion, *, gradient: bool) -> Any:
     """The loss, as NumPy holds it, in at least float32. The scores become its gradient, if that is asked for."""
     z, (target, weight, sample_weight, options, _) = _writable(scores), criterion
-    weights = {"weight": as_array(weight), "sample_weight": as_array(sample_weight)}
-    out = z if gradient else None
-    return api.wide_cross_entropy(z, as_array(target), gradient=gradient, out=out, **weights, **options._asdict())[0]
+    arrays = z, as_array(target), z if gradient else None, as_array(weight), as_array(sample_weight)
+    return api.wide_loss(arrays, options, gradient)[0]
 
 
 def _writable(scratch: Tensor) -> Any:

@@ -8,12 +8,12 @@ from numba.extending import intrinsic
 
 from ..._calls import Form
 from ..._dtypes import compute_dtype
-from ...cpu._numba import TypingError, as_dtype, cgutils, impl_ret_borrowed
-from ...cpu.runtime._pointers import PointerType, address_of, data_of
-from ..rules._forms import check_real, check_shape, check_unbroadcast, check_writable
-from ..rules._memory import writes_safely
-from ..rules._shared import refuse
-from ._registration import helper, overloads
+from ..._rules._forms import check_real, check_shape, check_unbroadcast, check_writable
+from ..._rules._memory import writes_safely
+from ..._rules._shared import refuse
+from .._numba import TypingError, as_dtype, cgutils, data_pointer, impl_ret_borrowed, scalar_on_stack
+from ..runtime._pointers import BYTES, PointerType, address_of, data_of
+from ._registration import by_types, helper
 
 
 def form_of(name: str, kind: Any) -> Form | None:
@@ -81,26 +81,16 @@ def as_array(typing_context: Any, values: Any) -> Any:
             builder, _from_sequence, signature, args
         )
     kind = types.Array(values, 0, "C")
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = cgutils.alloca_once_value(builder, context.get_value_as_data(builder, values, args[0]))
-        array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(data.type.pointee)
-        context.populate_array(array, data=data, shape=[], strides=[], itemsize=size, meminfo=None)
-        return array._getvalue()
-
-    return kind(values), codegen
+    return kind(values), lambda context, builder, _, args: scalar_on_stack(context, builder, kind, args[0])
 
 
 def _from_sequence(values: Any) -> Any:
     return np.asarray(values)
 
 
+@by_types
 def ready(array: Any, dtype: Any) -> Any:
     """A contiguous array of that dtype, copied only if need be. None stays None."""
-
-
-@overloads(ready)
-def _ready(array: Any, dtype: Any) -> Any:
     if array == types.none or (array.dtype == dtype.dtype and array.layout == "C"):
         return lambda array, dtype: array
     if array.dtype == dtype.dtype:
@@ -115,20 +105,28 @@ def _ready(array: Any, dtype: Any) -> Any:
     return converted
 
 
+def _data(context: Any, builder: Any, kind: Any, array: Any, pointer: Any) -> Any:
+    data = cgutils.voidptr_t(None) if kind == types.none else data_pointer(context, builder, kind, array)
+    return builder.bitcast(data, context.get_value_type(pointer))
+
+
 @intrinsic
 def pointer_to(typing_context: Any, array: Any, dtype: Any) -> Any:
     """To the data as that dtype, or null for None. `keep` the array for as long as the pointer is in use."""
     pointer = PointerType(dtype.dtype)
+    return pointer(array, dtype), lambda context, builder, _, args: _data(context, builder, array, args[0], pointer)
+
+
+@intrinsic
+def addresses(typing_context: Any, *arrays: Any) -> Any:
+    """The same for each of several arrays, as bytes."""
+    result = types.UniTuple(BYTES, len(arrays))
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = (
-            cgutils.voidptr_t(None)
-            if array == types.none
-            else context.make_array(array)(context, builder, args[0]).data
-        )
-        return builder.bitcast(data, context.get_value_type(pointer))
+        each = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        return context.make_tuple(builder, result, [_data(context, builder, *array, BYTES) for array in each])
 
-    return pointer(array, dtype), codegen
+    return result(types.StarArgTuple.from_types(arrays)), codegen
 
 
 @intrinsic
@@ -137,12 +135,9 @@ def keep(typing_context: Any, arrays: Any) -> Any:
     return types.none(arrays), lambda context, *_: context.get_dummy_value()
 
 
+@by_types
 def destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> Any:
     """Where the kernel writes a result like `source`, while it reads the others too. `deliver` then fills `out`."""
-
-
-@overloads(destination)
-def _destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> Any:
     if out == types.none:
         return lambda out, source, first, second, third: np.empty(source.shape, source.dtype)
     contiguous = out.layout == "C"
@@ -158,12 +153,10 @@ def _destination(out: Any, source: Any, first: Any, second: Any, third: Any) -> 
     return own_or_new
 
 
+@by_types
 def deliver(result: Any, out: Any) -> Any:
     """`out`, filled from `result` unless they are one array; `result` if there is no `out`."""
 
-
-@overloads(deliver)
-def _deliver(result: Any, out: Any) -> Any:
     def fill(result: Any, out: Any) -> Any:
         if address_of(data_of(out)) != address_of(data_of(result)):
             for i, index in enumerate(np.ndindex(out.shape)):

@@ -1,4 +1,4 @@
-"""What lets one rule serve both Python and jitted code. `api.jitted` gives these names their compiled meaning."""
+"""What lets one rule serve both Python and jitted code. `cpu.jitted` gives these names their compiled meaning."""
 
 import operator
 from collections.abc import Callable

@@ -2,26 +2,25 @@
 
 from typing import Any
 
-from ...cpu.formulas import _sgd
-from ...cpu.runtime._linking import linked
-from ...cpu.runtime._pointers import call
-from ...cpu.runtime._threads import alone
-from .._sgd import sgd_update
-from ..rules._forms import check_shape
-from ..rules._memory import check_separate, out_of_step
-from ..rules._options import check_momentum, step_options
+from ..._rules._forms import check_shape
+from ..._rules._memory import check_separate, out_of_step
+from ..._rules._options import check_momentum, step_options
+from ..formulas import _sgd
+from ..runtime._linking import linked
+from ..runtime._pointers import call
+from ..runtime._threads import alone
 from ._arrays import check_output, deliver, dtype_of, keep, pointer_to, ready
-from ._registration import Bodies, implement
+from ._registration import Public, implement
 
 
-def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
+def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> tuple[Any, Any]:
     dtype = dtype_of("param", kinds["param"])
     dtype_of("grad", kinds["grad"])
     for name in ("param", "velocity"):
         check_output(name, kinds[name], dtype, kinds["param"].ndim)
     real, kernel = dtype.type, linked(_sgd, "update", dtype)
 
-    def update(a: Any) -> None:
+    def step_in_place(a: Any) -> None:
         step = step_options(a.lr, a.l2, a.momentum, a.nesterov)
         check_momentum(step, a.velocity)
         check_shape("grad", a.grad, a.param.shape)
@@ -35,7 +34,8 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> Bodies:
         deliver(param, a.param)
         deliver(velocity, a.velocity)
 
-    return Bodies(update)
+    return step_in_place, None
 
 
-implement(sgd_update, _specialise, {})
+def update(function: Public) -> Public:
+    return implement(function, _specialise, {})

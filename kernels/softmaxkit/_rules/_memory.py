@@ -20,15 +20,14 @@ def may_overlap(a: Any, b: Any) -> bool:
 
 def in_step(a: Any, b: Any) -> bool:
     """Whether each element of one lies where the same element of the other does."""
-    return a is b or _places(a) == _places(b)
+    if a is b:
+        return True
+    first, second = (each.ctypes.data if type(each) is ndarray else each.address for each in (a, b))
+    return (first, a.strides, a.dtype) == (second, b.strides, b.dtype)
 
 
 def share_elements(a: Any, b: Any) -> bool:
     return np.shares_memory(a, b) if type(a) is ndarray else bool(a.shares_elements(b))
-
-
-def _places(array: Any) -> tuple[Any, ...]:
-    return array.ctypes.data if type(array) is ndarray else array.address, array.strides, array.dtype
 
 
 @rule

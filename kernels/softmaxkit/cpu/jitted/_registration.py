@@ -7,39 +7,37 @@ import uuid
 from collections import namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numba
 from numba import types
 from numba.extending import intrinsic, overload
 
-from ...cpu import _numba
-from ...cpu.runtime._compile import jit, named
-from ...cpu.runtime._pointers import narrow_stores
+from .. import _numba
+from ..runtime._compile import jit, named
+from ..runtime._pointers import narrow_stores
+
+# From the types of a call's arguments by name, and the values of those that are omitted or constant, to two functions
+# of a named tuple of the arguments. The second, or None, is for one short row, where a call would cost more than the
+# arithmetic, so it is inlined. For it to `refuse` is to leave the call to the first.
+Specialiser = Callable[[dict[str, Any], dict[str, Any]], tuple[Any, Any]]
+Public = TypeVar("Public", bound=Callable[..., Any])
 
 
-class Bodies(NamedTuple):
-    """Functions of one named tuple, which holds a call's arguments."""
-
-    general: Callable[..., Any]
-    # The same for one short row, where a call would cost more than the arithmetic, so that this is inlined.
-    # To `refuse` is to leave the call to the general body.
-    short: Callable[..., Any] | None = None
-
-
-# From the types of a call's arguments by name, and the values of those that are omitted or constant.
-Specialiser = Callable[[dict[str, Any], dict[str, Any]], Bodies]
-
-
-def new_variant() -> str:
-    """A name that no function in this process or in a caller's cache has. Two with one name would be linked as one."""
-    return uuid.uuid4().hex
+def closure(function: Callable[..., Any], forceinline: bool = True) -> Any:
+    """Jit it under a name that no other has, here or in a caller's cache. Two with one name would be linked as one."""
+    return jit(function, uuid.uuid4().hex, forceinline=forceinline)
 
 
 def overloads(function: Callable[..., Any]) -> Any:
     # Stated, or the first caller's fastmath=True would delete the checks for NaN, for every later caller too.
     options = {"fastmath": False, "error_model": "numpy", "forceinline": True, **_numba.linked_only_options()}
     return overload(function, jit_options=options, strict=False)
+
+
+def by_types(choose: Callable[..., Any]) -> Any:
+    """Let jitted code call a function that gets the types of its arguments, and returns the body for those."""
+    return overloads(choose)(choose)
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -72,8 +70,8 @@ def record_of(*fields: str) -> Any:
 
 
 def implement(
-    function: Callable[..., Any], specialise: Specialiser, absent: dict[str, Any], out_at: int = 0, /, **renamed: str
-) -> None:
+    function: Public, specialise: Specialiser, absent: dict[str, Any], out_at: int = 0, /, **renamed: str
+) -> Public:
     """The bodies see the arguments as `renamed`, and those that are `absent` from this function too."""
     parameters = [
         parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD)
@@ -109,9 +107,8 @@ def implement(
             for name, kind in given.items()
         }
         body, short, constants = compiled(tuple(given.items()))
-        replay = _replayer(" ".join([function.__module__, function.__name__, *given]))
         given_tuple = types.Tuple([types.unliteral(kind) for kind in given.values()])
-        replay.compile((given_tuple,))
+        replay = _numba.compiled_for(_replayer(" ".join([function.__module__, function.__name__, *given])), given_tuple)
 
         def codegen(context: Any, builder: Any, call_signature: Any, values: Any) -> Any:
             passed = {
@@ -127,10 +124,11 @@ def implement(
             packed, returns = context.make_tuple(builder, record, fields), body.signature.return_type
             slot = _numba.cgutils.alloca_once(builder, context.get_value_type(returns))
             with _unless_short(context, builder, short, packed, slot):
-                status, result = _call_out_of_line(context, builder, body, packed)
+                # Inlined code would keep Numba from cancelling the caller's own reference counts.
+                status, result = _numba.call_compiled(context, builder, body, [packed], "noinline")
                 with builder.if_then(status.is_error, likely=False):
                     arguments = context.make_tuple(builder, given_tuple, [passed[name] for name in given])
-                    raised, _ = _call_out_of_line(context, builder, replay.overloads[given_tuple,], arguments)
+                    raised, _ = _numba.call_compiled(context, builder, replay, [arguments], "noinline")
                     _numba.emit_raise(context, builder, raised)
                 builder.store(result, slot)
             result = builder.load(slot)
@@ -148,6 +146,7 @@ def implement(
         return body.signature.return_type(*kinds), codegen
 
     _numba.make_callable(function, typer, signature)
+    return function
 
 
 @contextmanager
@@ -156,7 +155,7 @@ def _unless_short(context: Any, builder: Any, short: Any, argument: Any, slot: A
     if not short:
         yield
         return
-    status, result = _call(context, builder, short, argument)
+    status, result = _numba.call_compiled(context, builder, short, [argument])
     with builder.if_else(status.is_error, likely=False) as (refused, done):
         with refused:
             yield
@@ -164,30 +163,15 @@ def _unless_short(context: Any, builder: Any, short: Any, argument: Any, slot: A
             builder.store(result, slot)
 
 
-def _call_out_of_line(context: Any, builder: Any, compiled: Any, argument: Any) -> Any:
-    """Inlined code would keep Numba from cancelling the caller's own reference counts."""
-    return _call(context, builder, compiled, argument, "noinline")
-
-
-def _call(context: Any, builder: Any, compiled: Any, argument: Any, *attributes: str) -> Any:
-    context.add_linking_libs([compiled.library])
-    callee, signature = context.declare_function(builder.module, compiled.fndesc), compiled.signature
-    return context.call_conv.call_function(
-        builder, callee, signature.return_type, signature.args, [argument], attributes
-    )
-
-
 def _compiled(function: Callable[..., Any], record: Any, forceinline: bool = False) -> Any:
-    body = jit(function, new_variant(), forceinline=True)
+    body = closure(function)
 
     def borrowing(arguments: Any) -> Any:
         if not forceinline:
             narrow_stores()
         return body(_borrowed(arguments))
 
-    dispatcher = jit(borrowing, new_variant(), forceinline=forceinline)
-    dispatcher.compile((record,))
-    return dispatcher.overloads[record,]
+    return _numba.compiled_for(closure(borrowing, forceinline), record)
 
 
 @intrinsic
@@ -197,10 +181,7 @@ def _borrowed(typing_context: Any, record: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         fields = []
         for kind, value in zip(record, _numba.cgutils.unpack_tuple(builder, args[0]), strict=True):
-            if isinstance(kind, types.Array):
-                array = context.make_array(kind)(context, builder, value)
-                array.meminfo = array.meminfo.type(None)
-                value = array._getvalue()
+            value = _numba.without_owner(context, builder, kind, value) if isinstance(kind, types.Array) else value
             fields.append(_numba.impl_ret_borrowed(context, builder, kind, value))
         return context.make_tuple(builder, record, fields)
 

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._calls import Form, LossOptions, Objective
-from ..._dtypes import dtype_named, is_float, is_real, name_of
+from .._calls import Form, LossForm
+from .._dtypes import compute_dtype, dtype_named, is_float, is_real, name_of
 from ._shared import OptionTypeError, refuse, rule
 
 # The float32 kernels compare labels in 32-bit lanes.
 _MAX_CLASSES = 2**31 - 1
+_TARGET_SHAPE = "target has shape {}; expected labels of shape {} or distributions of shape {}"
 
 
 def check_real(**forms: Form | None) -> None:
@@ -45,9 +46,10 @@ def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
         refuse("{} has shape {}; expected {}", name, array.shape, shape)
 
 
-def check_classes(name: str, logits: Form) -> None:
+def check_logits(logits: Form) -> None:
+    check_real(logits=logits)
     if not logits.shape:
-        refuse("{} has shape (); it needs a last axis of classes", name)
+        refuse("logits has shape (); it needs a last axis of classes")
 
 
 def check_booleans(where: Form | None) -> None:
@@ -64,25 +66,17 @@ def check_mask(where: Form | None, shape: tuple[int, ...]) -> None:
         refuse("where has shape {}, which does not broadcast to {}", where.shape, shape)
 
 
-def objective_of(
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    target: Form,
-    weight: Any,
-    sample_weight: Any,
-    options: LossOptions,
-    teacher: bool = False,
-) -> Objective:
+def loss_form(logits: Form, target: Form, weight: Any, sample_weight: Any, teacher: bool = False) -> LossForm:
+    """With every option at its default."""
+    check_logits(logits)
     check_real(**{"teacher_logits" if teacher else "target": target}, weight=weight, sample_weight=sample_weight)
-    check_target_shapes(shape, target, weight, sample_weight, options, teacher)
-    against = "teacher" if teacher else "distributions" if target.shape == shape else "labels"
-    return Objective(shape, dtype, against, target, weight, sample_weight, options)
+    check_target_shapes(logits.shape, target, weight, sample_weight, teacher)
+    against = "teacher" if teacher else "distributions" if target.shape == logits.shape else "labels"
+    return LossForm(logits.shape, compute_dtype(logits.dtype), against, target, weight, sample_weight)
 
 
 @rule
-def check_target_shapes(
-    shape: tuple[int, ...], target: Any, weight: Any, sample_weight: Any, options: LossOptions, teacher: bool
-) -> None:
+def check_target_shapes(shape: tuple[int, ...], target: Any, weight: Any, sample_weight: Any, teacher: bool) -> None:
     """The shape alone tells distributions from labels."""
     if shape[-1] > _MAX_CLASSES:
         refuse("the loss takes at most {} classes, got {}", _MAX_CLASSES, shape[-1])
@@ -90,27 +84,19 @@ def check_target_shapes(
     check_shape("sample_weight", sample_weight, shape[:-1])
     if teacher:
         check_shape("teacher_logits", target, shape)
-    elif target.shape == shape:
-        if options.ignore_index >= 0:
-            refuse("ignore_index={} applies to labels, but target holds distributions", options.ignore_index)
-    elif target.shape != shape[:-1]:
-        refuse(
-            "target has shape {}; expected labels of shape {} or distributions of shape {}",
-            target.shape,
-            shape[:-1],
-            shape,
-        )
+    elif target.shape != shape and target.shape != shape[:-1]:
+        refuse(_TARGET_SHAPE, target.shape, shape[:-1], shape)
 
 
-def check_model(X: Form, W: Form, b: Form | None) -> tuple[int, int]:
-    """Returns the shape of the scores."""
+def check_model(X: Form, W: Form, b: Form | None) -> Form:
+    """Returns the form of the scores."""
     check_real(W=W, b=b, X=X)
     if len(W.shape) != 2:
         refuse("W has shape {}; expected (n_classes, n_features)", W.shape)
     check_shape("b", b, W.shape[:1])
     if len(X.shape) != 2 or X.shape[1] != W.shape[1]:
         refuse("X has shape {0}; expected (n_rows, {1}), as W has {1} columns", X.shape, W.shape[1])
-    return X.shape[0], W.shape[0]
+    return W._replace(shape=(X.shape[0], W.shape[0]))
 
 
 def check_order(order: Form | None) -> None:

@@ -4,4 +4,11 @@ They apply the same rules and run the same machine code as a call from Python, o
 caller may be inside a parallel loop. A call that breaks a rule is made again from Python, which words the error.
 """
 
-from . import _loss, _rows, _rules, _sample, _sgd  # noqa: F401
+from . import _rules  # noqa: F401
+from ._loss import loss
+from ._rows import along_rows
+from ._sample import sample
+from ._sgd import update
+
+# Each decorates a public function.
+__all__ = ["along_rows", "loss", "sample", "update"]

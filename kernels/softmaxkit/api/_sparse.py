@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._calls import Csr
-from ...cpu.linear._matrix import is_valid_csr
-from ._entries import bad_entry
-
-_INDEX_DTYPES = frozenset(map(np.dtype, (np.int32, np.int64)))
+from .._calls import Csr
+from .._rules._entries import bad_entry
+from ..cpu.linear._matrix import is_valid_csr
 
 
 def checked_csr(X: Any) -> Csr:
@@ -17,19 +15,15 @@ def checked_csr(X: Any) -> Csr:
     if X.format != "csr":
         check_sparse_structure(X)
         X = X.tocsr()
-    return Csr(
-        X.shape,
-        *_checked_structure(X.indptr, X.indices, X.shape[0], X.shape[1], len(X.data)),
-        np.ascontiguousarray(X.data),
-    )
+    return Csr(X.shape, *_checked_structure(X, *X.shape), np.ascontiguousarray(X.data))
 
 
-def _checked_structure(indptr: Any, indices: Any, n_rows: int, n_columns: int, n_values: int) -> tuple[Any, Any]:
-    index = indices.dtype if indices.dtype == indptr.dtype and indices.dtype in _INDEX_DTYPES else np.dtype(np.int64)
-    indptr, indices = np.ascontiguousarray(indptr, index), np.ascontiguousarray(indices, index)
+def _checked_structure(X: Any, n_rows: int, n_columns: int) -> tuple[Any, Any]:
+    index = X.indices.dtype if X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) else np.dtype(np.int64)
+    indptr, indices = np.ascontiguousarray(X.indptr, index), np.ascontiguousarray(X.indices, index)
     if indptr.shape != (n_rows + 1,):
         raise ValueError(f"X.indptr has shape {indptr.shape}; expected {(n_rows + 1,)}")
-    n_stored = min(indices.size, n_values)
+    n_stored = min(indices.size, len(X.data))
     if not is_valid_csr(index).entry(indptr, indices, n_rows, n_columns, n_stored):
         wrong = (np.diff(indptr, prepend=0) < 0) | (indptr > n_stored)
         if wrong.any():
@@ -40,16 +34,14 @@ def _checked_structure(indptr: Any, indices: Any, n_rows: int, n_columns: int, n
 
 
 def check_sparse_structure(X: Any) -> None:
-    if X.format == "csr":
-        _checked_structure(X.indptr, X.indices, X.shape[0], X.shape[1], len(X.data))
-    elif X.format == "coo":
+    if X.format == "coo":
         _check_indices("X.row", X.row, X.shape[0])
         _check_indices("X.col", X.col, X.shape[1])
-    elif X.format == "csc":
-        _checked_structure(X.indptr, X.indices, X.shape[1], X.shape[0], len(X.data))
-    elif X.format == "bsr":
-        blocks = (length // block for length, block in zip(X.shape, X.blocksize, strict=True))
-        _checked_structure(X.indptr, X.indices, next(blocks), next(blocks), len(X.data))
+    elif X.format in ("csr", "csc", "bsr"):
+        rows, columns = (
+            length // block for length, block in zip(X.shape, getattr(X, "blocksize", (1, 1)), strict=True)
+        )
+        _checked_structure(X, *((columns, rows) if X.format == "csc" else (rows, columns)))
 
 
 def _check_indices(name: str, indices: Any, limit: int) -> None:

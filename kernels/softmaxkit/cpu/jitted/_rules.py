@@ -4,14 +4,13 @@ import inspect
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
-from ...cpu import _numba
-from ...cpu.runtime._pointers import address_of, data_of
-from ..rules import _forms, _options  # noqa: F401  (they fill RULES)
-from ..rules._memory import in_step, may_overlap, share_elements
-from ..rules._shared import RULES, as_integer, as_real, refuse
+from ..._rules import _forms, _options  # noqa: F401  (they fill RULES)
+from ..._rules._memory import in_step, may_overlap, share_elements
+from ..._rules._shared import RULES, as_integer, as_real, refuse
+from .. import _numba
+from ..runtime._pointers import address_of, data_of
 from ._registration import helper, overloads
 
 for _rule in RULES:
@@ -22,8 +21,7 @@ def _type_refusal(*args: Any) -> Any:
     """It needs no message, since the call is then made again from Python."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.if_then(ir.IntType(1)(1)):
-            context.call_conv.return_user_exc(builder, ValueError, ())
+        _numba.emit_error(context, builder)
         return context.get_dummy_value()
 
     return types.none(args[0], types.StarArgTuple.from_types(args[1:])), codegen
@@ -33,26 +31,19 @@ _numba.make_callable(refuse, _type_refusal, inspect.signature(refuse))
 
 
 def _overload_conversion(function: Any, accepted: Any, number: Any) -> None:
-    def plain(name: str, value: Any) -> Any:
-        # The sum unwraps a value that may be None, and fails if it is.
-        return number(value + 0)
-
-    def from_array(name: str, value: Any) -> Any:
-        return number(value[()])
-
     def refused(name: str, value: Any) -> Any:
         refuse(name)
         return number(0)
 
     @overloads(function)
     def choose(name: Any, value: Any) -> Any:
-        if not isinstance(value, types.Array):
-            return (
-                plain if isinstance(value.type if isinstance(value, types.Optional) else value, accepted) else refused
-            )
-        if value.ndim:
+        if getattr(value, "ndim", 0):
             raise _numba.TypingError(f"an option must be a number, got {value}")
-        return from_array if isinstance(value.dtype, accepted) else refused
+        if isinstance(value, types.Array):
+            return (lambda name, value: number(value[()])) if isinstance(value.dtype, accepted) else refused
+        kind = value.type if isinstance(value, types.Optional) else value
+        # The sum unwraps a value that may be None, and fails if it is.
+        return (lambda name, value: number(value + 0)) if isinstance(kind, accepted) else refused
 
 
 _overload_conversion(as_real, types.Integer | types.Float | types.Boolean, np.float64)
@@ -70,14 +61,9 @@ def _bounds(array: Any) -> tuple[int, int]:
 
 def _with_none(overloaded: Any) -> Any:
     """Register the function below for two arrays. With anything else the answer is False."""
-
-    def never(a: Any, b: Any) -> bool:
-        return False
-
-    def register(function: Any) -> None:
-        overloads(overloaded)(lambda a, b: function if getattr(a, "ndim", 0) and getattr(b, "ndim", 0) else never)
-
-    return register
+    return lambda function: overloads(overloaded)(
+        lambda a, b: function if getattr(a, "ndim", 0) and getattr(b, "ndim", 0) else lambda a, b: False
+    )
 
 
 @_with_none(may_overlap)

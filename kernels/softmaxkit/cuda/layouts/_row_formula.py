@@ -66,7 +66,7 @@ def no_context(dtype: str) -> Any:
     return begin
 
 
-class RowOperation(NamedTuple):
+class RowFormula(NamedTuple):
     """Device functions that say what to compute, in the order of their use. `arguments` is the operation's own tuple.
 
     anticipate(arguments, row) asks for what `begin` will read of this row and the next 31
