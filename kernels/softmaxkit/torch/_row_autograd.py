@@ -9,6 +9,8 @@ from torch.compiler import is_dynamo_compiling
 
 import softmaxkit
 
+from .._operations import ROW_OPERATIONS
+from ..api import LossOptions
 from ._arguments import HALVES, PLAIN, as_scalar, is_learned, plain_number, savable, widened
 from ._arrays import as_array, as_tensor
 from ._composed_rows import masked, number_for
@@ -19,6 +21,8 @@ from ._torch import direct_apply
 
 # A 16-bit gradient is found in float32, this many logits at a time, so that the copies stay in the processor's cache.
 _WIDENED_LOGITS = 2**18
+# The array functions do not check this very object.
+_NO_TEMPERATURE = LossOptions().temperature
 
 
 class RowFunction(NamedTuple):
@@ -41,7 +45,6 @@ def declare(
     derivative: Callable[..., Tensor],
     *,
     backward: Callable[..., Any] | None = None,
-    per_row: bool = False,
 ) -> None:
     """Let `along` run the array function of that name. Neither formula is given 16-bit floats.
 
@@ -50,17 +53,21 @@ def declare(
     If an array function finds the gradient from the result, that is `backward`, and `derivative` is given the result
     in place of `x`.
     """
-    function = getattr(softmaxkit, name)
-    describe = _one_for_each_row if per_row else _like
+    operation, function = ROW_OPERATIONS[name], getattr(softmaxkit, name)
+    if len(operation.inputs) != 1 or (operation.per_class and operation.per_row):
+        raise TypeError(f"{operation} needs one input and one result to be a row function of tensors")
+    describe = _one_for_each_row if operation.per_row else _like
 
     @operator(name, "Tensor x, int dim, float temperature, Tensor? where", "Tensor", describe)
     def kernel(x: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
         return as_tensor(function(as_array(x), dim, temperature=temperature, where=as_array(where)))
 
     def composed_from_mask(x: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
+        if operation.per_row and x.ndim and x.shape[dim] == 0:
+            return x.sum(dim) + operation.of_no_classes
         logits, filled = masked(widened(x), dim, where)
         result = composed(logits, dim, number_for(x, temperature), filled).to(x.dtype)
-        return result.squeeze(dim) if per_row else result
+        return result.squeeze(dim) if operation.per_row else result
 
     backward_kernel = None if backward is None else _as_operator(backward)
     _FUNCTIONS[name] = RowFunction(function, kernel, composed_from_mask, derivative, backward, backward_kernel)
@@ -124,7 +131,7 @@ class AlongRows(torch.autograd.Function):
 
 def ordinarily(name: str, x: Tensor, dim: int, temperature: float) -> Tensor:
     """`along`, for an ordinary tensor and no mask. With nothing left to decide, it takes half as long."""
-    function = _FUNCTIONS[name]
+    function, temperature = _FUNCTIONS[name], _NO_TEMPERATURE if temperature == 1 else temperature
     if not (x.requires_grad and torch.is_grad_enabled()):
         return as_tensor(function.on_arrays(as_array(x), dim, temperature=temperature))
     if function.backward_on_arrays is None:

@@ -109,8 +109,7 @@ def _composed_logsumexp(x: Tensor, dim: int, temperature: Any, filled: Tensor | 
     rows = shifted(x, dim, temperature)
     # An infinite maximum is the result itself.
     log_total = torch.where(rows.top.isinf(), 0.0, rows.log_total)
-    result = over(rows.top, temperature) + log_total
-    return unless_empty(result if x.numel() else result - math.inf, filled, -math.inf)
+    return unless_empty(over(rows.top, temperature) + log_total, filled, -math.inf)
 
 
 def _through_logsumexp(x: Tensor, upstream: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
@@ -118,7 +117,7 @@ def _through_logsumexp(x: Tensor, upstream: Tensor, dim: int, temperature: Any, 
     return gradient if is_off(temperature, 1) else gradient / temperature
 
 
-declare("logsumexp", _composed_logsumexp, _through_logsumexp, per_row=True)
+declare("logsumexp", _composed_logsumexp, _through_logsumexp)
 
 
 def entropy(
@@ -152,4 +151,4 @@ def _through_entropy(x: Tensor, upstream: Tensor, dim: int, temperature: Any, wh
     return _through_softmax(p, log_p.clamp_min(_LEAST_LOG_P) * -upstream, dim, temperature, where)
 
 
-declare("entropy", _composed_entropy, _through_entropy, per_row=True)
+declare("entropy", _composed_entropy, _through_entropy)
