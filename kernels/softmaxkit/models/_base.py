@@ -20,7 +20,8 @@ from ._logistic_regression import logistic_regression
 from ._prediction import LinearModel
 from ._sklearn import Interval, StrOptions, validate_parameter_constraints
 from .data import _inputs, _weights
-from .data._blocks import Array, Dataset, LocalDataset, is_dask, without_coordinates
+from .data._blocks import Array, Dataset, LocalDataset, is_dask
+from .data._containers import header, unwrapped
 from .storage import _file
 
 SHARED_CONSTRAINTS: dict[str, list[Any]] = {
@@ -39,6 +40,10 @@ def _defaults(kind: type) -> dict[str, Any]:
     """The parameters of one of these estimators, or of the one that a user's class derives from."""
     own = next(base for base in kind.__mro__ if base.__module__.startswith(f"{__package__}."))
     return {name: parameter.default for name, parameter in inspect.signature(own).parameters.items()}
+
+
+def _unwrapped(X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
+    return unwrapped(X, "X"), unwrapped(_inputs.required(y), "y"), unwrapped(weight, "sample_weight")
 
 
 class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
@@ -85,8 +90,8 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of the rows that are predicted right. It takes whatever `fit` takes."""
-        model, (X, y, weight) = self._model(), map(without_coordinates, (X, y, sample_weight))
-        if not is_dask(X):
+        model, (values, y, weight) = self._model(), _unwrapped(X, y, sample_weight)
+        if not is_dask(values):
             predicted = self.predict(X)
             y = _inputs.labels(y)
             _inputs.check_lengths(len(predicted), len(y))
@@ -94,9 +99,10 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         else:
             from .data import _dask
 
-            given, y, weight = _dask.together(X, _inputs.required(y), weight)
-            X = _dask.features(given)
-            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
+            self._check_names(X, model)
+            X, y, weight = _dask.together(values, y, weight)
+            X = _dask.features(X)
+            self._check_width(X, model)
             right, total = _dask.sum_over_blocks(_prediction.block_hits, X, y, weight, model)
         if not total:
             raise ValueError("Every row's weight is zero, so there is nothing to score")
@@ -121,6 +127,16 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         fitted["n_iter_"] = np.array([getattr(self, "n_iter_", 0)], np.int32)
         shared = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
         return logistic_regression(*self._penalty(), shared, fitted)
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a sparse matrix, which makes a model of mostly zeros smaller, but slower to predict with."""
+        self.coef_ = sparse.csr_matrix(self._model().coef)
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array again."""
+        self.coef_ = self._model().coef
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return all(hasattr(self, name) for name in ("coef_", "intercept_", "classes_"))
@@ -152,22 +168,23 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         """scikit-learn's `C` and `l1_ratio` for this model."""
 
     def _fit(self, X: Any, y: Any, weight: Any, soft: tuple[Array, Array] | None, **extras: Any) -> Self:
-        with self._all_or_nothing():
-            earlier = {name: self.__dict__.pop(name) for name in self._stored if name in vars(self)}
-            self._train(self._read(X, y, weight, *(soft or ())), earlier, **extras)
+        with self._draft() as draft:
+            earlier = {name: draft.__dict__.pop(name) for name in self._stored if name in vars(draft)}
+            draft._train(draft._read(X, y, weight, *(soft or ())), earlier, **extras)
         return self
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Training replaces attributes and never writes into them, so a shallow copy can undo it."""
+    def _draft(self) -> Iterator[Self]:
+        """A shallow copy to train, which this estimator becomes in one step, so that no error or Ctrl-C can split it.
+
+        Training must replace attributes, and never write into them.
+        """
         self._validate_params()
-        before = vars(self).copy()
-        try:
-            with compile_notice():
-                yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+        draft = object.__new__(type(self))
+        draft.__dict__ = vars(self).copy()
+        with compile_notice():
+            yield draft
+        self.__dict__ = draft.__dict__
 
     def _model(self) -> LinearModel:
         try:
@@ -185,14 +202,20 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         named = {} if names is None else {"feature_names_in_": np.asarray(names, object)}
         return attributes | named | {"n_features_in_": n_features}
 
-    def _check_columns(self, given: Any, n_features: int | None, model: LinearModel | None) -> None:
-        """Compare the columns' names and number with the model's, or with no model record them."""
+    def _check_names(self, X: Any, model: LinearModel | None) -> None:
+        """Compare the columns' names with the model's, or with no model record them.
+
+        This comes before any look at the values, since a renamed column often arrives filled with NaN.
+        """
+        table = None if type(X) is np.ndarray else header(X)
         # scikit-learn's check takes longer than predicting a row.
-        if hasattr(given, "columns") or hasattr(self, "feature_names_in_"):
-            validate_data(self, given, reset=model is None, skip_check_array=True, ensure_2d=False)
-        if model is not None and n_features not in (None, model.coef.shape[1]):
+        if table is not None or hasattr(self, "feature_names_in_"):
+            validate_data(self, table, reset=model is None, skip_check_array=True, ensure_2d=False)
+
+    def _check_width(self, X: Any, model: LinearModel | None) -> None:
+        if model is not None and X.shape[1] != model.coef.shape[1]:
             raise ValueError(
-                f"X has {n_features} features, but {type(self).__name__} is expecting {model.coef.shape[1]} features "
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {model.coef.shape[1]} features "
                 "as input."
             )
 
@@ -210,18 +233,19 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         With `columns`, y holds soft targets.
         """
         data: Dataset
-        given, y, weight = map(without_coordinates, (given, _inputs.required(y), weight))
+        self._check_names(given, model)
+        given, y, weight = _unwrapped(given, y, weight)
         self._check_container(given)
         if is_dask(given):
             from .data import _dask
 
             given, y, weight = _dask.together(given, y, weight)
             X = _dask.features(given)
-            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
+            self._check_width(X, model)
             data, classes = _dask.read(X, y, weight, classes, columns)
         else:
             X = _inputs.features(given)
-            self._check_columns(given, X.shape[1], model)
+            self._check_width(X, model)
             y = _inputs.labels(y) if columns is None else y
             classes = _inputs.distinct(y) if classes is None else classes
             data = LocalDataset(_inputs.make_block(X, y, weight, classes, columns))
@@ -241,17 +265,14 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _infer(self, function: Callable[..., Array], given: Any) -> Any:
         model = self._model()
-        given = given if type(given) is np.ndarray else without_coordinates(given)
-        if is_dask(given):
-            from .data import _dask
+        self._check_names(given, model)
+        given = given if type(given) is np.ndarray else unwrapped(given, "X")
+        if not is_dask(given):
+            X = _inputs.features(given)
+            self._check_width(X, model)
+            return function(X, model)
+        from .data import _dask
 
-            X = _dask.features(given, count_rows=False)
-            self._check_columns(_dask.stand_in(given, X), X.shape[1], model)
-            return _dask.infer(function, X, model)
-        if hasattr(given, "columns") and len(getattr(given, "shape", ())) == 2:
-            # Names first, since a renamed column often arrives filled with NaN.
-            self._check_columns(given, given.shape[1], model)
-            return function(_inputs.features(given), model)
-        X = _inputs.features(given)
-        self._check_columns(X, X.shape[1], model)
-        return function(X, model)
+        X = _dask.features(given, count_rows=False)
+        self._check_width(X, model)
+        return _dask.infer(function, X, model)

@@ -30,9 +30,7 @@ def load(path: str | os.PathLike[str]) -> SoftmaxRegression | SoftmaxRegressionC
 
 def _rebuild(name: str, params: dict[str, Any], fitted: dict[str, Any]) -> Any:
     model = _ESTIMATORS[name](**params)
-    vars(model).update({attribute: fitted[attribute] for attribute in model._stored if attribute in fitted})
-    if fitted["coef_"].dtype.kind != "f" or model._model().coef.shape[1] != model.n_features_in_:
-        raise ValueError("it is damaged: its arrays do not fit together")
-    if "_stream" in vars(model):
-        model._stream.check_shapes()
+    if unknown := fitted.keys() - set(model._stored):
+        raise ValueError(f"it is damaged: {name} has no attribute {min(unknown)}")
+    vars(model).update(fitted)
     return model

@@ -1,33 +1,30 @@
 """Softmax regression by mini-batch stochastic gradient descent."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from . import _sgd_classifier
 from ._base import SHARED_CONSTRAINTS, SoftmaxClassifier
-from ._prediction import LinearModel, check_finite
+from ._prediction import LinearModel, check_finite, linear_model
 from ._progress import progress
 from ._sklearn import Interval, StrOptions
 from .data import _inputs, _weights
 from .data._blocks import Array, Dataset
 from .data._moments import Moments, coefficient_dtype, measure
-from .data._outliers import Fences, find_fences, without_outliers
 from .data._used_columns import narrowed, used_columns, widened
+from .data._weights import Weighing
 from .solvers._binary import as_published
-from .solvers._evaluation import mean_loss
-from .solvers.sgd import _surprises
+from .solvers.sgd import _far_rows
 from .solvers.sgd._basis import is_evenly_scaled, needs_centring
 from .solvers.sgd._epochs import Run, Settings, run_epochs
 from .solvers.sgd._stream import WHITENED_FEATURES, Stream, as_sparse, density
 
-# Rows that were left out are harmless if the model's loss with them is at most this many times that without.
-_HARMLESS_LOSS = 1.02
-# The weights are too uneven if they leave less than this share of the rows, and fewer than this many for each column.
-_FEW_SHARE, _FEW_FOR_EACH_COLUMN = 0.05, 10
+# The optimum of the usual penalty fits text too loosely for any one pass to match a hinge loss's accuracy.
+_USUAL_ALPHA, _THIN_STREAM_ALPHA = 1e-4, 1e-6
+_AUTOMATIC_TOL = 1e-4
 
 
 class SoftmaxSGD(SoftmaxClassifier):
@@ -38,14 +35,15 @@ class SoftmaxSGD(SoftmaxClassifier):
 
     Parameters
     ----------
-    alpha : float, default=1e-4
-        The strength of the L2 penalty.
+    alpha : float or "auto", default="auto"
+        The strength of the L2 penalty. "auto" is 1e-4, but 1e-6 in `partial_fit` on wide data that is mostly zeros.
     max_iter : int, default=20
-        The number of epochs that `fit` runs, unless it stops early.
+        The number of epochs that `fit` runs, unless `tol` or `early_stopping` ends it sooner.
     batch_size : int or "auto", default="auto"
-    learning_rate : {"cosine", "invscaling", "constant"}, default="cosine"
-        The schedule. "cosine" falls to 0 over `max_iter` epochs. "invscaling" falls with the root of the rows
-        seen, and stands in for "cosine" in `partial_fit`, since a stream has no known end.
+    learning_rate : {"cosine", "invscaling", "constant", "adaptive", "optimal"}, default="cosine"
+        The schedule. "cosine" falls to 0 over `max_iter` epochs. "invscaling" falls with the rows seen, to the power
+        `power_t`, and stands in for "cosine" in `partial_fit`, since a stream has no known end. "adaptive" is
+        constant, but is divided by 5 at each plateau. "optimal" is "cosine" with `eta0="auto"`.
     eta0 : float or "auto", default="auto"
         The first learning rate. "auto" derives it from the rows' size, the batch size and the momentum.
     momentum : float or "auto", default="auto"
@@ -56,11 +54,20 @@ class SoftmaxSGD(SoftmaxClassifier):
         Step in standardised coordinates, unless `fit` finds the columns evenly scaled already.
         The objective is the same, and `coef_` applies to the raw columns.
     early_stopping : bool, default=False
-        Hold out `validation_fraction` of each class in `fit`, stop when its loss has not fallen by `tol` for
-        `n_iter_no_change` epochs, and keep the best epoch.
+        Hold out `validation_fraction` of each class in `fit`, look for a plateau in its loss, and keep the best epoch.
     validation_fraction : float, default=0.1
     n_iter_no_change : int, default=5
-    tol : float or None, default=1e-4
+    tol : float, "auto" or None, default="auto"
+        `fit` winds up at a plateau: `n_iter_no_change` epochs in which the loss does not fall by this much.
+        None never does. "auto" is 1e-4 with `early_stopping` or "adaptive", and otherwise None.
+    average : bool or int, default=False
+        Make the model the mean of the weights after each step. A number starts the mean after so many rows.
+    warm_start : bool, default=False
+        Start `fit` from `coef_` and `intercept_`, if they suit the data's classes and columns.
+    power_t : float, default=0.5
+    penalty : "l2" or None, default="l2"
+    loss, l1_ratio, epsilon, n_jobs
+        Taken so that a call written for `SGDClassifier(loss="log_loss")` runs. Another loss or L1 is refused.
     fit_intercept, class_weight, label_smoothing, device, verbose
         As in `SoftmaxRegression`.
     random_state : int, RandomState or None, default=None
@@ -69,20 +76,25 @@ class SoftmaxSGD(SoftmaxClassifier):
     ----------
     coef_, intercept_, classes_, n_features_in_, feature_names_in_
         As in `SoftmaxRegression`. The first three are the model: `partial_fit` goes on from them, whoever set them.
+    alpha_ : float
+        The strength of the penalty in the latest steps.
     loss_curve_ : list of float
         The mean loss of each epoch or `partial_fit`, taken before each step and without the penalty.
     validation_loss_curve_ : list of float
         The held-out loss after each epoch, with `early_stopping`.
     n_iter_ : int
         The number of epochs and `partial_fit` calls so far.
+    t_ : float
+        One more than the number of rows stepped on, as in `SGDClassifier`.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SHARED_CONSTRAINTS,
-        "alpha": [Interval(Real, 0, None, closed="left")],
+        **_sgd_classifier.CONSTRAINTS,
+        "alpha": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
-        "learning_rate": [StrOptions({"cosine", "invscaling", "constant"})],
-        "eta0": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
+        "learning_rate": [StrOptions({"cosine", "invscaling", "constant", "adaptive", "optimal"})],
+        "eta0": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "momentum": [Interval(Real, 0, 1, closed="left"), StrOptions({"auto"})],
         "nesterov": ["boolean"],
         "shuffle": ["boolean"],
@@ -90,13 +102,13 @@ class SoftmaxSGD(SoftmaxClassifier):
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left"), None],
+        "tol": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"}), None],
     }
-    _stored = (*SoftmaxClassifier._stored, "loss_curve_", "validation_loss_curve_", "n_iter_", "_stream")
+    _stored = (*SoftmaxClassifier._stored, "alpha_", "loss_curve_", "validation_loss_curve_", "n_iter_", "_stream")
 
     def __init__(
         self,
-        alpha: float = 1e-4,
+        alpha: float | str = "auto",
         *,
         max_iter: int = 20,
         batch_size: int | str = "auto",
@@ -109,13 +121,21 @@ class SoftmaxSGD(SoftmaxClassifier):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 5,
-        tol: float | None = 1e-4,
+        tol: float | str | None = "auto",
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         label_smoothing: float = 0.0,
         device: str = "cpu",
         verbose: int = 0,
         random_state: int | np.random.RandomState | None = None,
+        average: bool | int = False,
+        warm_start: bool = False,
+        power_t: float = 0.5,
+        penalty: str | None = "l2",
+        loss: str = "log_loss",
+        l1_ratio: float | None = 0.15,
+        epsilon: float = 0.1,
+        n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
         self.max_iter = max_iter
@@ -136,32 +156,70 @@ class SoftmaxSGD(SoftmaxClassifier):
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
+        self.average = average
+        self.warm_start = warm_start
+        self.power_t = power_t
+        self.penalty = penalty
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.epsilon = epsilon
+        self.n_jobs = n_jobs
+
+    @property
+    def t_(self) -> float:
+        return round(self._stream.rows_stepped) + 1.0
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, coef_init: Any = None, intercept_init: Any = None
+    ) -> Self:
+        """Train on one label for each row of X, from `coef_init` and `intercept_init` if they are given.
+
+        If this fails, the earlier model stays as it was.
+        """
+        if getattr(sample_weight, "ndim", None) == 2 and sample_weight.shape[1] > 1:
+            raise ValueError(
+                f"sample_weight has shape {sample_weight.shape}. It is the third argument, where SGDClassifier has "
+                "coef_init; write coef_init=... for weights to start from"
+            )
+        return self._fit(X, y, sample_weight, None, coef_init=coef_init, intercept_init=intercept_init)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch on a batch, going on from `coef_` and `intercept_`. If this fails, they stay as they were.
 
         The first call needs `classes`, every label that the stream will hold. A batch may lack some of them.
         """
-        with self._all_or_nothing():
-            if hasattr(self, "coef_") and not hasattr(self, "classes_"):
-                self.classes_ = self._stream_classes(classes, None)
-            model = self._model() if hasattr(self, "coef_") else None
-            classes = self._stream_classes(classes, model)
-            data = self._read(X, y, sample_weight, classes, model=model)
-            stream: Stream | None = getattr(self, "_stream", None)
-            if model is None or (stream and stream.n_features != data.n_features):
-                stream = None
-            data, weighing = _weights.weigh(data, classes, self.class_weight, stream.weight_unit if stream else None)
-            if weighing.n_counted:
-                self._learn_batch(data, weighing, stream, model)
-            elif model is None:
-                raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
+        with self._draft() as draft:
+            draft._take_batch(X, y, classes, sample_weight)
         return self
+
+    def _take_batch(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> None:
+        if hasattr(self, "coef_") and not hasattr(self, "classes_"):
+            self.classes_ = self._stream_classes(classes, None)
+        model = self._model() if hasattr(self, "coef_") else None
+        classes = self._stream_classes(classes, model)
+        data = self._read(X, y, sample_weight, classes, model=model)
+        stream: Stream | None = getattr(self, "_stream", None)
+        if model is None or (stream and stream.n_features != data.n_features):
+            stream = None
+        data, weighing = _weights.weigh(data, classes, self.class_weight, stream.weight_unit if stream else None)
+        if weighing.n_counted:
+            self._learn_batch(data, weighing, stream, model)
+        elif model is None:
+            raise ValueError("Every row's weight is zero; the first batch needs a row with a positive weight")
+
+    def _validate_params(self) -> None:
+        _sgd_classifier.refuse_other_models(self)
+        super()._validate_params()
 
     def _penalty(self) -> tuple[float, float]:
         stream = getattr(self, "_stream", None)
         total_weight = stream.moments.weight * stream.weight_unit if stream else 1.0
-        return 1 / (self.alpha * total_weight) if self.alpha * total_weight else np.inf, 0.0
+        strength = getattr(self, "alpha_", self._alpha(is_thin_stream=False)) * total_weight
+        return 1 / strength if strength else np.inf, 0.0
+
+    def _alpha(self, is_thin_stream: bool) -> float:
+        automatic = _THIN_STREAM_ALPHA if is_thin_stream else _USUAL_ALPHA
+        return 0.0 if self.penalty is None else automatic if self.alpha == "auto" else float(self.alpha)
 
     def _stream_classes(self, classes: Any, model: LinearModel | None) -> Array:
         if self.class_weight == "balanced":
@@ -184,67 +242,58 @@ class SoftmaxSGD(SoftmaxClassifier):
         data, weighing = self._weigh(data)
         used = used_columns(data)
         data = narrowed(data, used)
-        stream = self._new_stream(data, self._measure(data), weighing.n_counted, used, weighing.unit)
-        is_even = is_evenly_scaled(stream)
-        fences = None if is_even else find_fences(data, stream.moments, _surprises.OUTLIER_GAP)
-        stays_raw = not self.standardize or (is_even and not needs_centring(data, stream.moments.mean))
-        stream = stream._replace(standardize=not stays_raw)
-        intercept = as_published(_weights.log_prior(weighing.class_totals, self.label_smoothing)) * self.fit_intercept
-        start = np.zeros((len(intercept), data.n_features)), intercept
-        run = self._run(data, stream, start) if fences is None else self._run_with_outliers(data, stream, start, fences)
+        start = self._first_weights(weighing, used, earlier, extras)
+        stream = self._new_stream(data, self._measure(data), weighing, used)
+
+        def run_on(rows: Dataset, moments: Moments) -> Run:
+            own = stream._replace(moments=moments)
+            stays_raw = not self.standardize or (is_evenly_scaled(own) and not needs_centring(rows, moments.mean))
+            return self._run(rows, weighing, own._replace(standardize=not stays_raw), start, None)
+
+        bounds = None if is_evenly_scaled(stream) else _far_rows.find_bounds(None, data, stream.moments)
+        run = _far_rows.learn(run_on, data, stream.moments, bounds)
         self._publish(run, None, [])
         if self.early_stopping:
             self.validation_loss_curve_ = run.validation_losses
-        if weighing.lightest * weighing.n_counted < _FEW_SHARE * weighing.total:
-            n_rows = _weights.effective_rows(data)
-            if n_rows < min(_FEW_SHARE * weighing.n_counted, _FEW_FOR_EACH_COLUMN * (data.n_features + 1)):
-                self._warn(
-                    f"the sample weights are so uneven that they count as {n_rows:.3g} rows, and SGD seldom draws the "
-                    "others. Use SoftmaxRegression"
-                )
 
-    def _run_with_outliers(self, data: Dataset, stream: Stream, start: tuple[Array, Array], fences: Fences) -> Run:
-        """Leave out the outliers' rows, which is right if the model then gets them right. If not, try with them too."""
-        runs, kept = [], data.map(without_outliers, fences)
-        if n_kept := _weights.count_rows(kept):
-            runs.append(self._run(kept, stream._replace(moments=self._measure(kept), n_rows=n_kept), start))
-            if self._loss(data, *runs[0][:2]) <= _HARMLESS_LOSS * self._loss(kept, *runs[0][:2]):
-                return runs[0]
-        runs.append(self._run(data, stream, start))
-        self._warn(f"{fences.describe(stream.moments, stream.used)}, which SGD cannot fit. Remove or impute it")
-        return min(runs, key=lambda run: self._loss(data, *run[:2]) + self.alpha / 2 * np.square(run.coef).sum())
+    def _first_weights(
+        self, weighing: Weighing, used: Array | None, earlier: dict[str, Any], given: dict[str, Any]
+    ) -> tuple[Array, Array]:
+        intercept = as_published(_weights.log_prior(weighing.class_totals, self.label_smoothing))
+        coef = np.broadcast_to(0.0, (len(intercept), self.n_features_in_))
+        classes = earlier.get("classes_", self.classes_)
+        if self.warm_start and "coef_" in earlier and np.asarray(classes).tolist() == self.classes_.tolist():
+            model = linear_model(earlier["coef_"], earlier.get("intercept_", 0), classes)
+            check_finite(model)
+            coef, intercept = model[:2] if model.coef.shape == coef.shape else (coef, intercept)
+        coef = _sgd_classifier.initial("coef_init", given.get("coef_init"), coef)
+        intercept = _sgd_classifier.initial("intercept_init", given.get("intercept_init"), intercept)
+        return np.array(coef if used is None else coef[:, used], np.float64), intercept * float(self.fit_intercept)
 
-    def _learn_batch(
-        self, data: Dataset, weighing: _weights.Weighing, stream: Stream | None, model: LinearModel | None
-    ) -> None:
+    def _learn_batch(self, data: Dataset, weighing: Weighing, stream: Stream | None, model: LinearModel | None) -> None:
         if stream is not None and stream.used is not None:
             data = data.map(as_sparse)
             stream = stream.with_columns_of(data)
+        stream = stream and _far_rows.without_early_far_value(stream)
         used = used_columns(data) if stream is None else stream.used
         data = narrowed(data, used)
-        start = self._present_weights(model, used, data.n_features)
-        batch, n_rows = self._measure(data, stream), weighing.n_counted
-        if fences := _surprises.batch_fences(stream, data, batch):
-            kept = data.map(without_outliers, fences)
-            n_kept = _weights.count_rows(kept)
-            n_left_out = n_rows - n_kept + (stream.n_left_out if stream else 0)
-            if n_kept < n_rows and (2 * n_kept > n_rows or (stream and n_left_out < _surprises.CHANGE_ROWS)):
-                self._warn(f"{fences.describe(batch, used)}, so {n_rows - n_kept} of the batch's rows are left out")
-                if stream and not n_kept:
-                    self._stream = stream._replace(n_left_out=n_left_out)
-                    return
-                data, batch, n_rows = kept, self._measure(kept, stream), n_kept
-        if stream is None:
-            grown = self._new_stream(data, batch, n_rows, used, weighing.unit)
-        else:
-            grown = stream.with_rows(batch, n_rows, density(data, stream.n_features))
-            if self.eta0 == "auto":
-                start = _surprises.tamed(stream.moments, grown.moments, data, *start, self.label_smoothing)
-        standardize = bool(self.standardize) and (grown.standardize or not is_evenly_scaled(grown))
-        if standardize != grown.standardize:
-            grown = grown._replace(standardize=standardize, velocity_V=None, velocity_b=None)
+        present, batch = self._present_weights(model, used, data.n_features), self._measure(data, stream)
         losses = list(getattr(self, "loss_curve_", []))
-        self._publish(self._run(data, grown, start, len(losses)), model, losses)
+
+        def run_on(rows: Dataset, moments: Moments) -> Run:
+            start = present
+            if stream is None:
+                grown = self._new_stream(rows, moments, weighing, used)
+            else:
+                grown = stream.with_rows(moments, weighing.n_counted, density(rows, stream.n_features))
+                if self._eta0() == "auto":
+                    start = _far_rows.tamed(stream.moments, grown.moments, rows, *start, self.label_smoothing)
+            standardize = bool(self.standardize) and (grown.standardize or not is_evenly_scaled(grown))
+            if standardize != grown.standardize:
+                grown = grown._replace(standardize=standardize, velocity_V=None, velocity_b=None)
+            return self._run(rows, weighing, grown, start, len(losses))
+
+        self._publish(_far_rows.learn(run_on, data, batch, _far_rows.find_bounds(stream, data, batch)), model, losses)
 
     def _present_weights(self, model: LinearModel | None, used: Array | None, n_columns: int) -> tuple[Array, Array]:
         if model is None:
@@ -261,23 +310,30 @@ class SoftmaxSGD(SoftmaxClassifier):
             return measure(data, stream.moments.scatter.ndim == 2)
         return measure(data, self.standardize and self.n_features_in_ <= WHITENED_FEATURES)
 
-    def _new_stream(self, data: Dataset, moments: Moments, n_rows: int, used: Array | None, unit: float) -> Stream:
-        seed = self.random_state
+    def _new_stream(self, data: Dataset, moments: Moments, weighing: Weighing, used: Array | None) -> Stream:
+        seed, n_features = self.random_state, self.n_features_in_
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
-        return Stream(moments, n_rows, density(data, self.n_features_in_), self.n_features_in_, used, unit, int(seed))
+        share = density(data, n_features)
+        return Stream(moments, weighing.n_counted, share, n_features, used, weighing.unit, int(seed))
 
-    def _run(self, data: Dataset, stream: Stream, start: tuple[Array, Array], n_done: int | None = None) -> Run:
+    def _eta0(self) -> float | str:
+        return "auto" if self.learning_rate == "optimal" else self.eta0
+
+    def _run(
+        self, data: Dataset, weighing: Weighing, stream: Stream, start: tuple[Array, Array], n_done: int | None
+    ) -> Run:
         """A whole fit, or given the number of epochs done, one more."""
-        settings = Settings(*(getattr(self, name) for name in Settings._fields))
+        self.alpha_ = self._alpha(is_thin_stream=n_done is not None and stream.is_thin)
+        chosen: dict[str, Any] = {"alpha": self.alpha_, "eta0": self._eta0(), "n_done": n_done}
+        if self.learning_rate in ("cosine", "optimal"):
+            chosen["learning_rate"] = "cosine" if n_done is None else "invscaling"
+        if self.tol == "auto":
+            chosen["tol"] = _AUTOMATIC_TOL if self.early_stopping or self.learning_rate == "adaptive" else None
         if n_done is not None:
-            schedule = "invscaling" if self.learning_rate == "cosine" else self.learning_rate
-            settings = settings._replace(max_iter=1, learning_rate=schedule, early_stopping=False)
+            chosen |= {"max_iter": 1, "early_stopping": False}
+        settings = Settings(*(chosen[name] if name in chosen else getattr(self, name) for name in Settings._fields))
         with progress(self.verbose, type(self).__name__, settings.max_iter, "epoch", "loss") as report:
-            return run_epochs(data, stream, settings, start, n_done, report)
-
-    def _loss(self, data: Dataset, coef: Array, intercept: Array) -> float:
-        loss = mean_loss(data, coef, intercept, self.label_smoothing)
-        return loss if np.isfinite(loss) else np.inf
+            return run_epochs(data, weighing, stream, settings, start, report)
 
     def _publish(self, run: Run, model: LinearModel | None, earlier_losses: list[float]) -> None:
         """Columns that the stream has never used keep the weights that `model` gives them."""
@@ -291,6 +347,3 @@ class SoftmaxSGD(SoftmaxClassifier):
         self.intercept_, self._stream = run.intercept.astype(dtype), run.stream
         self.loss_curve_ = earlier_losses + run.losses
         self.n_iter_ = len(self.loss_curve_)
-
-    def _warn(self, cause: str) -> None:
-        warnings.warn(f"{type(self).__name__} may end far from the optimum: {cause}", ConvergenceWarning, stacklevel=4)

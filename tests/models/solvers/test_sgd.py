@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
 from sklearn import datasets
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import train_test_split
 
 import softmaxkit_reference as reference
@@ -22,6 +22,16 @@ pytestmark = pytest.mark.filterwarnings("error")
 def disguised(disguise, **shape):
     X, y = noisy_classes(4000, **shape)
     return disguise(X), y
+
+
+def streamed(X, y, batch, **options):
+    """One pass in batches of so many rows, or with None a fit."""
+    model = SoftmaxSGD(random_state=0, **options)
+    if batch is None:
+        return model.fit(X, y)
+    for start in range(0, len(y), batch):
+        model.partial_fit(X[start : start + batch], y[start : start + batch], np.unique(y))
+    return model
 
 
 def tfidf():
@@ -226,32 +236,71 @@ def test_the_scale_of_the_weights_does_not_matter(scale, rng):
     assert_allclose(*coefs, atol=1e-6)
 
 
-def test_weights_too_uneven_to_draw_from_are_reported():
+def test_light_rows_beside_a_few_heavy_ones_are_learnt():
     X, y = noisy_classes()
-    with pytest.warns(ConvergenceWarning, match="weights are so uneven"):
-        SoftmaxSGD(random_state=0).fit(X, y, np.r_[1e9, np.ones(399)])
+    weight = np.r_[[1e4] * 3, np.ones(397)]
+    best = SoftmaxRegression(C=1e4 / weight.sum()).fit(X, y, weight)
+    model = SoftmaxSGD(random_state=0).fit(X, y, weight)
+    assert objective(model, X, y, 1e-4, weight) == pytest.approx(best.objective_, rel=0.03)
+
+
+@pytest.mark.parametrize("method, options", [("fit", {}), ("partial_fit", {"classes": [0, 1, 2]})])
+def test_the_label_of_every_row_with_a_weight_counts(method, options):
+    X, y = noisy_classes(200)
+    X[1], weight = 1e4, np.r_[1e-3, np.ones(199)]
+    coefs = [
+        getattr(SoftmaxSGD(max_iter=2, random_state=0), method)(X, labels, sample_weight=weight, **options).coef_
+        for labels in (y, np.r_[(y[0] + 1) % 3, y[1:]], np.r_[y[0], (y[1] + 1) % 3, y[2:]])
+    ]
+    assert 1e-6 < abs(coefs[1] - coefs[0]).max() < 1e-3
+    assert 1e-3 < abs(coefs[2] - coefs[0]).max() < 1
+
+
+def test_a_stream_honours_uneven_weights():
+    X, y = noisy_classes(6000, n_classes=2)
+    best = SoftmaxRegression(class_weight={0: 0.02}).fit(X, y)
+    model = streamed(X, y, 200, class_weight={0: 0.02})
+    assert model.predict_proba(X)[:, 0].mean() == pytest.approx(best.predict_proba(X)[:, 0].mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("length, contrast, n_classes", [(10, 1.2, 50), (80, 0.45, 20)], ids=["queries", "articles"])
+def test_one_pass_over_text_is_as_accurate_as_scikit_learns(length, contrast, n_classes, rng):
+    y = rng.integers(n_classes, size=7000)
+    topics = softmax(contrast * rng.normal(size=(n_classes, 4000)) - np.log(np.arange(10, 4010)), 1).cumsum(1)
+    words = np.array([topics[label, :-1].searchsorted(rng.random(length)) for label in y], np.int32)
+    counts = sparse.coo_matrix((np.ones(words.size), (np.arange(words.size) // length, words.ravel())))
+    X = TfidfTransformer().fit_transform(counts)
+    peers = [SGDClassifier(loss, random_state=0) for loss in ("hinge", "log_loss")]
+    best = max(peer.partial_fit(X[:5000], y[:5000], np.unique(y)).score(X[5000:], y[5000:]) for peer in peers)
+    assert streamed(X[:5000], y[:5000], 500).score(X[5000:], y[5000:]) >= best - 0.005
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_an_outlier_does_not_hide_its_column(container):
-    X, _ = noisy_classes(1000, 3)
+@pytest.mark.parametrize("batch, position", [(None, 5), (100, 5), (100, 350), (100, 599), (1, 3), (1, 70)])
+@pytest.mark.parametrize("value", [99999, -99999])
+def test_a_lone_far_value_does_no_harm(container, batch, position, value):
+    X, _ = noisy_classes(600 if batch != 1 else 200, 3)
     y, spoilt = X[:, 0] + 0.3 * X[:, 1] > 0, X.copy()
-    spoilt[np.flatnonzero(y)[:3], 0] = 99999
-    assert SoftmaxSGD(random_state=0).fit(container(spoilt), y).score(X, y) > 0.98
-    with pytest.warns(ConvergenceWarning, match=r"column 0 of X holds an outlier \(99999\)"):
-        model = SoftmaxSGD(random_state=0).fit(container(spoilt), ~y ^ (np.arange(1000) == y.argmax()))
-    assert objective(model, spoilt, ~y ^ (np.arange(1000) == y.argmax()), 0) < np.log(2) * 1.02
+    spoilt[position, 0] = value
+    assert streamed(container(spoilt), y, batch).score(X, y) > 0.93
 
 
-@pytest.mark.parametrize("batch, position", [(100, 5), (100, 350), (1, 70)])
-def test_an_outlier_in_a_stream_is_left_out_and_reported(batch, position):
-    X, _ = noisy_classes(600, 3)
-    y, spoilt, model = X[:, 0] + 0.3 * X[:, 1] > 0, X.copy(), SoftmaxSGD(random_state=0)
-    spoilt[position, 0] = -99999
-    with pytest.warns(ConvergenceWarning, match="outlier.*1 of the batch's rows"):
-        for start in range(0, 600, batch):
-            model.partial_fit(spoilt[start : start + batch], y[start : start + batch], [False, True])
-    assert model.score(X, y) > 0.95
+@pytest.mark.parametrize("batch", [None, 200, 20])
+@pytest.mark.parametrize("distance, share, column", [(500, 0.01, 1), (1e6, 0.003, 0), (60, 0.01, 0), (500, 0.3, 0)])
+def test_a_far_class_is_learnt_and_hides_no_other(batch, distance, share, column, rng):
+    X, is_far = rng.normal(size=(4000, 4)), rng.random(4000) < share
+    y = np.where(is_far, 2, X[:, column] > 0)
+    X[is_far, 0] += distance
+    predicted = streamed(X, y, batch).predict(X)
+    assert min(np.mean(predicted[y == label] == label) for label in range(3)) > 0.92
+
+
+def test_far_values_whose_sizes_tell_the_classes_apart(rng):
+    X = rng.normal(size=(4000, 4))
+    y = rng.choice(3, 4000, p=[0.94, 0.03, 0.03])
+    X[:, 0] += np.array([0, 2000, 5000])[y]
+    assert streamed(X, y, None).score(X, y) == 1
+    assert streamed(X, y, 100).score(X, y) > 0.99
 
 
 def test_a_column_that_truly_widens_is_learnt_anew():

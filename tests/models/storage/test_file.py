@@ -1,7 +1,10 @@
 """Models come back from their files bit for bit, and bad files are refused."""
 
+import io
 import json
 import pickle
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -55,14 +58,14 @@ def test_restores_an_infinite_C(restore):
 @pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(3)])
 def test_a_stream_goes_on_as_if_never_saved(restore, data, seed):
     X, y = data
-    model = SoftmaxSGD(random_state=seed).partial_fit(X[:200], y[:200], np.unique(y))
+    model = SoftmaxSGD(random_state=seed, average=seed == 3).partial_fit(X[:200], y[:200], np.unique(y))
     loaded = restore(model).partial_fit(X[200:], y[200:])
     assert_array_equal(loaded.coef_, model.partial_fit(X[200:], y[200:]).coef_)
     assert loaded.loss_curve_ == model.loss_curve_
 
 
 @pytest.mark.parametrize("name", ["regression", "sgd"])
-@pytest.mark.parametrize("form", ["v1.npz", "v2.npz", "0.1.0.pickle"])
+@pytest.mark.parametrize("form", ["v1.npz", "v2.npz", "v3.npz", "0.1.0.pickle", "v2.pickle"])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_stored_models_of_every_release_still_open(name, form):
     path, expected = FIXTURES / f"{name}-{form}", json.loads((FIXTURES / "v1.json").read_text())
@@ -87,13 +90,23 @@ def rewrite(file, change):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda header, arrays: header.update(version=3), "version 3 is newer.*upgrade"),
+        (lambda header, arrays: header.update(version=4), "version 4 is newer.*upgrade"),
         (lambda header, arrays: header.update(format="other"), "not written by"),
         (lambda header, arrays: header.update(estimator="Other"), "damaged"),
         (lambda header, arrays: arrays.pop("coef_"), "damaged"),
         (lambda header, arrays: arrays.update(coef_=np.zeros((3, 2))), "do not fit together"),
         (lambda header, arrays: arrays.update({"_stream.moments.mean": np.zeros(1)}), "do not fit together"),
-        (lambda header, arrays: arrays.update(coef_=np.array([print], object)), "allow_pickle"),
+        (lambda header, arrays: arrays.update(coef_=np.array([print], object)), "is a pickle"),
+        (lambda header, arrays: header.update(version=0), "no format version"),
+        (lambda header, arrays: header["fitted"].update(n_iters=1), "no attribute n_iters"),
+        (lambda header, arrays: header["fitted"].update(feature_names_in_={"objects": ["a"]}), "do not fit together"),
+        (lambda header, arrays: header["fitted"]["_stream"]["stream"].update(n_rows=0), "do not fit together"),
+        (lambda header, arrays: header["fitted"]["_stream"]["stream"].update(seed="1"), "damaged"),
+        (lambda header, arrays: header["fitted"].update(loss_curve_=[{"array": "coef_"}] * 9), "damaged"),
+        (lambda header, arrays: arrays.update(spare=np.zeros(1)), "does not mention the member spare"),
+        (lambda header, arrays: arrays.update(spare=np.zeros((10**13, 0))), "out of all proportion"),
+        (lambda header, arrays: arrays.update(classes_=np.zeros(3)), "different labels"),
+        (lambda header, arrays: arrays["coef_"].fill(np.nan), "not finite"),
     ],
 )
 def test_refuses_a_changed_file(file, change, message):
@@ -101,6 +114,60 @@ def test_refuses_a_changed_file(file, change, message):
     rewrite(file, change)
     with pytest.raises(ValueError, match=message):
         softmaxkit.load(file)
+
+
+def repack(file, compression, **replaced):
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name, content in (members | {f"{name}.npy": content for name, content in replaced.items()}).items():
+            archive.writestr(name, content)
+
+
+def member(shape, n_bytes, dtype="<f8"):
+    np.lib.format.write_array_header_1_0(out := io.BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape})
+    return out.getvalue() + bytes(n_bytes)
+
+
+@pytest.fixture
+def peak():
+    """The most memory that has been held since the last call."""
+
+    def most():
+        held = tracemalloc.get_traced_memory()[1]
+        tracemalloc.clear_traces()
+        return held
+
+    tracemalloc.start()
+    yield most
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["header", "coef_", "intercept_", "classes_", "_stream.moments.mean", "spare"])
+@pytest.mark.parametrize(
+    "claim",
+    [((3, 10**13), 0), ((3,), 6 * 10**6), ((3, 250_000), 6 * 10**6), ((3,), 6 * 10**6, "<U500000")],
+    ids=["more than it holds", "less than it holds", "compressed zeros", "long items"],
+)
+def test_a_huge_member_is_refused_unread(file, name, claim, peak):
+    file.write_bytes((FIXTURES / "sgd-v2.npz").read_bytes())
+    repack(file, zipfile.ZIP_DEFLATED, **{name: member(*claim)})
+    peak()
+    with pytest.raises(ValueError, match="damaged"):
+        softmaxkit.load(file)
+    assert peak() < 10**6
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_large_model_is_read_without_a_copy(file, compression, peak):
+    model = SoftmaxRegression()
+    model.coef_, model.intercept_, model.classes_ = np.eye(3, 2**19), np.zeros(3), np.arange(3)
+    model.save(file)
+    repack(file, compression)
+    peak()
+    loaded = softmaxkit.load(file)
+    assert peak() < 1.3 * model.coef_.nbytes
+    assert_array_equal(loaded.coef_, model.coef_)
 
 
 @pytest.mark.parametrize("write", [np.save, np.savez, lambda out, array: pickle.dump(array, out)])
@@ -194,7 +261,12 @@ def test_restores_a_cross_validation_with_its_splitter(file, cv):
 
 @pytest.mark.parametrize(
     "name, value, error",
-    [("scoring", print, TypeError), ("coef_", np.zeros((5, 6)), ValueError), ("classes_", [0], ValueError)],
+    [
+        ("scoring", print, TypeError),
+        ("feature_names_in_", ["a"], ValueError),
+        ("coef_", np.zeros((5, 6)), ValueError),
+        ("classes_", [0], ValueError),
+    ],
 )
 def test_what_would_not_load_is_not_saved(file, name, value, error):
     model = SoftmaxRegressionCV([1], cv=2).fit(*noisy_classes())

@@ -25,6 +25,10 @@ class DataBlock(NamedTuple):
     def weights(self) -> Array:
         return np.ones(len(self.target)) if self.weight is None else self.weight
 
+    def labels(self) -> Array:
+        """Each row's class, or of a distribution the likeliest."""
+        return self.target if self.target.ndim == 1 else self.target.argmax(1)
+
     def total_weight(self) -> float:
         return self.target.shape[0] if self.weight is None else float(self.weight.sum())
 
@@ -80,8 +84,3 @@ def add_each(first: tuple[Any, ...], second: tuple[Any, ...]) -> Any:
 
 def is_dask(value: Any) -> bool:
     return type(value) is not np.ndarray and type(value).__module__.startswith("dask")
-
-
-def without_coordinates(value: Any) -> Any:
-    """The NumPy or Dask array inside an xarray object, or any other value as it is."""
-    return value.data if type(value).__module__.startswith("xarray") and hasattr(value, "data") else value

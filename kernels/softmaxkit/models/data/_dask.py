@@ -114,16 +114,14 @@ def _array(values: Any, count_rows: bool = True) -> Any:
     return array.copy().compute_chunk_sizes() if unknown else array
 
 
-def stand_in(given: Any, X: Any) -> Any:
-    """Something with the data's columns and their names, but no rows to compute."""
-    return given._meta if hasattr(given, "columns") else X
-
-
 def _split_like(X: Any, values: Any, name: str) -> list[Any]:
     """Targets or weights, local or not, cut at the rows where X is."""
     if values is None:
         return [None] * X.numblocks[0]
     _inputs.refuse_mask(values, name)
+    if isinstance(values, list | tuple) and name == "y":
+        # NumPy would write a NaN among strings as the word.
+        values = _inputs.labels(values) if np.ndim(values) == 1 else values
     array: Any = _array(values) if is_dask(values) else np.asarray(values)
     if array.ndim == 0:
         return [array] * X.numblocks[0]
@@ -150,7 +148,7 @@ def _union(first: Array, second: Array) -> Array:
 
 def _make_block(X: Any, y: Any, weight: Any, classes: Array, columns: Array | None, first_row: int) -> DataBlock:
     y = _inputs.labels(y) if columns is None else y
-    return _inputs.make_block(_inputs.features(X), y, weight, classes, columns, first_row)
+    return _inputs.make_block(_inputs.features(X, first_row=first_row), y, weight, classes, columns, first_row)
 
 
 def read(X: Any, y: Any, weight: Any, classes: Array | None, columns: Array | None) -> tuple[DaskDataset, Array]:

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ...api import bad_entry, check_sparse_structure
 from ._blocks import Array, DataBlock
+from ._containers import column_names, header, in_memory, unwrapped, with_hidden_gaps
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
 _SUM_TOLERANCE = 0.02
@@ -24,11 +25,21 @@ def refuse_mask(values: Any, name: str) -> None:
         raise ValueError(f"{name} has masked values; impute them, or drop their rows first")
 
 
-def features(X: Any, min_rows: int = 1) -> Any:
+def _complete(values: Any, name: str, first_row: int) -> Any:
+    """Values that can be converted to floats without a missing one turning into a number."""
+    values = in_memory(values, name)
+    refuse_mask(values, name)
+    values, missing = with_hidden_gaps(values)
+    for row, *others in np.argwhere(missing)[:1]:
+        raise bad_entry(name, "NaN", (first_row + row, *others), "impute or drop missing values first")
+    return values
+
+
+def features(X: Any, min_rows: int = 1, first_row: int = 0) -> Any:
     """X as a plain 2-D array or a CSR matrix, in its own dtype. Its values are checked by the first pass over them."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.dtype.char != "g":
         return X
-    refuse_mask(X, "X")
+    X = _complete(X, "X", first_row)
     if sparse.issparse(X) and X.ndim == 2:
         check_sparse_structure(X)
         if X.format == "csr" and X.dtype in _READABLE[:2] and min(X.shape):
@@ -75,6 +86,7 @@ def labels(y: Any, name: str = "y") -> Array:
 
 
 def _label_array(y: Any, name: str) -> Array:
+    y = in_memory(y, name)
     refuse_mask(y, name)
     # scikit-learn would turn pandas' nullable integers into floats, which merges large ones.
     array = column_or_1d(np.asarray(y) if hasattr(y, "to_numpy") else y, warn=True)
@@ -116,12 +128,14 @@ def distinct(y: Array) -> Array:
 
 def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
     """The sorted classes of soft targets, and the column of P that belongs to each."""
+    table, P = header(P), unwrapped(P, "P")
     shape = P.shape if hasattr(P, "shape") else np.shape(P)
     if len(shape) != 2:
         raise ValueError(f"P must have shape (n_samples, n_classes), got {shape}")
-    if classes is None:
-        classes = np.asarray(getattr(P, "column_names", P.columns)) if hasattr(P, "columns") else np.arange(shape[1])
-    given = labels(classes, "classes")
+    names = list(range(shape[1]) if table is None else column_names(table))
+    given = labels(np.asarray(names) if classes is None else classes, "classes")
+    if given.dtype.kind in "OU" and set(names) == set(given) and names != given.tolist():
+        raise ValueError(f"P's columns are {names}, but classes has them in the order {given.tolist()}; leave it out")
     ordered, columns = np.unique(given, return_index=True)
     if not len(given) == len(ordered) == shape[1]:
         raise ValueError(f"classes must name each of P's {shape[1]} columns once, got {given}")
@@ -129,8 +143,8 @@ def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
 
 
 def distributions(P: Any, columns: Array, first_row: int) -> Array:
-    refuse_mask(P, "P")
-    P = check_array(P.toarray() if sparse.issparse(P) else P, dtype=np.float64, ensure_all_finite=False, input_name="P")
+    P = P.toarray() if sparse.issparse(P) else _complete(P, "P", first_row)
+    P = check_array(P, dtype=np.float64, ensure_all_finite=False, input_name="P")
     for row, column in np.argwhere(~(P >= 0))[:1]:
         raise bad_entry("P", P[row, column], (first_row + row, column), "probabilities must be non-negative")
     sums = P.sum(1)
@@ -142,7 +156,7 @@ def distributions(P: Any, columns: Array, first_row: int) -> Array:
 def sample_weights(values: Any, n_rows: int, first_row: int) -> Array | None:
     if values is None:
         return None
-    refuse_mask(values, "sample_weight")
+    values = _complete(values, "sample_weight", first_row)
     if isinstance(values, Real) or getattr(values, "ndim", None) == 0:
         values = np.full(n_rows, values)
     options = {"ensure_2d": False, "allow_nd": True, "ensure_all_finite": False, "ensure_min_samples": 0}

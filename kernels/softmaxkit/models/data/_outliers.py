@@ -15,6 +15,7 @@ from ._moments import Moments
 # Every column is screened on a few rows, and a suspect is then judged on many.
 _SCREENED_ROWS, _JUDGED_ROWS = 33, 1 << 14
 _LEAST_INLIERS = 5
+_CLUSTER_GAP = 20
 _JUDGED_VALUES = 1 << 20
 
 
@@ -36,8 +37,8 @@ class Fences(NamedTuple):
         return f"column {j if used is None else used[j]} of X holds an outlier ({value:g}){others}"
 
 
-def find_fences(data: Dataset, moments: Moments, gap: float) -> Fences | None:
-    """The columns in which some values lie `gap` times as far out as all the others, or None."""
+def find_fences(data: Dataset, moments: Moments, gap: float, share: float = 0.1) -> Fences | None:
+    """The columns in which up to a `share` of the values lie `gap` times as far out as all the others, or None."""
     n_rows = sum(data.block_rows)
     if n_rows <= _LEAST_INLIERS:
         return None
@@ -51,7 +52,7 @@ def find_fences(data: Dataset, moments: Moments, gap: float) -> Fences | None:
         columns = suspects[start : start + step]
         sample = data.reduce(_sampled_columns, _side_by_side, columns, -(-n_rows // _JUDGED_ROWS))
         for j, values in zip(columns, sample, strict=True):
-            if fence := _fence(np.append(values, (moments.low[j], moments.high[j])), gap):
+            if fence := _fence(np.append(values, (moments.low[j], moments.high[j])), gap, share):
                 found.append((j, *fence))
     return Fences(*map(np.array, zip(*found, strict=True))) if found else None
 
@@ -64,6 +65,9 @@ def _usual_width(rows: DataBlock) -> Any:
     sample = np.sort(rows.X[:: -(-len(rows.X) // _SCREENED_ROWS)], 0).astype(np.float64)
     quarter = len(sample) // 4
     width = sample[-1 - quarter] - sample[quarter]
+    # A large far cluster reaches into the middle half, but not into the narrowest.
+    narrowest = (sample[len(sample) // 2 :] - sample[: len(sample) - len(sample) // 2]).min(0)
+    width = np.where((narrowest > 0) & (_CLUSTER_GAP * narrowest < width), narrowest, width)
     if not width.all():
         known = width if width.any() else sample[-1] - sample[0]
         width[width == 0] = np.median(known[known > 0]) if known.any() else 1.0
@@ -79,14 +83,14 @@ def _side_by_side(first: Array, second: Array) -> Array:
     return np.hstack([first, second])
 
 
-def _fence(values: Array, gap: float) -> tuple[float, float] | None:
+def _fence(values: Array, gap: float, share: float) -> tuple[float, float] | None:
     centre = float(np.quantile(values, 0.5, method="lower"))
     distances = abs(values - centre)
     # Differences that are mere rounding do not count as the column's scale.
     distances = np.sort(distances[distances > 1e-12 * abs(centre)])
     for last in np.flatnonzero(distances[1:] > gap * distances[:-1]):
         # A second cluster is no outlier unless it is small, or very far away.
-        allowed = 0.45 if distances[last + 1] > 1e3 * distances[last] else 0.1
+        allowed = 0.45 if distances[last + 1] > 1e3 * distances[last] else share
         if last + 1 >= _LEAST_INLIERS and len(distances) - last - 2 <= allowed * len(values):
             return centre, gap * float(distances[last])
     return None
@@ -103,14 +107,16 @@ def without_outliers(rows: DataBlock, fences: Fences) -> DataBlock:
     return rows._replace(weight=rows.weights() * ~_outlying_rows(rows, fences))
 
 
-def pulled_in(rows: DataBlock, fences: Fences) -> DataBlock:
+def pulled_in(rows: DataBlock, fences: Fences, dtype: Any = np.float64) -> DataBlock:
     """A copy with each outlier moved to its fence."""
-    X = rows.X.astype(np.float64)
-    low, high = np.full(X.shape[1], -np.inf), np.full(X.shape[1], np.inf)
+    low, high = np.full(rows.X.shape[1], -np.inf), np.full(rows.X.shape[1], np.inf)
     low[fences.columns], high[fences.columns] = fences.centre - fences.distance, fences.centre + fences.distance
     if rows.is_sparse:
+        X = rows.X.astype(dtype)
         X.sum_duplicates()
-        X.data = X.data.clip(low[X.indices], high[X.indices])
+        X.data.clip(low[X.indices], high[X.indices], out=X.data)
     else:
-        X.clip(low, high, out=X)
+        X = np.empty(rows.X.shape, dtype)
+        for span in rows.spans(_JUDGED_VALUES // X.shape[1]):
+            rows.X[span].clip(low, high, out=X[span])
     return rows._replace(X=X)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._blocks import Array, DataBlock, Dataset, add_each
+from ._blocks import Array, DataBlock, Dataset
 
 # Weights are used as they are while the largest lies within this factor of 1.
 _PLAIN_RANGE = 1e6
@@ -29,19 +29,28 @@ class Weighing(NamedTuple):
 def weigh(data: Dataset, classes: Array, class_weight: Any, unit: float | None = None) -> tuple[Dataset, Weighing]:
     """Apply `class_weight`, and bring the weights near 1, or into the `unit` of earlier batches."""
     used = 1.0
-    if class_weight:
+    if class_weight == "balanced":
         data, used, _ = _rescaled(data, None)
-        data = data.map(_weigh_classes, class_factors(class_weight, classes, class_totals(data, len(classes))))
+        data = data.map(_weigh_classes, _balancing_factors(class_totals(data, len(classes))))
+    elif class_weight:
+        factors = _given_factors(class_weight, classes, class_totals(data, len(classes)) > 0)
+        # Rows that will weigh nothing must not set the scale.
+        data, used, _ = _rescaled(data if factors.all() else data.map(_weigh_classes, np.sign(factors)), None)
+        divisor = _divisor_for(float(factors.max()))
+        data, used = data.map(_weigh_classes, factors / divisor), used * divisor
     data, divisor, (lightest, _, n_counted) = _rescaled(data, unit and unit / used)
     return data, Weighing(class_totals(data, len(classes)), used * divisor, lightest / divisor, n_counted)
 
 
 def _rescaled(data: Dataset, divisor: float | None) -> tuple[Dataset, float, tuple[float, float, int]]:
     extremes = _, heaviest, _ = data.reduce(_block_extremes, _merge_extremes)
-    if divisor is None:
-        is_plain = not heaviest or 1 / _PLAIN_RANGE <= heaviest <= _PLAIN_RANGE
-        divisor = 1.0 if is_plain else 2.0 ** (math.frexp(heaviest)[1] - 1)
+    divisor = _divisor_for(heaviest) if divisor is None else divisor
     return data if divisor == 1 else data.map(_divide_weights, divisor), divisor, extremes
+
+
+def _divisor_for(heaviest: float) -> float:
+    is_plain = not heaviest or 1 / _PLAIN_RANGE <= heaviest <= _PLAIN_RANGE
+    return 1.0 if is_plain else 2.0 ** (math.frexp(heaviest)[1] - 1)
 
 
 def _block_extremes(rows: DataBlock) -> tuple[float, float, int]:
@@ -70,19 +79,22 @@ def block_class_totals(rows: DataBlock, n_classes: int) -> Array:
     return np.einsum("i,ik->k", rows.weights(), rows.target)
 
 
-def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
-    if class_weight == "balanced":
-        present = totals > 0
-        return np.divide(totals.sum() / max(present.sum(), 1), totals, out=np.ones_like(totals), where=present)
+def _balancing_factors(totals: Array) -> Array:
+    present = totals > 0
+    return np.divide(totals.sum() / max(present.sum(), 1), totals, out=np.ones_like(totals), where=present)
+
+
+def _given_factors(class_weight: dict[Any, float], classes: Array, is_present: Array) -> Array:
+    """A class with no counted row gets 0, since a weight such as 1 / count is infinite there."""
     names = classes.tolist()
     strangers = [label for label in class_weight if label not in names]
     # A fold of a cross-validation may lack a class, so spare keys are refused only where they look like a slip.
     if strangers and not all(label in class_weight for label in names):
         raise ValueError(f"class_weight names {strangers}, which are not among the classes {classes}")
     factors = np.array([class_weight.get(label, 1.0) for label in names], np.float64)
-    if not (np.isfinite(factors) & (factors >= 0)).all():
+    if (factors < 0).any() or not np.isfinite(factors[is_present]).all():
         raise ValueError(f"class_weight must be finite and non-negative, got {class_weight}")
-    return factors
+    return np.where(is_present, factors, 0)
 
 
 def _weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
@@ -96,19 +108,13 @@ def _weigh_classes(rows: DataBlock, factors: Array) -> DataBlock:
     )
 
 
-def effective_rows(data: Dataset) -> float:
-    """How many rows of equal weight would give as steady a mean (Kish)."""
-    total, squares = data.reduce(_weight_sums, add_each)
-    return float(total * total / squares)
+def rows_drawn(data: Dataset, weight_per_draw: float) -> float:
+    """How many different rows are drawn, on average, by one draw for each `weight_per_draw` of their total."""
+    return data.reduce(_block_rows_drawn, np.add, weight_per_draw)
 
 
-def _weight_sums(rows: DataBlock) -> tuple[float, float]:
-    return rows.total_weight(), float(np.square(rows.weights()).sum())
-
-
-def count_rows(data: Dataset) -> int:
-    """How many rows have a positive weight."""
-    return data.reduce(_block_extremes, _merge_extremes)[2]
+def _block_rows_drawn(rows: DataBlock, weight_per_draw: float) -> float:
+    return float(np.minimum(rows.weights() / weight_per_draw, 1).sum())
 
 
 def check_two_classes(classes: Array, totals: Array) -> None:

@@ -4,7 +4,6 @@ The header holds `format`, `version`, `estimator`, `params` and `fitted`. Every 
 earlier one wrote.
 """
 
-import io
 import json
 import os
 import uuid
@@ -14,10 +13,12 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from ._members import Members
 from ._values import decode_each, encode_each
 
 FORMAT = "softmaxkit-model"
-VERSION = 2
+VERSION = 3
+_FOREIGN = "it was not written by a softmaxkit estimator's save"
 
 
 class Contents(NamedTuple):
@@ -37,7 +38,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     }
     text = json.dumps(header, allow_nan=False)
     try:
-        _decoded(json.loads(text), arrays)
+        _decoded(json.loads(text), dict(arrays))
     except Exception as error:
         raise ValueError(f"cannot save this model, since load could not read it back: {error}") from error
     target = Path(os.path.realpath(path))
@@ -59,22 +60,41 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
 def read(file: BinaryIO) -> Contents:
     if file.read(2) != b"PK":
         raise ValueError("it is not an .npz file")
+    file_size = file.seek(0, os.SEEK_END)
     with ZipFile(file) as archive:
-        header = json.loads(_member(archive, "header.npy").tobytes()) if "header.npy" in archive.namelist() else None
+        if "header.npy" not in archive.namelist():
+            raise ValueError(_FOREIGN)
+        members = Members(archive, file_size)
+        header = json.loads(members.header())
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise ValueError("it was not written by a softmaxkit estimator's save")
-        if header["version"] > VERSION:
-            raise ValueError(
-                f"its format version {header['version']} is newer than this release's {VERSION}; upgrade softmaxkit"
-            )
-        return _decoded(header, {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()})
-
-
-def _member(archive: ZipFile, name: str) -> np.ndarray:
-    """zipfile checks a member's checksum only once it is read to its end, which `np.load` does not always do."""
-    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+            raise ValueError(_FOREIGN)
+        version = header["version"]
+        if type(version) is not int or version < 1:
+            raise ValueError(f"it is damaged: {version!r} is no format version")
+        if version > VERSION:
+            raise ValueError(f"its format version {version} is newer than this release's {VERSION}; upgrade softmaxkit")
+        fitted = header["fitted"]
+        classes = fitted["classes_"].get("objects")
+        return _decoded(header, members.arrays(fitted["n_features_in_"], None if classes is None else len(classes)))
 
 
 def _decoded(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
     params, fitted = (decode_each(header[key], arrays, header["version"]) for key in ("params", "fitted"))
+    if arrays:
+        raise ValueError(f"it is damaged: its header does not mention the member {next(iter(arrays))}")
+    _check(fitted)
     return Contents(header["estimator"], params, fitted)
+
+
+def _check(fitted: dict[str, Any]) -> None:
+    coef, intercept, classes = fitted["coef_"], fitted["intercept_"], fitted["classes_"]
+    if not (
+        coef.dtype.kind == intercept.dtype.kind == "f" and np.isfinite(coef).all() and np.isfinite(intercept).all()
+    ):
+        raise ValueError("it is damaged: coef_ and intercept_ are not finite real numbers")
+    if not len(set(classes.tolist())) == len(classes) > 1:
+        raise ValueError("it is damaged: classes_ must hold two or more different labels")
+    if "feature_names_in_" in fitted and fitted["feature_names_in_"].shape != coef.shape[1:]:
+        raise ValueError("it is damaged: feature_names_in_ and coef_ do not fit together")
+    if "_stream" in fitted:
+        fitted["_stream"].check()

@@ -65,6 +65,7 @@ def decode_each(values: dict[str, Any], arrays: dict[str, Array], version: int) 
 
 
 def decode(value: Any, arrays: dict[str, Array], version: int) -> Any:
+    """Arrays are taken out of `arrays`, so that a header cannot multiply one."""
     if isinstance(value, list):
         return [decode(item, arrays, version) for item in value]
     if not isinstance(value, dict):
@@ -72,11 +73,15 @@ def decode(value: Any, arrays: dict[str, Array], version: int) -> Any:
     ((kind, content),) = value.items()
     if kind in _RECORDS:
         record = _version1.Stream if (kind, version) == ("stream", 1) else _RECORDS[kind]
-        return record(**decode_each(content, arrays, version))
+        # Version 2 counted the far rows that it had left out.
+        fields = {name: field for name, field in content.items() if (name, version) != ("n_left_out", 2)}
+        return record(**decode_each(fields, arrays, version))
     if kind == "splitter":
         return _splitter(content[0], decode_each(content[1], arrays, version))
+    if kind in ("objects", "pairs", "tuple") and not isinstance(content, list):
+        raise ValueError(f"it is damaged: its {kind} are no list")
     builders: dict[str, Any] = {
-        "array": arrays.__getitem__,
+        "array": arrays.pop,
         "float": float,
         "objects": lambda items: np.array(items, object),
         "pairs": dict,
@@ -102,4 +107,8 @@ def _random_state(state: Any) -> np.random.RandomState:
         raise ValueError(f"random_state has the unknown bit generator {name!r}")
     generator = np.random.RandomState(getattr(np.random, name)())
     generator.set_state(state if isinstance(state, dict) else tuple(state))
+    # NumPy reads its table at this position unchecked.
+    taken: Any = generator.get_state(legacy=False)
+    if not 0 <= taken["state"].get("pos", taken.get("buffer_pos", 0)) <= 624:
+        raise ValueError("it is damaged: its random_state is not one that NumPy makes")
     return generator

@@ -19,6 +19,15 @@ from ._stream import WHITENED_FEATURES, Stream, sampled_rows
 _TYPICAL_CURVATURE = 0.1
 # Sparse rows are scaled to this mean square, against which the intercept's constant 1 does not limit the rate.
 _SPARSE_ROW_SQUARE = 16
+# A stream's rate is higher and never falls to 0, so the intercept, which every row moves, needs a smaller share of it.
+_STREAM_ROW_SQUARE = 256
+# In a stream, a column is taken to have held a value this many more times than it has.
+_PRIOR_VALUES = 10
+# Words share a unit, however long their documents were. A column keeps its own beyond this factor in the square.
+_UNIT_RANGE = 16
+# `invscaling` starts to fall after this many rows for each unit of the rows' mean square; on a stream of sparse rows,
+# for each column that counts.
+_SETTLING_ROWS, _THIN_SETTLING_ROWS = 10, 1.5
 # Data of up to this many values (4 MB) is standardised once, rather than in every epoch.
 PREPARED_VALUES = 1 << 20
 # Sparser data than this has rare columns, which need scales of their own.
@@ -39,10 +48,18 @@ class Basis(NamedTuple):
     row_square: float
     #: Whether the rows are stepped on as a sparse matrix.
     is_thin: bool
+    #: For a stream of sparse rows, about how many columns carry them, the rare ones counting less.
+    vocabulary: float | None = None
     mixing: Array | None = None
     unmixing: Array | None = None
     #: The rotation within `mixing` that makes the penalty diagonal. The rest changes smoothly along a stream.
     rotation: Array | None = None
+
+    @property
+    def settling_rows(self) -> float:
+        if self.vocabulary is not None:
+            return _THIN_SETTLING_ROWS * self.vocabulary
+        return _SETTLING_ROWS * min(max(self.row_square + 1, 4), len(self.centre) + 16)
 
     def standardise(self, X: Any, rows: Array) -> Any:
         """The chosen rows in float32, whose rounding is far below the noise of SGD."""
@@ -119,16 +136,22 @@ def standard_basis(
     centre = mean * (is_full & fit_intercept)
     mean_square = variance + (mean - centre) ** 2
     live, scale_square = mean_square > 0, mean_square.copy()
+    vocabulary = None
     if (thin := live & ~is_full).any():
         # Unit variance would turn a rare word into a huge feature; its largest value tempers that.
-        tempered = np.sqrt(mean_square[thin]) * np.maximum(moments.high, -moments.low)[thin]
-        scale_square[thin] = tempered * np.sum(mean_square[thin] / tempered) / min(_SPARSE_ROW_SQUARE, thin.sum())
+        squares, largest = mean_square[thin], np.maximum(moments.high, -moments.low)[thin]
+        tempered = np.sqrt(squares) * largest
+        if is_open:
+            tempered, vocabulary = _stream_scales(squares, largest**2, n_rows)
+        row_square = min(_STREAM_ROW_SQUARE if is_open else _SPARSE_ROW_SQUARE, thin.sum())
+        scale_square[thin] = tempered * np.sum(squares / tempered) / row_square
     scale_square *= 1 + is_open * (_FEW_ROWS / n_rows) ** 4
     inverse_scale = live / np.sqrt(scale_square + l2 / _TYPICAL_CURVATURE + ~live)
     penalty = l2 * inverse_scale**2
     if moments.scatter.ndim == 1:
         penalty[~live] = penalty[live].min() if live.any() else 0
-        return Basis(centre, inverse_scale, penalty, float(np.sum(mean_square * inverse_scale**2)), is_thin)
+        row_square = float(np.sum(mean_square * inverse_scale**2))
+        return Basis(centre, inverse_scale, penalty, row_square, is_thin, vocabulary)
 
     offset = mean - centre
     correlation = (moments.scatter / moments.weight + np.outer(offset, offset)) * inverse_scale * inverse_scale[:, None]
@@ -141,6 +164,14 @@ def standard_basis(
         mixing = rotation.T @ whitener
         unmixing = vectors * np.sqrt(values) @ vectors.T @ rotation
         row_square = float(np.sum(mixing @ correlation * mixing))
-    return Basis(
-        centre, inverse_scale, penalty.clip(0), row_square, False, mixing.astype("f4"), unmixing, rotation.astype("f4")
-    )
+    mixing, rotation = mixing.astype(np.float32), rotation.astype(np.float32)
+    return Basis(centre, inverse_scale, penalty.clip(0), row_square, False, None, mixing, unmixing, rotation)
+
+
+def _stream_scales(mean_square: Array, largest_square: Array, n_rows: int) -> tuple[Array, float]:
+    """Squared scales with which a column's rate falls with the root of its count, as in AdaGrad; and the vocabulary."""
+    sample = slice(None, None, len(mean_square) // 1024 + 1)
+    unit = np.clip(np.median(largest_square[sample]), largest_square / _UNIT_RANGE, largest_square * _UNIT_RANGE)
+    frequency = mean_square / unit
+    root = np.sqrt(frequency + _PRIOR_VALUES / n_rows)
+    return unit * root, float(np.sum(frequency / root) ** 2 / frequency.sum())

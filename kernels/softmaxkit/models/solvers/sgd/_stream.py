@@ -1,4 +1,4 @@
-"""What `SoftmaxSGD` remembers of the rows so far, so that `partial_fit` can go on. The weights are not among it."""
+"""What `SoftmaxSGD` remembers of the rows so far, so that `partial_fit` can go on. The model is not among it."""
 
 from typing import Any, NamedTuple
 
@@ -30,13 +30,18 @@ class Stream(NamedTuple):
     #: The weights in `moments` are the user's divided by this.
     weight_unit: float
     seed: int
-    rows_stepped: int = 0
+    rows_stepped: float = 0
     #: Whether the last steps were in standardised coordinates, which are also the velocities'.
     standardize: bool = True
     velocity_V: Array | None = None
     velocity_b: Array | None = None
-    #: How many of the latest rows in succession were left out as outliers.
-    n_left_out: int = 0
+    #: How many rows it has lately cost to pull in the far values of these columns of X.
+    n_missed: int = 0
+    far_columns: Array | None = None
+    #: With `average`, the model is the mean over this many rows' steps, and the last step's weights lead it by so much.
+    rows_averaged: float = 0
+    lead_coef: Array | None = None
+    lead_intercept: Array | None = None
 
     @property
     def is_thin(self) -> bool:
@@ -52,26 +57,29 @@ class Stream(NamedTuple):
         columns: dict[str, Any] = {
             name: widened(getattr(self.moments, name), *old) for name in ("mean", "scatter", "low", "high")
         }
-        velocity = None if self.velocity_V is None else widened(self.velocity_V, *old)
-        return self._replace(moments=self.moments._replace(**columns), used=used, velocity_V=velocity)
+        velocity, lead = (None if W is None else widened(W, *old) for W in (self.velocity_V, self.lead_coef))
+        return self._replace(moments=self.moments._replace(**columns), used=used, velocity_V=velocity, lead_coef=lead)
 
     def with_rows(self, moments: Moments, n_rows: int, density: float) -> "Stream":
         total = self.n_rows + n_rows
         density = self.density + (density - self.density) * n_rows / total
-        return self._replace(moments=merge(self.moments, moments), n_rows=total, density=density, n_left_out=0)
+        return self._replace(moments=merge(self.moments, moments), n_rows=total, density=density)
 
-    def check_shapes(self) -> None:
+    def check(self) -> None:
         """Compiled code trusts these, so a stream from a file is checked."""
         moments, width = self.moments, self.n_features if self.used is None else len(self.used)
         vectors = moments.mean, moments.low, moments.high
         fits = all(array.shape == (width,) for array in vectors) and moments.scatter.shape in ((width,), (width, width))
         fits &= all(array.dtype == np.float64 for array in (*vectors, moments.scatter))
+        fits &= all(np.isfinite(array).all() for array in (*vectors, moments.scatter))
+        fits &= all(0 < amount < np.inf for amount in (moments.weight, self.n_rows, self.weight_unit))
+        fits &= all(amount >= 0 for amount in (self.density, self.seed, self.rows_stepped, self.rows_averaged))
         if self.used is not None:
             fits &= self.used.dtype.kind == "i" and bool(
                 (np.diff(self.used, prepend=-1, append=self.n_features) > 0).all()
             )
         if not fits:
-            raise ValueError("the arrays of its stream do not fit together")
+            raise ValueError("it is damaged: the parts of its stream do not fit together")
 
 
 def density(data: Dataset, n_features: int) -> float:

@@ -1,0 +1,95 @@
+"""Other libraries' tables and columns, in forms that NumPy converts without losing a missing value.
+
+None of these libraries is imported until one of its objects arrives.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._blocks import is_dask
+
+
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def unwrapped(value: Any, name: str) -> Any:
+    """The array of an Arrow or xarray object, or any other value as it is."""
+    library = _library(value)
+    if library == "xarray":
+        return _data_array(value).data
+    if library == "pyarrow":
+        return _arrow_values(value, name)
+    if library == "polars" and hasattr(value, "collect"):
+        raise TypeError(
+            f"{name} is a Polars LazyFrame, whose rows may come in another order each time that it runs. "
+            "Call collect() once, and take X, y and the weights from the result"
+        )
+    return value
+
+
+def in_memory(value: Any, name: str) -> Any:
+    """As `unwrapped`, with Dask's blocks joined. Their masks survive that, but not NumPy's conversion."""
+    value = unwrapped(value, name)
+    return value.compute() if is_dask(value) else value
+
+
+def with_hidden_gaps(values: Any) -> tuple[Any, Any]:
+    """The values, and a mask that holds each missing one which a conversion to floats would not turn into NaN.
+
+    A missing date or duration would become −9 · 10¹⁸, a gap in a sparse column of pandas 0, and its NA an error.
+    """
+    library, kinds = _library(values), {getattr(getattr(values, "dtype", None), "kind", "")}
+    if library == "pandas":
+        dtypes = set(values.dtypes) if values.ndim == 2 else {values.dtype}
+        kinds = {dtype.kind for dtype in dtypes}
+        if any(getattr(dtype, "fill_value", 0) != 0 for dtype in dtypes):
+            values = np.asarray(values)
+    elif library == "polars":
+        values = np.asarray(values)
+        kinds = {values.dtype.kind}
+    if kinds & set("OMm") and library != "scipy" and "pandas" in sys.modules:
+        return values, np.asarray(sys.modules["pandas"].isna(values))
+    return values, np.isnat(values) if kinds & set("Mm") else []
+
+
+def header(X: Any) -> Any:
+    """A table from which scikit-learn can read the names of X's columns, or None if they have none."""
+    library = _library(X)
+    if library == "xarray":
+        array = _data_array(X)
+        names = getattr(array, "indexes", {}).get(array.dims[1]) if array.ndim == 2 else None
+        return None if names is None else names.to_frame().T
+    # A LazyFrame warns when it is asked for its columns.
+    if not (hasattr(type(X), "shape") and hasattr(X, "columns")):
+        return None
+    return X.schema.empty_table() if library == "pyarrow" else X._meta if is_dask(X) else X
+
+
+def column_names(table: Any) -> Any:
+    """The names in a `header`."""
+    return getattr(table, "column_names" if _library(table) == "pyarrow" else "columns")
+
+
+def _data_array(value: Any) -> Any:
+    """A Dataset's variables are its columns."""
+    return value.to_dataarray().T if hasattr(value, "data_vars") else value
+
+
+def _arrow_values(value: Any, name: str) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        columns = [_arrow_values(column, name) for column in value.columns]
+        return np.column_stack(columns) if columns else np.empty((len(value), 0))
+    if not isinstance(value, pa.Array | pa.ChunkedArray):
+        raise TypeError(f"{name} is an Arrow {type(value).__name__}; pass a Table, a RecordBatch or an array")
+    # Arrow's own conversion of a chunked dictionary puts one of its values in the place of a null.
+    if pa.types.is_dictionary(value.type):
+        value = value.cast(value.type.value_type)
+    elif pa.types.is_run_end_encoded(value.type):
+        value = pc.run_end_decode(value)
+    return value.to_numpy(zero_copy_only=False)

@@ -1,0 +1,157 @@
+"""Rows with a value far outside the rest of its column: 99999 for "missing", or a rare class such as large payments.
+
+At its true size such a value would set the column's scale, and hide the other rows' differences. So its row is learnt
+with the value pulled in to just beyond the others, which bounds the row's influence and keeps its direction. If the
+model goes on missing such rows, their sizes matter, and they are learnt as they are.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from .... import linear_scores
+from ...data._blocks import Array, DataBlock, Dataset
+from ...data._column_passes import dense
+from ...data._moments import BUFFER_VALUES, Moments, measure
+from ...data._outliers import Fences, find_fences, pulled_in
+from .._binary import row_for_each_class
+from .._evaluation import mean_loss
+from ._epochs import Run
+from ._stream import Stream
+
+# A column's reach is the distance of its furthest ordinary value. A value is far at this many reaches, where it would
+# make the column too faint for SGD, and is pulled in to this many.
+_FAR, _PULLED_IN = 20, 2
+# The range of this many rows says what a column is like, and a far value stands out among this few.
+_TRUSTED_ROWS, _FEWEST_ROWS = 30, 6
+# Far values are taken as they are once pulling them in has cost this many rows more than it has saved.
+_TOLERATED_MISSES = 5
+_WIDENED_VARIANCE = 16
+# Up to this share of the rows may be far. More would be the column's ordinary values.
+_FAR_SHARE = 0.45
+
+
+def learn(run_on: Callable[[Dataset, Moments], Run], data: Dataset, batch: Moments, bounds: Fences | None) -> Run:
+    """`run_on` the data with its far values pulled in to `bounds`, or as it is if the model then misses too many."""
+    run = run_on(data, batch) if bounds is None else run_on(*_within(bounds, data, batch))
+    if bounds is None and run.stream.far_columns is None:
+        return run
+    stream = _with_misses(run.stream, data, bounds, run.coef, run.intercept)
+    if bounds is None or stream.n_missed < _TOLERATED_MISSES:
+        return run._replace(stream=stream)
+    run = run_on(data, batch)
+    return run._replace(stream=run.stream._replace(n_missed=0, far_columns=None))
+
+
+def find_bounds(stream: Stream | None, data: Dataset, batch: Moments) -> Fences | None:
+    """Where to pull the batch's far values in to, judged by the stream or, while that is short, by the batch itself."""
+    if stream is None or stream.n_rows < _TRUSTED_ROWS:
+        fences = find_fences(data, batch, _FAR, _FAR_SHARE)
+        return fences and fences._replace(distance=fences.distance * (_PULLED_IN / _FAR))
+    known = stream.moments
+    reach, distance = _reach(known, known.mean), _reach(batch, known.mean)
+    columns = np.flatnonzero((distance > _FAR * reach) & (known.high > known.low))
+    if len(columns):
+        # The range of a rare column rests on few values.
+        reach = np.maximum(reach, np.median(reach[reach > 0]) if stream.is_thin else 0)
+        columns = columns[(distance[columns] > _FAR * reach[columns]) & (known.variance[columns] > 0)]
+    return Fences(columns, known.mean[columns], _PULLED_IN * reach[columns]) if len(columns) else None
+
+
+def _reach(moments: Moments, centre: Array) -> Array:
+    return np.maximum(moments.high - centre, centre - moments.low)
+
+
+def _within(bounds: Fences, data: Dataset, batch: Moments) -> tuple[Dataset, Moments]:
+    """A copy of the data with its far values pulled in, and its moments."""
+    data = data.map(_pulled_in, bounds)
+    moments = measure(data, batch.scatter.ndim == 2)._replace(is_float32=batch.is_float32)
+    # Were the pulled-in values to widen the range, each would let the next one further out.
+    reach = bounds.distance / _PULLED_IN
+    for extreme in moments.low, moments.high:
+        extreme[bounds.columns] = extreme[bounds.columns].clip(bounds.centre - reach, bounds.centre + reach)
+    return data, moments
+
+
+def _pulled_in(rows: DataBlock, bounds: Fences) -> DataBlock:
+    if rows.is_sparse and len(full := bounds.columns[abs(bounds.centre) > bounds.distance]):
+        # In these columns 0 is a far value, and can be moved only if it is stored.
+        X, n_rows = rows.X.tocoo(), len(rows.target)
+        positions = np.r_[X.row, np.repeat(np.arange(n_rows), len(full))], np.r_[X.col, np.tile(full, n_rows)]
+        rows = rows._replace(X=sparse.csr_array((np.r_[X.data, np.zeros(n_rows * len(full))], positions), X.shape))
+    return pulled_in(rows, bounds, np.promote_types(rows.X.dtype, np.float32))
+
+
+def _with_misses(stream: Stream, data: Dataset, bounds: Fences | None, coef: Array, intercept: Array) -> Stream:
+    """Add the far rows that the model misses, less the other rows that it gets right only through the far columns.
+
+    The first are what the far values' true sizes could gain, and the second what hiding the columns would lose.
+    """
+    numbers = np.arange(len(stream.moments.mean)) if stream.used is None else stream.used
+    n_missed, suspects = stream.n_missed, np.isin(numbers, stream.far_columns if stream.far_columns is not None else [])
+    if bounds is None:
+        columns = np.flatnonzero(suspects)
+        bounds = Fences(columns, stream.moments.mean[columns], np.full(len(columns), np.inf))
+    elif not suspects[bounds.columns].any():
+        n_missed = 0
+    n_missed += data.reduce(_net_misses, np.add, bounds, row_for_each_class(coef), row_for_each_class(intercept))
+    return stream._replace(
+        n_missed=max(int(n_missed), 0), far_columns=numbers[bounds.columns] if n_missed > 0 else None
+    )
+
+
+def _net_misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> int:
+    labels, is_counted, total = rows.labels(), rows.weights() > 0, 0
+    row_values = len(W) + len(bounds.columns) + rows.X.size // len(labels)
+    for span in rows.spans(8 * BUFFER_VALUES // row_values):
+        X = rows.features(span)
+        scores, offsets = linear_scores(X, W, b), dense(X[:, bounds.columns]) - bounds.centre
+        is_near = (abs(offsets) <= bounds.distance).all(1)
+        is_missed = scores.argmax(1) != labels[span]
+        is_missed_blind = (scores - np.einsum("ij,kj->ik", offsets, W[:, bounds.columns])).argmax(1) != labels[span]
+        total += is_missed[is_counted[span]].sum() - is_missed_blind[is_counted[span] & is_near].sum()
+    return int(total)
+
+
+def without_early_far_value(stream: Stream) -> Stream:
+    """The stream, with the statistics mended of a lone far value that came before there were rows to judge it by."""
+    if stream.is_thin or not _FEWEST_ROWS <= stream.n_rows < 2 * _TRUSTED_ROWS:
+        return stream
+    known = stream.moments
+    is_high = known.high - known.mean > known.mean - known.low
+    far, near = np.where(is_high, known.high, known.low), np.where(is_high, known.low, known.high)
+    mean_of_others = known.mean - (far - known.mean) / (stream.n_rows - 1)
+    # The others' reach, as a share of the whole range. Less than the first limit is rounding.
+    share = (mean_of_others - near) / np.where(far == near, np.inf, far - near)
+    columns = np.flatnonzero((share > 1e-13) & (share < 1 / (_FAR * stream.n_rows)) & (known.variance > 0))
+    if not len(columns):
+        return stream
+    mean, scatter, low, high = (array.copy() for array in (known.mean, known.scatter, known.low, known.high))
+    reach = abs(mean_of_others - near)[columns]
+    mean[columns] = mean_of_others[columns]
+    low[columns], high[columns] = mean[columns] - reach, mean[columns] + reach
+    scatter[columns] = scatter[..., columns] = 0
+    scatter[(columns,) * scatter.ndim] = known.weight * reach**2 / 2
+    moments = known._replace(mean=mean, scatter=scatter, low=low, high=high)
+    return stream._replace(moments=moments, velocity_V=None, velocity_b=None)
+
+
+def tamed(
+    before: Moments, after: Moments, data: Dataset, coef: Array, intercept: Array, smoothing: float
+) -> tuple[Array, Array]:
+    """A first step that shrinks the weights of columns which have widened, if that lowers the batch's loss.
+
+    Weights that were learnt while a column hardly varied are huge, and ordinary steps would take long to undo them.
+    """
+    old, new = before.variance, after.variance
+    is_wider = (new > _WIDENED_VARIANCE * old) & (old > 0)
+    if not is_wider.any():
+        return coef, intercept
+    removed = coef * np.where(is_wider, 1 - np.sqrt(old / np.where(is_wider, new, 1)), 0)
+    shrunk = coef - removed, intercept + (removed @ before.mean if intercept.any() else 0)
+    return (
+        shrunk
+        if mean_loss(data, *shrunk, smoothing) < mean_loss(data, coef, intercept, smoothing)
+        else (coef, intercept)
+    )
