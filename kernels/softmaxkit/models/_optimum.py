@@ -57,7 +57,8 @@ class OptimalClassifier(SoftmaxClassifier):
             raise ValueError("An L1 penalty (l1_ratio > 0) is not available on Dask data; pass X.compute()")
         _logistic_regression.check_same_objective(self, len(self.classes_))
         data, weighing = self._weigh(data)
-        columns = FittedColumns(data.n_features, used_columns(data), _logistic_regression.penalised_constant(self))
+        used = used_columns(data, even_if_narrow=sum(data.block_rows) < data.n_features)
+        columns = FittedColumns(data.n_features, used, _logistic_regression.penalised_constant(self))
         has_intercept = bool(self.fit_intercept) and columns.constant is None
         settings = Settings(len(self.classes_), has_intercept, float(self.label_smoothing), self.device)
         return Training(Optimiser(columns.of(data), settings), weighing, columns)

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from softmaxkit import SoftmaxRegression
-from softmaxkit.models.solvers.newton import _coordinate_descent, _design, _small_table, _step
+from softmaxkit.models.solvers.newton import _active_set, _coordinate_descent, _copies, _design, _small_table, _step
 from support.models import documents, noisy_classes, objective, scores_of, unscaled
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -22,6 +22,10 @@ def route(request, monkeypatch):
         monkeypatch.setattr(_small_table, "SMALL_HESSIAN", 0)
     if "copies" in request.param:
         monkeypatch.setattr(_design, "TABLE_VALUES", 0)
+        # As on large data, where each compiled call takes only a part of the work.
+        monkeypatch.setattr(_copies, "VALUES_PER_CALL", 2000)
+        monkeypatch.setattr(_active_set, "_ONE_CALL", 0)
+        monkeypatch.setattr(_active_set, "_VALUES_PER_CALL", 0)
     if "exact" in request.param:
         monkeypatch.setattr(_step, "_CHEAP_HESSIAN", np.inf)
     if "descent" in request.param:
@@ -97,9 +101,33 @@ def test_soft_targets_and_smoothing(route, rng):
     assert_optimal(SoftmaxRegression(0.1, l1_ratio=0.9, label_smoothing=0.2).fit_proba(X, P), X, 0.8 * P + 0.05)
 
 
-def test_documents():
-    X, y = documents(1000, n_classes=40)
+@pytest.mark.parametrize("n_classes", [2, 40])
+def test_documents(n_classes):
+    X, y = documents(1000, n_classes=n_classes)
     assert_optimal(SoftmaxRegression(l1_ratio=1).fit(X, y), X, y)
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """A list that grows by one for each sweep of coordinate descent, which is the only route."""
+    made, sweep = [], _coordinate_descent.Descent.sweep
+    monkeypatch.setattr(_step, "_MOST_EXACT_ENTRIES", 0)
+    monkeypatch.setattr(_coordinate_descent.Descent, "sweep", lambda *args: made.append(1) or sweep(*args))
+    return made
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_many_rows_take_few_sweeps(l1_ratio, sweeps):
+    X, y = documents(10_000, 300, n_classes=5)
+    assert_optimal(SoftmaxRegression(l1_ratio=l1_ratio).fit(X, y), X, y)
+    assert len(sweeps) < 160
+
+
+def test_very_uneven_weights_take_few_sweeps(sweeps, rng):
+    X, y = documents(1000, n_classes=5)
+    weight = rng.lognormal(0, 3, len(y))
+    assert_optimal(SoftmaxRegression(l1_ratio=1).fit(X, y, weight), X, y, weight)
+    assert len(sweeps) < 400
 
 
 def test_descent_on_a_sample_of_the_rows_when_all_would_not_fit(monkeypatch):

@@ -91,8 +91,9 @@ def test_reports_the_objective_and_gradient_where_it_stopped(n_classes, either_s
         pytest.param(lambda X: sparse.csr_array(X + 1e4), id="sparse offset"),
     ],
 )
-def test_with_no_penalty_the_columns_form_does_not_matter(disguise, n_rows, either_solver):
-    X, y = noisy_classes(n_rows, n_classes=4)
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_with_no_penalty_the_columns_form_does_not_matter(disguise, n_rows, n_classes, either_solver):
+    X, y = noisy_classes(n_rows, n_classes=n_classes)
     model = SoftmaxRegression(C=np.inf).fit(disguise(X), y)
     assert objective(model, disguise(X), y, 0) == pytest.approx(objective(newton(X, y, C=np.inf), X, y, 0), rel=1e-6)
 
@@ -113,8 +114,9 @@ def test_constant_columns_get_no_weight(either_solver):
 
 
 @pytest.mark.parametrize("C", [1, 1e3])
-def test_rare_classes_and_rare_categories(C, rng):
-    X, y = noisy_classes(8000, n_classes=4, bias=[7, 0, -1, -2])
+@pytest.mark.parametrize("bias", [[7, 0, -1, -2], [9, 0]], ids=len)
+def test_rare_classes_and_rare_categories(C, bias, rng):
+    X, y = noisy_classes(8000, n_classes=len(bias), bias=bias)
     X = np.c_[X, np.eye(20)[np.minimum(rng.geometric(0.4, len(y)), 19)]]
     best = objective(newton(X, y, C=C), X, y, 1 / (C * len(y)))
     assert SoftmaxRegression(C=C).fit(X, y).objective_ == pytest.approx(best, rel=1e-5)
@@ -130,8 +132,9 @@ def test_separable_classes_with_no_penalty_end_with_finite_weights(name, either_
 
 @pytest.mark.parametrize("dense", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("tfidf", [False, True])
-def test_wide_data_takes_the_diagonal_preconditioner(dense, tfidf):
-    X, y = documents(1000)
+@pytest.mark.parametrize("n_classes", [2, 8])
+def test_wide_data_takes_the_diagonal_preconditioner(dense, tfidf, n_classes):
+    X, y = documents(1000, n_classes=n_classes)
     X = TfidfTransformer().fit_transform(X) if tfidf else X
     model = SoftmaxRegression(C=10).fit(X.toarray() if dense else X, y)
     best = objective(newton(X, y, solver="newton-cg", C=10), X, y, 0.1 / len(y))
@@ -201,6 +204,16 @@ def test_an_outlier_that_contradicts_the_model_only_forbids_some_weights(rows, s
     model = SoftmaxRegression().fit(far := with_value(X, (rows, 3), sentinel), y)
     assert model.objective_ == pytest.approx(limit, rel=5e-4)
     assert model.objective_ == pytest.approx(objective(model, far, y, 1 / 150), rel=1e-5)
+
+
+@pytest.mark.parametrize("sentinel", [999, 99999, -1e7, 1e12])
+@pytest.mark.parametrize("n_features", [20, 400])
+def test_outliers_among_two_classes_of_many_rows(sentinel, n_features, monkeypatch):
+    X, y = noisy_classes(2000, n_features, 2)
+    X = with_value(X, ([3, 50, 700], [0, 0, 5]), sentinel)
+    model = SoftmaxRegression().fit(X, y)
+    monkeypatch.setattr(_exact.Optimiser, "_is_small", lambda self: True)
+    assert model.objective_ == pytest.approx(SoftmaxRegression(tol=1e-12).fit(X, y).objective_, rel=1e-5)
 
 
 def test_an_outlier_too_large_to_balance_in_float64_is_named():

@@ -1,4 +1,4 @@
-"""Passes over X for the estimators: column statistics, curvature, and standardised copies of chosen rows.
+"""Passes over X for the estimators: curvature, and standardised copies of chosen rows.
 
 The functions without an underscore take X dense, in any layout and real dtype, or as a checked CSR matrix.
 """
@@ -15,10 +15,8 @@ from ...cpu.simd._tracing import share
 Array = np.ndarray
 
 _COMPILED_DTYPES = (np.float32, np.float64, np.uint8)
-# Other dtypes and layouts are converted this many values at a time.
-_CONVERTED_VALUES = 1 << 17
 # NumPy passes over a table of up to this many values in about 50 µs, and needs no compile.
-_SMALL_VALUES = 1 << 15
+SMALL_VALUES = 1 << 15
 _LONGEST_SCORE_STEP = 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -27,7 +25,7 @@ def reads(dtype: Any, ndim: int = 1) -> Any:
     return types.Array(dtype, ndim, "C", readonly=True)
 
 
-_DOUBLES, _ROWS, _TABLE = reads(types.float64), reads(types.int64), types.float64[:, ::1]
+_DOUBLES, _ROWS = reads(types.float64), reads(types.int64)
 # Scratch space comes from the caller, since Numba takes longer to compile an allocation than a loop.
 _ROW_BUFFERS = types.Tuple([types.int64[::1], types.int64[::1], types.float64[::1]])
 
@@ -56,60 +54,6 @@ def dense(X: Any) -> Array:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def column_statistics(X: Any, weight: Array) -> tuple[Array, Array, Array, Array]:
-    """Each column's weighted mean and sum of squared deviations, and its least and greatest value.
-
-    Rows of weight 0 add nothing but their NaN and infinities. A constant column has deviations of exactly 0.
-    """
-    n_rows, n_columns = X.shape
-    origin = X[int(weight.argmax()) :][:1] if isinstance(X, np.ndarray) else X[[int(weight.argmax())]].toarray()
-    origin = np.array(origin[0], np.float64)
-    parts = parts_for(X.size, n_rows) if isinstance(X, np.ndarray) and X.size > _SMALL_VALUES else 1
-    # The spare rows keep the parts' sums of a narrow table out of each other's cache lines.
-    sums = np.zeros((parts, 4 + 32 // n_columns, n_columns))
-    sums[:, 2:4] = origin
-    if n_rows * n_columns <= _SMALL_VALUES:
-        table = np.array(dense(X).T, np.float64, order="C")
-        gaps, counted = table - origin[:, None], table if weight.all() or not weight.any() else table[:, weight > 0]
-        weighted = gaps * weight
-        sums[0, :4] = weighted.sum(1), (weighted * gaps).sum(1), counted.min(1), counted.max(1)
-    elif isinstance(X, np.ndarray):
-        step = n_rows if _is_ready(X) else max(1, _CONVERTED_VALUES // n_columns)
-        for start in range(0, n_rows, step):
-            block = _converted(X[start : start + step])
-            run(_dense_sums(block.dtype).entry, parts, block, weight[start : start + step], origin, sums)
-    else:
-        stored = np.zeros((n_columns, 2))
-        _sparse_sums(X.dtype, X.indices.dtype).entry(_csr(X), _row_buffers(n_columns), weight, origin, sums[0], stored)
-    first, second = sums[:, :2].sum(0)
-    shift = first / (weight.sum() or 1.0)
-    return origin + shift, np.maximum(second - shift * first, 0), sums[:, 2].min(0), sums[:, 3].max(0)
-
-
-@jit
-def _count(sums: Array, j: int, x: float, origin: float, weight: float) -> None:
-    # Sums about a row of the data do not cancel, however large the column's offset.
-    sums[0, j] += weight * (x - origin)
-    sums[1, j] += weight * (x - origin) * (x - origin)
-    sums[2, j] = x if (x < sums[2, j]) & (weight > 0) else sums[2, j]
-    sums[3, j] = x if (x > sums[3, j]) & (weight > 0) else sums[3, j]
-
-
-@kernel(lambda value: types.void(TEAM, reads(value, 2), _DOUBLES, _DOUBLES, types.float64[:, :, ::1]))
-def _dense_sums(team: Any, X: Array, weight: Array, origin: Array, sums: Array) -> None:
-    run_parts(team, _dense_sums_part, (X, weight, origin, sums))
-
-
-@jit
-def _dense_sums_part(X: Array, weight: Array, origin: Array, sums: Array, part: int, parts: int) -> None:
-    own = sums[part]
-    start, stop = share(len(X), 1, part, parts)
-    for i in range(start, stop):
-        w = weight[i]
-        for j in range(X.shape[1]):
-            _count(own, j, np.float64(X[i, j]), origin[j], w)
-
-
 @jit
 def _merged_row(X: Any, i: int, slot: Array, columns: Array, values: Array) -> int:
     """Row i with repeated indices added up. `slot` is -1 for each column, before and after."""
@@ -130,30 +74,12 @@ def _row_buffers(n_columns: int) -> tuple[Array, Array, Array]:
     return np.full(n_columns, -1, np.int64), np.empty(n_columns, np.int64), np.empty(n_columns)
 
 
-@kernel(lambda value, index: types.void(_csr_type(value, index), _ROW_BUFFERS, _DOUBLES, _DOUBLES, _TABLE, _TABLE))
-def _sparse_sums(X: Any, buffers: Any, weight: Array, origin: Array, sums: Array, stored: Array) -> None:
-    slot, columns, values = buffers
-    total, n_counted = 0.0, 0
-    for i in range(len(weight)):
-        total += weight[i]
-        n_counted += weight[i] > 0
-        for entry in range(_merged_row(X, i, slot, columns, values)):
-            j = columns[entry]
-            _count(sums, j, values[entry], origin[j], weight[i])
-            stored[j, 0] += weight[i] > 0
-            stored[j, 1] += weight[i]
-    for j in range(len(origin)):
-        if stored[j, 0] < n_counted:
-            # The difference can round to 0 beside very heavy rows, and the zeros must still be seen.
-            _count(sums, j, 0.0, origin[j], max(total - stored[j, 1], 1e-300))
-
-
 def gather(X: Any, rows: Array, centre: Array, inverse_scale: Array, out: Array, factor: Array | None = None) -> Array:
     """out[i] = factor[i] · (X[rows[i]] − centre) · inverse_scale, computed in float64.
 
     If `out` has a further column, it gets the intercept's constant feature, factor[i] · 1.
     """
-    if X.shape[0] * X.shape[1] <= _SMALL_VALUES:
+    if X.shape[0] * X.shape[1] <= SMALL_VALUES:
         with np.errstate(over="ignore", invalid="ignore"):
             out[:, : len(centre)], out[:, len(centre) :] = (dense(X)[rows] - centre) * inverse_scale, 1
             return out if factor is None else np.multiply(out, factor[:, None], out=out)

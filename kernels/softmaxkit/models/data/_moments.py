@@ -6,7 +6,8 @@ import numpy as np
 
 from ._blas import blas_threads_for
 from ._blocks import Array, DataBlock, Dataset
-from ._column_passes import column_statistics, gather
+from ._column_passes import gather
+from ._column_statistics import column_statistics
 from ._inputs import refuse_non_finite
 
 # Rows are centred for a matrix product this many values at a time, which fits a level-2 cache.

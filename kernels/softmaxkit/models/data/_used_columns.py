@@ -9,9 +9,9 @@ from ._blocks import Array, DataBlock, Dataset
 _LEAST_COLUMNS = 4096
 
 
-def used_columns(data: Dataset) -> Array | None:
+def used_columns(data: Dataset, even_if_narrow: bool = False) -> Array | None:
     """The sorted columns that hold a value, or None if too few are empty to be worth dropping."""
-    if data.n_features < _LEAST_COLUMNS:
+    if data.n_features < _LEAST_COLUMNS and not even_if_narrow:
         return None
     used = data.reduce(_block_columns, _union)
     return used if used is not None and 0 < len(used) <= data.n_features // 2 else None

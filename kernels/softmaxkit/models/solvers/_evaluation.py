@@ -6,6 +6,9 @@ from ... import linear_cross_entropy
 from ..data._blocks import Array, DataBlock, Dataset, add_each
 from ._binary import row_for_each_class
 
+# A fraction of a second's work, after which Ctrl-C is seen.
+_PRODUCTS_PER_CALL = 1 << 30
+
 
 def mean_loss(data: Dataset, coef: Array, intercept: Array, label_smoothing: float) -> float:
     """The weighted mean, in float64. NaN if no row counts."""
@@ -14,8 +17,10 @@ def mean_loss(data: Dataset, coef: Array, intercept: Array, label_smoothing: flo
     return loss / weight if weight else np.nan
 
 
-def _summed_loss(rows: DataBlock, W: Array, b: Array, label_smoothing: float) -> tuple[float, float]:
-    loss = linear_cross_entropy(
-        rows.X, W, b, rows.target, sample_weight=rows.weight, label_smoothing=label_smoothing, reduction="sum"
-    )
-    return float(loss), rows.total_weight()
+def _summed_loss(rows: DataBlock, W: Array, b: Array, smoothing: float) -> tuple[float, float]:
+    total, n_rows = 0.0, len(rows.target)
+    for span in rows.spans(n_rows * _PRODUCTS_PER_CALL // (rows.X.size * len(W) + 1)):
+        options = {"sample_weight": None if rows.weight is None else rows.weight[span], "reduction": "sum"}
+        loss = linear_cross_entropy(rows.features(span), W, b, rows.target[span], label_smoothing=smoothing, **options)
+        total += float(loss)
+    return total, rows.total_weight()

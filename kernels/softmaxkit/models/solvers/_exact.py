@@ -12,22 +12,22 @@ from ..data._blocks import Array, Dataset, LocalDataset
 from ..data._moments import Moments, measure
 from ..data._outliers import Fences, find_fences, pulled_in, without_outliers
 from ..data._weights import class_totals, log_prior
-from ._binary import as_published, kernel_penalty, row_for_each_class
+from ._binary import as_published, row_for_each_class
 from ._evaluation import mean_loss
 from ._goal import Fit, Goal, allowing_for_outliers
 from .lbfgs import _lbfgs
 from .lbfgs._objective import Objective
 from .newton import _search
 from .newton._design import Design
-from .newton._likelihood import NUMPY_SCORES, Likelihood
+from .newton._likelihood import NUMPY_SCORES, CompiledLogOdds, Likelihood
 from .newton._step import StepFinder
 
 # With an L2 penalty alone, Newton's method beats L-BFGS while its Hessian takes at most this many multiply-adds.
 _SMALL_HESSIAN = 1e7
 # Newton's method needs this many steps only where columns are collinear to 6 digits, which L-BFGS resolves better.
 _MOST_NEWTON_STEPS = 100
-# This share of `tol` seldom costs a further Newton step, and leaves the weights right to about 10 digits.
-_POLISH = 1e-2
+# This share of `tol` seldom costs a further Newton step, and leaves the weights right to about 8 digits.
+_POLISH = 1e-4
 # The solvers are sure of the optimum while no value lies further out than this many times the rest of its column.
 _OUTLIER_GAP = 1e5
 # Pulling outliers in to that distance changes the optimum by less than this share.
@@ -88,12 +88,15 @@ class Optimiser:
     @functools.cached_property
     def _likelihood(self) -> Likelihood:
         assert isinstance(self.data, LocalDataset)
-        return Likelihood(self.data.rows, self.settings.n_classes, self.settings.label_smoothing)
+        kind = CompiledLogOdds if self.settings.n_classes == 2 and not self._is_small() else Likelihood
+        return kind(self.data.rows, self.settings.n_classes, self.settings.label_smoothing)
 
     def _is_small(self) -> bool:
         n_rows, n_classes = sum(self.data.block_rows), self.settings.n_classes
         n_weights = (1 if n_classes == 2 else n_classes) * (self.data.n_features + 1)
         is_local = isinstance(self.data, LocalDataset) and self.settings.device == "cpu"
+        if n_classes == 2 and n_rows * self.data.n_features > NUMPY_SCORES:
+            return False
         return is_local and (n_rows + n_weights) * n_weights**2 <= _SMALL_HESSIAN and n_rows * n_classes <= NUMPY_SCORES
 
     def _solve(self, goal: Goal, start: Start, report: Report) -> Fit:
@@ -123,12 +126,11 @@ class Optimiser:
         return fit._replace(converged=fit.converged or (not goal.l1 and fit.gain <= goal.tol))
 
     def _by_lbfgs(self, goal: Goal, start: Start, report: Report) -> Fit:
-        n_classes, options = self.settings.n_classes, self.settings[1:]
-        objective = Objective(self.data, self.moments, kernel_penalty(goal.l2, n_classes), *options)
-        theta = objective.standardised(*map(row_for_each_class, start or self.cold_start()))
+        objective = Objective(self.data, self.moments, goal.l2, *self.settings[1:])
+        theta = objective.standardised(*(start or self.cold_start()))
         point, n_iter, gain, converged = _lbfgs.minimise(objective, theta, goal, start is not None, report)
-        coef, intercept = (as_published(part.astype(np.float64)) for part in objective.weights(point.theta))
-        norm = float(np.sqrt(np.square(objective.raw_gradient(point.gradient)[-len(coef) :]).sum()))
+        coef, intercept = (part.astype(np.float64) for part in objective.weights(point.theta))
+        norm = float(np.sqrt(np.square(objective.raw_gradient(point.gradient)).sum()))
         return Fit(coef, intercept, point.value, norm, n_iter, gain, converged)
 
     def _solve_with_outliers(self, goal: Goal, fences: Fences, report: Report) -> Fit:

@@ -15,7 +15,10 @@ from ....cpu.runtime._threads import parts_for, run
 from ...data._blas import blas_threads_for
 from ...data._blocks import Array, DataBlock, add_each
 from ...data._column_passes import add_sparse_curvature, draw, gather, to_curvature
+from ...data._column_statistics import column_statistics
 from ...data._moments import BUFFER_VALUES
+from .. import _log_odds
+from .._binary import row_for_each_class
 from . import _quasi_newton as cpu
 from ._objective import Objective
 
@@ -27,6 +30,8 @@ _PRODUCT_ROWS = 1024
 _LEAST_CURVATURE = 1e-14
 # How much of its largest possible term is added to a column whose sample that term would outweigh.
 _UNSEEN_SHARE = 0.1
+# As in `to_curvature`: a score's longest Newton step, and the least term that is worth keeping.
+_LONGEST_SCORE_STEP, _LEAST_TERM = 20, 1e-25
 
 
 class Diagonal(NamedTuple):
@@ -37,7 +42,7 @@ class Diagonal(NamedTuple):
 
     def __call__(self, gradient: Array) -> Array:
         out = np.empty_like(gradient)
-        cpu.solve_diagonal(out.dtype).function(self.means, self.inverses, gradient, out)
+        cpu.solve_diagonal(out.dtype).entry(self.means, self.inverses, gradient, out)
         return out
 
 
@@ -76,6 +81,10 @@ def _model(objective: Objective, theta: Array) -> _Model:
 
 def _row_curvatures(rows: DataBlock, model: _Model) -> Iterator[tuple[slice, Array, Array]]:
     """Each span of rows, with its h and the sum of h for each class."""
+    if len(model.W) == 1:
+        h = _log_odds_curvature(rows, model)[:, None]
+        yield from ((span, h[span].astype(model.W.dtype), h[span].sum(0)) for span in rows.spans(_SPAN_SCORES))
+        return
     weight = rows.weights() / model.total_weight
     for span in rows.spans(_SPAN_SCORES // len(model.W)):
         h = predict_proba(rows.features(span), model.W, model.b)
@@ -84,10 +93,19 @@ def _row_curvatures(rows: DataBlock, model: _Model) -> Iterator[tuple[slice, Arr
         yield span, h, to_curvature(h, t, model.label_smoothing, weight[span])
 
 
+def _log_odds_curvature(rows: DataBlock, model: _Model) -> Array:
+    scores = _log_odds.scores(rows.X, model.W[0].astype(np.float64), float(model.b[0]))
+    _, (slope, h) = _log_odds.loss_and_derivatives(rows, scores, 1 / model.total_weight, model.label_smoothing)
+    np.maximum(h, abs(slope) / _LONGEST_SCORE_STEP, out=h)
+    h[h < _LEAST_TERM] = 0
+    return h
+
+
 def _prior_curvature(theta: Array) -> Array:
-    p = np.exp(theta[:, -1] - theta[:, -1].max(), dtype=np.float64)
+    scores = row_for_each_class(theta[:, -1])
+    p = np.exp(scores - scores.max(), dtype=np.float64)
     p /= p.sum()
-    return np.maximum(p * (1 - p), _LEAST_CURVATURE)
+    return np.maximum(p * (1 - p), _LEAST_CURVATURE)[-len(theta) :]
 
 
 def diagonal(objective: Objective, theta: Array, at_start: bool) -> Diagonal:
@@ -113,6 +131,11 @@ def diagonal(objective: Objective, theta: Array, at_start: bool) -> Diagonal:
 def _block_diagonal(rows: DataBlock, model: _Model) -> tuple[Array, Array, Array]:
     """Σ h, Σ h z and Σ h z² for each class and column."""
     (n_classes, n_features), dtype = model.W.shape, model.W.dtype
+    if n_classes == 1:
+        h = _log_odds_curvature(rows, model)
+        mass, (mean, scatter, _, _) = h.sum(keepdims=True), column_statistics(rows.X, h)
+        z = (mean[None] - model.centre) * model.inverse_scale
+        return mass, mass * z, scatter * model.inverse_scale * model.inverse_scale + mass * z * z
     mass, sums = np.zeros(n_classes), np.zeros((n_features, 2, n_classes), dtype)
     for span, h, span_mass in _row_curvatures(rows, model):
         mass += span_mass

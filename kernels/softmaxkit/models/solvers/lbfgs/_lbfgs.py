@@ -3,6 +3,7 @@
 SciPy's L-BFGS-B takes no preconditioner, and on a large model spends longer on an iteration than the gradient does.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data._blocks import Array
+from ...data._column_passes import SMALL_VALUES
 from ...data._moments import suits_float32
 from .._goal import Goal, allowing_for_outliers
 from . import _quasi_newton as cpu
@@ -24,6 +26,8 @@ _DISAGREEMENT = 100
 # runs in float64, and goes on for a few iterations past `tol`, which settles its last digits.
 _CHEAP_ITERATION = 2.5e7
 _POLISHING_ITERATIONS = 12
+# On any but a small table, two classes take one further iteration instead, unless they are within this share of `tol`.
+_WELL_WITHIN = 0.03
 # The least relative gain that float32 gradients resolve reliably.
 _FLOAT32_TOL = 1e-9
 
@@ -48,8 +52,8 @@ class _History:
     def __init__(self, theta: Array) -> None:
         self._pairs = np.empty((_MEMORY, 2, theta.size), theta.dtype)
         self._curvatures, self._alphas = np.empty((2, _MEMORY))
-        self._first_loop = cpu.newest_to_oldest(theta.dtype).function
-        self._second_loop = cpu.oldest_to_newest(theta.dtype).function
+        self._first_loop = cpu.newest_to_oldest(theta.dtype).entry
+        self._second_loop = cpu.oldest_to_newest(theta.dtype).entry
         self.count = 0
 
     def add(self, old: Point, new: Point) -> None:
@@ -75,12 +79,13 @@ class _History:
 
 
 def _dot(a: Array, b: Array) -> float:
-    return cpu.dot(a.dtype).function(a.ravel(), b.ravel())
+    return cpu.dot(a.dtype).entry(a.ravel(), b.ravel())
 
 
 def _search_line(objective: Objective, start: Point, step: Array, descent: float, trials: int) -> Point | None:
     """Backtrack along −step, where the objective at first falls at the rate `descent`."""
-    length = 1.0
+    # A parabola with that slope and a longer way to its minimum would dip below 0, which the objective cannot.
+    length = min(1.0, 2 * start.value / descent) if descent > 0 and start.value > 0 else 1.0
     for _ in range(trials if descent > 0 else 0):
         theta = start.theta - (step if length == 1 else length * step)
         trial = Point(theta, *objective(theta))
@@ -97,6 +102,14 @@ def _search_line(objective: Objective, start: Point, step: Array, descent: float
 
 def _relative_gain(point: Point, step: Array, negligible: float) -> float:
     return abs(_dot(point.gradient, step)) / 2 / max(point.value, negligible)
+
+
+def _outlook(gains: list[float], tol: float) -> float:
+    """How many more iterations would bring the gain to `tol`, at the pace of the later half of these."""
+    span = max(len(gains) // 2, min(len(gains) - 1, 2))
+    if not gains[-1 - span] > gains[-1] > tol > 0:
+        return math.inf
+    return span * math.log(gains[-1] / tol) / math.log(gains[-1 - span] / gains[-1])
 
 
 class _Search:
@@ -123,6 +136,7 @@ class _Search:
 
     def descend(self, tol: float, max_iter: int, renew: bool = True) -> float:
         """Iterate until the promised gain is within `tol`, or no step helps. Return that gain."""
+        gains: list[float] = []
         while True:
             point, history, preconditioner = self.point, self.history, self.preconditioner
             step = history.newton_step(point.gradient, preconditioner)
@@ -147,8 +161,15 @@ class _Search:
             self.point, self.theta = trial, trial.theta
             self.n_iter += 1
             self.report(trial.value)
-            if renew and self.n_iter < max_iter and preconditioner.renew(self.theta, self.n_iter):
+            gains.append(gain)
+            outlook = _outlook(gains, tol)
+            if renew and self.n_iter < max_iter and preconditioner.renew(self.theta, self.n_iter, outlook=outlook):
                 history.count = 0
+
+    def solution(self, goal: Goal, gain: float, converged: bool) -> Solution:
+        if len(self.theta) == 1 and goal.polish and _WELL_WITHIN * goal.tol < gain <= goal.tol:
+            self.descend(0, min(self.n_iter + 1, goal.max_iter), renew=False)
+        return Solution(self.point, self.n_iter, gain, converged)
 
 
 @np.errstate(over="ignore", invalid="ignore", under="ignore")
@@ -165,11 +186,12 @@ def minimise(
             search.start(np.float32)
             gain = search.descend(max(strict_tol, _FLOAT32_TOL), max_iter)
             if gain <= strict_tol or search.n_iter == max_iter:
-                return Solution(search.point, search.n_iter, gain, gain <= tol)
+                return search.solution(goal, gain, gain <= tol)
     search.start(np.float64)
     resolved = min(100 * objective.noise**2, 1e-4)
     gain = search.descend(max(strict_tol, resolved), max_iter)
     converged = gain <= max(tol, resolved)
-    if converged and is_cheap and goal.polish and search.point.value > tol * goal.negligible * 100:
+    is_small = len(theta) > 1 or sum(objective.data.block_rows) * theta.size <= SMALL_VALUES
+    if converged and is_cheap and is_small and goal.polish and search.point.value > tol * goal.negligible * 100:
         search.descend(max(tol**2, resolved), min(search.n_iter + _POLISHING_ITERATIONS, max_iter), renew=False)
-    return Solution(search.point, search.n_iter, gain, converged)
+    return search.solution(goal, gain, converged)

@@ -1,6 +1,7 @@
 """J = Σ wᵢ ℓᵢ / Σ wᵢ + l2/2 ‖W‖² as a function of θ, the weights of the standardised columns.
 
-θ is (K, D + 1) with the intercepts last. Only the parameters are transformed: the kernels read X as it is.
+θ is (K, D + 1) with the intercepts last, and has one row for two classes. Only the parameters are transformed: the
+kernels read X as it is.
 """
 
 import numpy as np
@@ -10,6 +11,9 @@ from ....api import linear_gradients
 from ...data._blocks import Array, DataBlock, Dataset, add_each
 from ...data._device import fetch, place
 from ...data._moments import Moments, offset_ratio
+from .. import _log_odds
+from .._binary import row_for_each_class
+from . import _quasi_newton as cpu
 
 
 class Objective:
@@ -32,27 +36,29 @@ class Objective:
         """Choose the precision of the kernels and of θ."""
         self.dtype = dtype
         self._scale, self._shift = self.inverse_scale.astype(dtype), (self.centre * self.inverse_scale).astype(dtype)
+        self._to_raw, self._from_raw = cpu.to_raw(dtype).entry, cpu.from_raw(dtype).entry
         #: The relative rounding error of the loss and the gradient, which offsets in X magnify.
         self.noise = float(np.finfo(dtype).eps) * (1 + offset_ratio(self.centre, self.inverse_scale))
 
     def standardised(self, W: Array, b: Array) -> Array:
-        """The θ of that model, with each column summing to zero over the classes."""
+        """The θ of that model, with each column summing to zero over the classes if there are several rows."""
         V = np.divide(W, self.inverse_scale, out=np.zeros(W.shape), where=self.live[:-1])
         theta = np.column_stack([V, (b + np.einsum("kd,d->k", W, self.centre)) * self.fit_intercept])
-        return theta - theta.mean(0)
+        return theta if len(theta) == 1 else theta - theta.mean(0)
 
     def weights(self, theta: Array) -> tuple[Array, Array]:
         """W and b for the raw columns."""
-        V = theta[:, :-1]
-        return V * self._scale, theta[:, -1] - np.einsum("kd,d->k", V, self._shift)
+        W, b = np.empty((len(theta), len(self._scale)), self.dtype), np.empty(len(theta), self.dtype)
+        self._to_raw(theta, self._scale, self._shift, W, b)
+        return W, b
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
-        loss, dW, db = self._placed.reduce(_block_gradient, add_each, *self.weights(theta), self.l2, *self._options)
-        gradient = np.empty_like(theta)
-        np.multiply(dW, self._scale, out=gradient[:, :-1])
-        gradient[:, :-1] -= db[:, None] * self._shift
-        gradient[:, -1] = db if self.fit_intercept else 0
-        return loss, gradient
+        loss, dW, db = self._placed.reduce(_block_gradient, add_each, *self.weights(theta), *self._options)
+        gradient, dW, db = np.empty_like(theta), np.ascontiguousarray(dW, self.dtype), np.asarray(db, self.dtype)
+        penalty = self._from_raw(dW, db, self._scale, self._shift, theta, self.penalty, gradient)
+        if not self.fit_intercept:
+            gradient[:, -1] = 0
+        return loss + penalty, gradient
 
     def raw_gradient(self, gradient: Array) -> Array:
         """From the gradient in θ to that in W and b, without the constant columns."""
@@ -67,14 +73,18 @@ def _place_block(rows: DataBlock, device: str) -> DataBlock:
 
 
 def _block_gradient(
-    rows: DataBlock, W: Array, b: Array, l2: float, label_smoothing: float, device: str, total_weight: float
+    rows: DataBlock, W: Array, b: Array, label_smoothing: float, device: str, total_weight: float
 ) -> tuple[float, Array, Array]:
-    """This block's share of the objective and its gradient."""
-    share = rows.total_weight() / total_weight
+    """This block's share of the mean loss and its gradient."""
+    if len(W) == 1 and device == "cpu":
+        weights = W[0].astype(np.float64, copy=False)
+        loss, dw, slope = _log_odds.loss_and_gradient(rows, weights, float(b[0]), 1 / total_weight, label_smoothing)
+        return loss, dw[None], np.array([slope])
+    share, n_rows = rows.total_weight() / total_weight, len(W)
     if not share:
         return 0.0, np.zeros_like(W), np.zeros_like(b)
     gradient = linear_gradients if device == "cpu" else linear_cross_entropy_grad
-    W, b, weight = (place(array, device) for array in (W, b, rows.weight))
-    loss, dW, db, _ = gradient(rows.X, W, b, rows.target, l2=l2, sample_weight=weight, label_smoothing=label_smoothing)
-    loss, dW, db = float(fetch(loss, device)), fetch(dW, device), fetch(db, device)
+    W, b, weight = (place(array, device) for array in (row_for_each_class(W), row_for_each_class(b), rows.weight))
+    loss, dW, db, _ = gradient(rows.X, W, b, rows.target, sample_weight=weight, label_smoothing=label_smoothing)
+    loss, dW, db = float(fetch(loss, device)), fetch(dW, device)[-n_rows:], fetch(db, device)[-n_rows:]
     return (loss, dW, db) if share == 1 else (share * loss, share * dW, share * db)

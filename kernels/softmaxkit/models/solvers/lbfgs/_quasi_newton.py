@@ -36,6 +36,30 @@ def dot(a: Array, b: Array) -> float:
     return _dot(a, b)
 
 
+@kernel(lambda real: types.void(reads(real, 2), reads(real), reads(real), real[:, ::1], real[::1]))
+def to_raw(theta: Array, scale: Array, shift: Array, W: Array, b: Array) -> None:
+    """The weights and intercepts of the raw columns x, from those of the columns x · scale − shift."""
+    for k in range(len(W)):
+        for j in range(len(scale)):
+            W[k, j] = theta[k, j] * scale[j]
+        b[k] = theta[k, -1] - _dot(shift, theta[k])
+
+
+@kernel(
+    lambda real: types.float64(reads(real, 2), *[reads(real)] * 3, reads(real, 2), reads(types.float64), real[:, ::1]),
+    fastmath={*FASTMATH, "reassoc"},
+)
+def from_raw(dW: Array, db: Array, scale: Array, shift: Array, theta: Array, l2: Array, gradient: Array) -> float:
+    """The gradient in θ, from the loss's in the raw weights and each column's penalty. Return the whole penalty."""
+    total = 0.0
+    for k in range(len(dW)):
+        gradient[k, -1] = slope = db[k]
+        for j in range(len(scale)):
+            gradient[k, j] = dW[k, j] * scale[j] - slope * shift[j] + l2[j] * theta[k, j]
+            total += l2[j] * theta[k, j] * theta[k, j]
+    return total / 2
+
+
 def _loop_signature(real: Any) -> Any:
     return types.void(reads(real, 3), reads(types.float64), types.int64, types.float64[::1], real[::1])
 

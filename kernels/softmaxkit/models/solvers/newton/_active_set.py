@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from scipy.linalg.lapack import dpotrf
 
 from ....cpu.runtime._compile import inlined, jit, kernel
 from ...data._column_passes import Array
@@ -18,13 +19,40 @@ _ROUNDS, _SWEEPS = 40, 3
 _SETTLED = 1e-7
 # Collinear columns leave pivots of 0, or by rounding below it.
 _LEAST_PIVOT = 1e-13
+# Up to this many weights the whole search is one compiled call. Beyond, LAPACK factorises faster, and Ctrl-C is seen.
+_ONE_CALL = 128
+# How many values of the factor one call may pass over.
+_VALUES_PER_CALL = 1 << 26
 
 
 def minimum(hessian: Array, gradient: Array, weights: Array, l1: Array) -> Array:
     """The v that minimises gᵀ(v − w) + ½ (v − w)ᵀ H (v − w) + Σ l1 |v|."""
-    best = weights.copy()
-    _minimise().entry(hessian.ravel(), gradient.copy(), best, l1, scratch_for(len(best)))
+    best, gradient, total = weights.copy(), gradient.copy(), 0.0
+    if len(best) <= _ONE_CALL:
+        _minimise().entry(hessian.ravel(), gradient, best, l1, scratch_for(len(best)))
+        return best
+    for _ in range(_ROUNDS):
+        if not (fall := _compiled_sweeps().entry(hessian.ravel(), gradient, best, l1, total)):
+            break
+        before, free = best.copy(), np.flatnonzero((best != 0) | (l1 == 0))
+        downhill, step = -gradient[free] - l1[free] * np.sign(best[free]), np.empty(len(free))
+        U, is_blocked, total = cholesky(hessian[np.ix_(free, free)]), True, total + fall
+        while is_blocked:
+            most = _VALUES_PER_CALL // (U.size + 1) + 1
+            fall, is_blocked = _compiled_slide().entry(U.ravel(), free, downhill, step, best, l1, most)
+            total += fall
+        gradient += hessian @ (best - before)
     return best
+
+
+def cholesky(matrix: Array) -> Array:
+    """The upper triangle U for which Uᵀ U is the matrix, whose diagonal grows if rounding has made it indefinite."""
+    for extra in 1e-10, 1e-7, 1e-4, 1.0:
+        lower, failed = dpotrf(matrix.T, lower=True)
+        if not failed:
+            return lower.T
+        matrix.flat[:: len(matrix) + 1] *= 1 + extra
+    return np.diag(np.sqrt(matrix.diagonal()))
 
 
 def scratch_for(n: int) -> tuple[Array, ...]:
@@ -87,16 +115,13 @@ def _remove(U: Array, n: int, q: int) -> None:
 
 
 @jit
-def _descend_with_fixed_signs(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> float:
-    """Return how far the objective fell."""
-    U, free, downhill, step, _ = scratch
-    n, fall = 0, 0.0
-    for e in range(len(w)):
-        if w[e] or not l1[e]:
-            free[n], downhill[n] = e, -gradient[e] - (l1[e] if w[e] > 0 else -l1[e])
-            n += 1
-    _factorise(H, len(w), free, n, U)
-    for _ in range(n):
+def _slide(U: Array, free: Array, downhill: Array, step: Array, w: Array, l1: Array, most: int) -> tuple[float, bool]:
+    """Head for the minimum with the signs fixed, until `most` of the free weights have stopped at 0.
+
+    Return how far the objective fell, and whether there is further to go.
+    """
+    n, fall = len(free), 0.0
+    for _ in range(most):
         for i in range(n):
             step[i] = downhill[i]
         _solve(U, n, step)
@@ -110,40 +135,62 @@ def _descend_with_fixed_signs(H: Array, gradient: Array, w: Array, l1: Array, sc
             fall += length * (1 - length / 2) * step[i] * downhill[i]
             downhill[i] *= 1 - length
         if blocked < 0:
-            break
+            return fall, False
         w[free[blocked]] = downhill[blocked] = 0.0
         _remove(U, n, blocked)
-    return fall
-
-
-_VECTOR = types.float64[::1]
-SCRATCH = types.Tuple([_VECTOR, types.int64[::1], _VECTOR, _VECTOR, _VECTOR])
-
-
-@kernel(lambda: types.void(_VECTOR, _VECTOR, _VECTOR, _VECTOR, SCRATCH))
-def _minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
-    minimise(H, gradient, w, l1, scratch)
+    return fall, True
 
 
 @jit
-def minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
-    """`minimum` in place, for compiled code. H holds its rows end to end, and the gradient follows w."""
-    n, before = len(w), scratch[4]
-    total = 0.0
-    for turn in range(_ROUNDS * _SWEEPS):
-        fall = 0.0
-        for e in range(len(w)):
+def _sweeps(H: Array, gradient: Array, w: Array, l1: Array, total: float) -> float:
+    """How far a few sweeps lower the objective, or 0 if the first adds too little to the `total` so far."""
+    n, fall = len(w), 0.0
+    for turn in range(_SWEEPS):
+        for e in range(n):
             best = best_weight(w[e], gradient[e], H[e * n + e], l1[e])
             if best != w[e]:
                 fall += H[e * n + e] * (best - w[e]) ** 2 / 2
                 subtract_multiple(gradient[:n], w[e] - best, H[e * n :])
                 w[e] = best
-        total += fall
-        if turn % _SWEEPS == 0 and fall <= _SETTLED * total:
+        if turn == 0 and fall <= _SETTLED * (total + fall):
+            return 0.0
+    return fall
+
+
+@jit
+def minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
+    """`minimum` in place, for compiled code. H holds its rows end to end, and the gradient follows w."""
+    U, free, downhill, step, before = scratch
+    n, total = len(w), 0.0
+    for _ in range(_ROUNDS):
+        fall, n_free = _sweeps(H, gradient, w, l1, total), 0
+        if not fall:
             return
-        if turn % _SWEEPS == _SWEEPS - 1:
-            for e in range(len(w)):
-                before[e] = w[e]
-            total += _descend_with_fixed_signs(H, gradient, w, l1, scratch)
-            for e in range(len(w)):
-                subtract_multiple(gradient[:n], before[e] - w[e], H[e * n :])
+        for e in range(n):
+            before[e] = w[e]
+            if w[e] or not l1[e]:
+                free[n_free], downhill[n_free] = e, -gradient[e] - (l1[e] if w[e] > 0 else -l1[e])
+                n_free += 1
+        _factorise(H, n, free, n_free, U)
+        total += fall + _slide(U, free[:n_free], downhill, step, w, l1, n_free)[0]
+        for e in range(n):
+            subtract_multiple(gradient[:n], before[e] - w[e], H[e * n :])
+
+
+_VECTOR, _PLACES = types.float64[::1], types.int64[::1]
+SCRATCH = types.Tuple([_VECTOR, _PLACES, _VECTOR, _VECTOR, _VECTOR])
+
+
+@kernel(lambda: types.void(*[_VECTOR] * 4, SCRATCH))
+def _minimise(H: Array, gradient: Array, w: Array, l1: Array, scratch: Any) -> None:
+    minimise(H, gradient, w, l1, scratch)
+
+
+@kernel(lambda: types.float64(*[_VECTOR] * 4, types.float64))
+def _compiled_sweeps(H: Array, gradient: Array, w: Array, l1: Array, total: float) -> float:
+    return _sweeps(H, gradient, w, l1, total)
+
+
+@kernel(lambda: types.Tuple([types.float64, types.boolean])(_VECTOR, _PLACES, *[_VECTOR] * 4, types.int64))
+def _compiled_slide(U: Array, free: Array, downhill: Array, step: Array, w: Array, l1: Array, most: int) -> Any:
+    return _slide(U, free, downhill, step, w, l1, most)

@@ -1,5 +1,7 @@
 """Copies of the columns that a working set has used, and the passes over all their rows."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,16 @@ from ...data._column_passes import Array, reads
 DOUBLES, INTEGERS, TABLE = reads(types.float64), reads(types.int64), reads(types.float64, 2)
 VECTOR = types.float64[::1]
 SUMMING = {*FASTMATH, "reassoc"}
+# A compiled call passes over about this many values before it returns to Python, which then sees a Ctrl-C.
+VALUES_PER_CALL = 1 << 26
+
+
+def batches(sizes: Array) -> Iterator[slice]:
+    """Consecutive items, as many at a time as one call may take."""
+    if sizes.sum() <= VALUES_PER_CALL:
+        return iter([slice(0, len(sizes))])
+    cuts = np.flatnonzero(np.diff(sizes.cumsum() // VALUES_PER_CALL)) + 1
+    return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)]))
 
 
 class ColumnCopies(NamedTuple):
@@ -26,36 +38,41 @@ class ColumnCopies(NamedTuple):
     inverse_scale: Array
 
     @classmethod
-    def of_intercept(cls, n_rows: int, dtype: type, centre: Array, inverse_scale: Array) -> "ColumnCopies":
+    def starting_with(cls, thin: Any, is_thin: Array, centre: Array, inverse_scale: Array) -> "ColumnCopies":
+        """The intercept's column, and those of the CSC matrix `thin` that `is_thin` chooses."""
         places = np.full((3, len(centre) + 1), -1, np.int64)
-        scales = np.append(centre, 0), np.append(inverse_scale, 1)
-        copies = cls(np.empty(0, dtype), np.empty(0, np.int64), places[0], places[1], places[2], *scales)
-        copies.add_full(np.array([len(centre)]), n_rows)[:] = 1
+        np.copyto(places[:2, :-1], thin.indptr[:-1], where=is_thin)
+        places[2, :-1] = np.diff(thin.indptr)
+        rows = thin.indices.astype(np.int32, copy=False).view(np.uint32)
+        copies = cls(thin.data.copy(), rows, *places, np.append(centre, 0), np.append(inverse_scale, 1))
+        copies.add_full(np.array([len(centre)]), thin.shape[0])[:] = 1
         return copies
 
     def add_full(self, columns: Array, n_rows: int) -> Array:
-        """Room for these columns, to be filled before any others are added."""
+        """Zeros for these columns, to be filled before any others are added."""
         self.start[columns], self.length[columns] = len(self.values) + n_rows * np.arange(len(columns)), n_rows
         return _grown(self.values, len(columns) * n_rows).reshape(-1, n_rows)
 
-    def add_thin(self, columns: Array, X: Any) -> None:
-        X.sum_duplicates()
-        starts = X.indptr[:-1].astype(np.int64)
-        self.start[columns], self.row_start[columns] = len(self.values) + starts, len(self.rows) + starts
-        self.length[columns] = np.diff(X.indptr)
-        _grown(self.values, X.nnz)[:], _grown(self.rows, X.nnz)[:] = X.data, X.indices
-
     def add_scores(self, classes: Array, columns: Array, weights: Array, scores: Array) -> None:
-        _add_scores(self.values.dtype).entry(tuple(self), classes, columns, weights, scores)
+        for some in batches(self.length[columns]):
+            _add_scores(self.values.dtype).entry(tuple(self), classes[some], columns[some], weights[some], scores)
+
+    def standardised(self, columns: Array, span: slice) -> Array:
+        """A new array with each of these columns as a row."""
+        out = np.zeros((len(columns), span.stop - span.start))
+        _standardise(self.values.dtype).entry(tuple(self), columns, span.start, out)
+        return out
 
     def centres_and_curvatures(self, classes: Array, columns: Array, h: Array, recentre: bool) -> tuple[Array, Array]:
-        """Each entry's raw centre, and Σ h z² about it. With `recentre`, a full column's is its mean under h.
+        """Each entry's raw centre, and Σ h z² about it. With `recentre`, the centre is the column's mean under h.
 
         A step along a column so centred is a step in its weight together with the best one in the intercept.
         """
         centres, curvatures = np.empty((2, len(columns)))
         inverse_mass = recentre / np.maximum(h.sum(1), 1e-300)
-        _curvatures(self.values.dtype).entry(tuple(self), classes, columns, h, inverse_mass, centres, curvatures)
+        for some in batches(self.length[columns]):
+            given = classes[some], columns[some], h, inverse_mass
+            _curvatures(self.values.dtype).entry(tuple(self), *given, centres[some], curvatures[some])
         return centres, curvatures
 
 
@@ -66,7 +83,7 @@ def _grown(array: Array, count: int) -> Array:
 
 
 def copies_type(value: Any) -> Any:
-    return types.Tuple([reads(value), *[INTEGERS] * 4, DOUBLES, DOUBLES])
+    return types.Tuple([reads(value), reads(types.uint32), *[INTEGERS] * 3, DOUBLES, DOUBLES])
 
 
 @kernel(lambda value: types.void(copies_type(value), INTEGERS, INTEGERS, DOUBLES, types.float64[:, ::1]))
@@ -79,8 +96,28 @@ def _add_scores(copies: Any, classes: Array, columns: Array, weights: Array, sco
             for i in range(length[j]):
                 out[i] += (x[i] - middle) * factor
         elif factor:
+            at = rows[row_start[j] :]
             for i in range(length[j]):
-                out[rows[row_start[j] + i]] += x[i] * factor
+                out[at[i]] += x[i] * factor
+
+
+@kernel(lambda value: types.void(copies_type(value), INTEGERS, types.int64, types.float64[:, ::1]))
+def _standardise(copies: Any, columns: Array, first: int, table: Array) -> None:
+    values, rows, start, row_start, length, centre, inverse_scale = copies
+    for e in range(len(columns)):
+        j, out = columns[e], table[e]
+        if row_start[j] < 0:
+            x, middle, scale = values[start[j] + first :], centre[j], inverse_scale[j]
+            for i in range(len(out)):
+                out[i] = (x[i] - middle) * scale
+            continue
+        at, low, high = rows[row_start[j] :], 0, length[j]
+        while low < high:
+            half = (low + high) // 2
+            low, high = (half + 1, high) if at[half] < first else (low, half)
+        while low < length[j] and at[low] < first + len(out):
+            out[at[low] - first] = values[start[j] + low] * inverse_scale[j]
+            low += 1
 
 
 @inlined
@@ -105,8 +142,10 @@ def _curvatures(
                 first += gap * h[i]
                 second += gap * gap * h[i]
         else:
+            at = rows[row_start[j] :]
             for i in range(length[j]):
-                second += h[rows[row_start[j] + i]] * x[i] * x[i]
+                first += h[at[i]] * x[i]
+                second += h[at[i]] * x[i] * x[i]
         shift = first * inverse_mass[classes[e]] if j < len(centre) - 1 else 0.0
         # Where the subtraction cancels, its rounding error stands in for the result.
         centred = second - shift * first

@@ -1,7 +1,7 @@
 """X as the Newton solver reads it: column by column, standardised, with the intercept's constant as column D.
 
-An entry is one weight, named by its class and its column. Only columns that have held an entry of the working set
-are copied, and the copies serve every fold and penalty of a cross-validation.
+An entry is one weight, named by its class and its column. Of a dense X, only columns that have held an entry of the
+working set are copied. The copies serve every fold and penalty of a cross-validation.
 """
 
 from typing import Any, NamedTuple
@@ -11,11 +11,14 @@ from scipy import sparse
 
 from ...data._blocks import Array
 from ...data._column_passes import dense, gather
-from ...data._moments import BUFFER_VALUES, Moments
-from ._copies import ColumnCopies
+from ...data._moments import BUFFER_VALUES, Moments, offset_ratio
+from .. import _log_odds
+from ._copies import ColumnCopies, batches
 
 # A table of up to this many values (2 MB) is standardised whole, and its products are single calls of BLAS.
 TABLE_VALUES = 1 << 18
+# Columns whose means are at most this many deviations lose no digits that matter if they are centred after a product.
+_SMALL_OFFSET = 100
 
 
 class Entries(NamedTuple):
@@ -50,6 +53,7 @@ class Design:
             self.table = np.ones((n_features + 1, self.n_rows))
             np.subtract(dense(X).T, self.centre[:, None], out=self.table[:-1])
             self.table[:-1] *= self.inverse_scale[:, None]
+        self._has_small_offsets = not is_table and offset_ratio(self.centre, self.inverse_scale) <= _SMALL_OFFSET
         self._copies: ColumnCopies | None = None
 
     def standardised(self, coef: Array, intercept: Array) -> Array:
@@ -67,8 +71,13 @@ class Design:
             return residual @ self.table.T
         gradient = np.zeros((len(residual), len(self.live)))
         gradient[:, -1] = residual.sum(1)
-        if self._stays_sparse:
-            gradient[:, :-1] = (self.X.T @ residual.T).T - gradient[:, -1:] * self.centre
+        if self._stays_sparse or (len(residual) == 1 and self._has_small_offsets):
+            if len(residual) == 1:
+                gradient[0, :-1] = _log_odds.column_sums(self.X, residual[0])
+            else:
+                for some in batches(np.full(len(residual), self.X.size // 4)):
+                    gradient[some, :-1] = (self.X.T @ residual[some].T).T
+            gradient[:, :-1] -= gradient[:, -1:] * self.centre
             gradient[:, :-1] *= self.inverse_scale
             return gradient
         step = max(BUFFER_VALUES // len(self.centre), 16)
@@ -93,28 +102,30 @@ class Design:
         """A new array with each entry's standardised column, over a span of the rows."""
         if self.table is not None:
             return self.table[entries.columns, span]
-        columns, which = np.unique(entries.columns, return_inverse=True)
-        features = columns[columns < len(self.centre)]
-        Z = np.ones((len(columns), span.stop - span.start))
-        Z[: len(features)] = (
-            (dense(self.X[span][:, features]) - self.centre[features]) * self.inverse_scale[features]
-        ).T
-        return Z[which]
+        return self.copies(entries).standardised(entries.columns, span)
 
     def copies(self, entries: Entries) -> ColumnCopies:
         """The copied columns, which now include those of the entries."""
         if self._copies is None:
-            # Raw values are kept, which float32 holds exactly for float32 and small integers.
-            dtype = np.float32 if np.can_cast(self.X.dtype, np.float32) else np.float64
-            self._copies = ColumnCopies.of_intercept(self.n_rows, dtype, self.centre, self.inverse_scale)
-        missing = np.unique(entries.columns[self._copies.start[entries.columns] < 0])
-        full, thin = missing[self._is_full[missing]], missing[~self._is_full[missing]]
-        if len(full):
-            room = self._copies.add_full(full, self.n_rows)
-            step = self.n_rows if self._stays_sparse else max(BUFFER_VALUES // len(full), 16)
+            self._copies = self._first_copies()
+        missing = entries.columns[self._copies.start[entries.columns] < 0]
+        if len(missing):
+            missing = np.unique(missing)
+            room, step = self._copies.add_full(missing, self.n_rows), max(BUFFER_VALUES // len(missing), 16)
             for start in range(0, self.n_rows, step):
-                X = self.X if step >= self.n_rows else self.X[start : start + step]
-                room[:, start : start + step] = dense(X[:, full]).T
-        if len(thin):
-            self._copies.add_thin(thin, self.X[:, thin].tocsc())
+                room[:, start : start + step] = dense(self.X[start : start + step][:, missing]).T
         return self._copies
+
+    def _first_copies(self) -> ColumnCopies:
+        """A sparse X is turned whole, since finding any of its columns takes a pass over all of it."""
+        # Raw values are kept, which float32 holds exactly for float32 and small integers.
+        dtype = np.float32 if np.can_cast(self.X.dtype, np.float32) else np.float64
+        columns = self.X.tocsc() if self._stays_sparse else sparse.csc_array(self.X.shape)
+        columns = columns.astype(dtype, copy=False)
+        columns.sum_duplicates()
+        copies = ColumnCopies.starting_with(columns, ~self._is_full, self.centre, self.inverse_scale)
+        full = np.flatnonzero(self._is_full & self._stays_sparse)
+        for j, room in zip(full, copies.add_full(full, self.n_rows), strict=True):
+            stored = slice(columns.indptr[j], columns.indptr[j + 1])
+            room[columns.indices[stored]] = columns.data[stored]
+        return copies

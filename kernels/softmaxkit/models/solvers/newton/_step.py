@@ -23,13 +23,16 @@ _LEAST_SWEEPS, _MOST_SWEEPS = 20, 200
 _CHEAP_HESSIAN = 1e7
 # The Hessian and its factor may take 200 MB.
 _MOST_EXACT_ENTRIES = 3500
-# Descent ends when a sweep gains less than this share of what all have gained.
-_SETTLED = 3e-4
-# After this many sweeps, Anderson's method extrapolates from them.
-_REMEMBERED_SWEEPS = 5
+# Descent ends when a sweep gains less than a share of what all have gained. Far from the optimum the quadratic model
+# is rough itself, so the share is the root of the last step's gain, within these limits.
+_SETTLED, _ROUGHLY_SETTLED = 3e-4, 5e-2
+# After each sweep, Anderson's method extrapolates from up to this many.
+_REMEMBERED_SWEEPS = 6
 # The share of its diagonal that is added to the Hessian, which collinear columns make singular.
 _DAMPING = 1e-12
 _LEAST_CURVATURE = 1e-100
+# A step that promises less than this share of the objective is near the optimum.
+_NEAR = 1e-2
 
 
 class Quadratic(NamedTuple):
@@ -57,8 +60,14 @@ class StepFinder:
 
     def __init__(self) -> None:
         self._sweeps_needed = float(_LEAST_SWEEPS)
+        self._faint = _coordinate_descent.FAINT
 
-    def __call__(self, model: Quadratic) -> Array:
+    def overshot(self, gain: float) -> None:
+        """Near the optimum a step is too long only if the rows that descent left out did matter."""
+        if gain < _NEAR:
+            self._faint /= 30
+
+    def __call__(self, model: Quadratic, last_gain: float) -> Array:
         """The best weights."""
         design, entries, n = model.design, model.entries, len(model.weights)
         if not model.l1.any():
@@ -67,14 +76,14 @@ class StepFinder:
         exact_cost = design.n_rows * n * (0.6 * n + 60) + 2 * n**3 if n <= _MOST_EXACT_ENTRIES else np.inf
         if exact_cost > _CHEAP_HESSIAN:
             copies = design.copies(entries)
-            pairs = _coordinate_descent.affordable_pairs(copies, entries, model.derivatives, design.X.size)
+            pairs = _coordinate_descent.affordable_pairs(copies, entries, model.derivatives, self._faint, design.X.size)
             n_full, n_thin = _coordinate_descent.packed_size(copies, entries, pairs)
             sweep_cost = _VALUE_COST * n_full + _THIN_VALUE_COST * n_thin + _PAIR_COST * pairs.bounds[-1] + _CALL_COST
             affordable = exact_cost / sweep_cost
             if affordable > self._sweeps_needed:
                 most = int(min(affordable, _MOST_SWEEPS))
                 descent = _coordinate_descent.Descent(copies, entries, model.derivatives, pairs, design.live[-1])
-                weights, n_sweeps = _descend(model, descent, most)
+                weights, n_sweeps = _descend(model, descent, most, min(max(last_gain**0.5, _SETTLED), _ROUGHLY_SETTLED))
                 self._sweeps_needed = max(n_sweeps, _LEAST_SWEEPS) if n_sweeps < most else self._sweeps_needed + most
                 if affordable > self._sweeps_needed:
                     return weights
@@ -90,14 +99,18 @@ def _hessian(model: Quadratic) -> Array:
     for start in range(0, n_rows, step):
         span = slice(start, min(start + step, n_rows))
         Z = model.design.values(entries, span)
-        roots, coupled = np.sqrt(curvature[:, span]), probability[:, span] * np.sqrt(weight[span])
+        roots = np.sqrt(curvature[:, span])
+        if len(roots) == 1:
+            Z *= roots
+            hessian += Z @ Z.T
+            continue
+        coupled = probability[:, span] * np.sqrt(weight[span])
         within = []
         for k, block in enumerate(blocks):
             weighted = Z[block] * roots[k]
             within.append(weighted @ weighted.T + hessian[block, block])
             Z[block] *= coupled[k]
-        if len(blocks) > 1:
-            hessian -= Z @ Z.T
+        hessian -= Z @ Z.T
         # A class's own block comes from p (1 − p), since p − p² would cancel.
         for block, product in zip(blocks, within, strict=True):
             hessian[block, block] = product
@@ -116,34 +129,43 @@ def _solve(hessian: Array, gradient: Array) -> Array:
     return gradient / hessian.diagonal()
 
 
-def _descend(model: Quadratic, descent: _coordinate_descent.Descent, most_sweeps: int) -> tuple[Array, int]:
+def _descend(
+    model: Quadratic, descent: _coordinate_descent.Descent, most_sweeps: int, settled: float
+) -> tuple[Array, int]:
     # A class's last entry is its intercept. With none, every shift is 0.
     intercepts = model.entries.bounds[1:][model.entries.classes] - 1
     centred = model._replace(gradient=model.gradient - descent.shift * model.gradient[intercepts])
     own = model.l2 + _LEAST_CURVATURE
     terms = model.weights, centred.gradient, descent.curvatures + own, descent.unseen + own, model.l1
-    weights, history, total, n_sweeps = model.weights.copy(), [], 0.0, 0
+    weights, total, earlier, n_sweeps = model.weights.copy(), 0.0, 0.0, 0
+    results: list[Array] = []
+    moves: list[Array] = []
+    scale = np.sqrt(terms[2])
     while n_sweeps < most_sweeps:
-        fall = descent.sweep(terms, weights)
-        total, n_sweeps = total + fall, n_sweeps + 1
-        if fall <= _SETTLED * total:
+        before = weights.copy()
+        total, n_sweeps = total + descent.sweep(terms, weights), n_sweeps + 1
+        if total - earlier <= settled * total:
             break
-        history.append(weights.copy())
-        if len(history) > _REMEMBERED_SWEEPS:
-            guess, history = _extrapolated(np.array(history), terms[2], model.l1), []
-            steps = guess - model.weights
-            unpacked_fall = -centred.slope_to(guess) - terms[3] @ (steps * steps) / 2
-            most = 2 * (unpacked_fall - total)
-            if (bend := descent.move_if_below(steps, most)) < most:
-                weights, total = guess, unpacked_fall - bend / 2
+        earlier = total
+        results = [*results[1 - _REMEMBERED_SWEEPS :], weights.copy()]
+        moves = [*moves[1 - _REMEMBERED_SWEEPS :], (weights - before) * scale]
+        if len(results) < 3:
+            continue
+        guess = _extrapolated(np.array(results), np.array(moves), model.l1)
+        steps = guess - model.weights
+        unpacked_fall = -centred.slope_to(guess) - terms[3] @ (steps * steps) / 2
+        most = 2 * (unpacked_fall - total)
+        if (bend := descent.move_if_below(steps, most)) < most:
+            weights, total = guess, unpacked_fall - bend / 2
+        else:
+            del results[:-2], moves[:-2]
     return weights - np.bincount(intercepts, (weights - model.weights) * descent.shift, len(weights)), n_sweeps
 
 
-def _extrapolated(history: Array, curvatures: Array, l1: Array) -> Array:
-    """The mixture of the last sweeps' results that their differences point to. No weight leaves or crosses 0."""
-    differences = np.diff(history, axis=0) * np.sqrt(curvatures)
-    products = differences @ differences.T
-    products += (1e-10 * products.trace() + _LEAST_CURVATURE) * np.eye(len(products))
+def _extrapolated(results: Array, moves: Array, l1: Array) -> Array:
+    """The mixture of the last sweeps' results whose moves cancel best. No weight leaves or crosses 0."""
+    products = moves @ moves.T
+    products.flat[:: len(products) + 1] += 1e-10 * products.trace() + _LEAST_CURVATURE
     shares = _solve(products, np.ones(len(products)))
-    guess = shares / shares.sum() @ history[1:]
-    return np.where((guess * history[-1] > 0) | (l1 == 0), guess, 0)
+    guess = shares / shares.sum() @ results
+    return np.where((guess * results[-1] > 0) | (l1 == 0), guess, 0)
