@@ -9,6 +9,7 @@ import pytest
 from asv_runner.discovery import disc_benchmarks
 
 import softmaxkit
+import softmaxkit_reports  # noqa: F401 - before the benchmarks put its copy on the path
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,10 +17,8 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def discover(tmp_path, monkeypatch):
     """Finds the benchmarks in a copy of the files that they need, after appending a line to one."""
-    ruler = Path("reports/softmaxkit_reports/_ulp.py")
     shutil.copytree(ROOT / "asv_bench/benchmarks", tmp_path / "asv_bench/copied_benchmarks")
-    (tmp_path / ruler).parent.mkdir(parents=True)
-    shutil.copy(ROOT / ruler, tmp_path / ruler)
+    shutil.copytree(ROOT / "reports/softmaxkit_reports", tmp_path / "reports/softmaxkit_reports")
     monkeypatch.syspath_prepend(tmp_path / "asv_bench")
 
     def find(edited=None):

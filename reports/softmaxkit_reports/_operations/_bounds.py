@@ -5,7 +5,6 @@ outputs since a candidate may return its loss in either of two forms.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +32,7 @@ class Expected(NamedTuple):
     never_negative: tuple[str, ...] = ()  # at which levels
     problem: str = ""  # what the judge itself found, in a result that has no one exact value
     excused: Any = False  # the entries on which sound libraries differ, so that `usual` allows any value
+    may_be_float32: bool = False  # for 16-bit input, even at `strict`
 
 
 Judge = Callable[[Case, Exact, list[Array]], list[Expected]]
@@ -139,7 +139,7 @@ def exactly(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
 
 
 def linear_scores(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
-    return [_of_terms(case, "result", exact()[0], _score_terms(case))]
+    return [_of_terms(case, "result", exact()[0], _score_terms(*case.args))]
 
 
 def predict_proba(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -154,9 +154,30 @@ def linear_loss(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected
     uncapped = exact(reduction=reduction, softcap=None)[1:] if "softcap" in case.options else values[1:]
     loss = _after_product(case, "loss", values[0])._replace(excused=_is_mean_of_nothing(case, case.args[-1], reduction))
     gradients = [_after_product(case, *parts) for parts in zip(names[1:], values[1:], uncapped, strict=False)]
-    # Autograd multiplies the features of an ignored row by 0.
-    is_spoilt = bool(case.options) and isinstance(case.args[0], np.ndarray) and _is_wild(case, case.args[0]).any()
-    return [loss, *(gradient._replace(excused=is_spoilt) for gradient in gradients)]
+    return [loss, *(gradient._replace(excused=_hides_wild_features(case)) for gradient in gradients)]
+
+
+def linear_log_probs(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    pairs = zip(("log-probability", "entropy"), exact(), strict=False)
+    return [_of_head(case, name, value, 1)._replace(may_be_float32=True) for name, value in pairs]
+
+
+def linear_log_probs_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    upstream = np.abs(case.options["upstream"]) + np.abs(case.options.get("entropy_upstream", 0))
+    return _head_gradients(case, exact(), upstream.max())
+
+
+def linear_divergence(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
+    """A candidate need not give the teacher's gradients."""
+    reduction = _reduction(case, outputs)
+    loss, *gradients = exact(reduction=reduction)
+    shares = np.broadcast_to(case.options.get("sample_weight", 1.0), case.args[0].shape[:-1])
+    shares = shares / (shares.sum() or 1) if reduction == "mean" else shares
+    of_loss = _of_head(case, "loss", loss, shares.max() if reduction == "none" else shares.sum())
+    of_loss = of_loss._replace(excused=_is_mean_of_nothing(case, case.args[0], reduction), may_be_float32=True)
+    of_students = gradients[: len(gradients) // 2]
+    expected = of_students if len(outputs) == 1 + len(of_students) else gradients
+    return [of_loss, *_head_gradients(case, expected, shares.max())]
 
 
 def sgd_epoch(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -194,14 +215,29 @@ def _hidden_beside_nan(case: Case, exact: Array) -> Array:
 
 def _is_mean_of_nothing(case: Case, target: Array, reduction: str) -> bool:
     """torch gives NaN for it, as softmaxkit does, and Liger gives 0."""
-    has_labels = target.dtype.kind == "i"
-    counted = target != case.options.get("ignore_index", -100) if has_labels else np.ones(len(target))
-    return reduction == "mean" and not (counted * case.options.get("sample_weight", 1)).any()
+    counted = target != case.options.get("ignore_index", -100) if target.dtype.kind == "i" else True
+    return reduction == "mean" and not np.logical_and(counted, case.options.get("sample_weight", 1)).any()
 
 
 def _spoilt_by_autograd(shares: Array, p: Array) -> Array:
     """The rows that count for nothing and have no softmax. Autograd multiplies their NaN by 0."""
     return (shares[:, None] == 0) & np.isnan(p)
+
+
+def _hides_wild_features(case: Case) -> bool:
+    """Autograd multiplies the features of a row that counts for nothing by 0."""
+    X, hides = case.args[0], case.options.keys() & {"ignore_index", "sample_weight"}
+    return bool(hides and isinstance(X, np.ndarray) and _is_wild(case, X).any())
+
+
+def _tame(case: Case, X: Any) -> Any:
+    """Features that wild lie in rows that do not count."""
+    return np.where(_is_wild(case, X), 0, X) if isinstance(X, np.ndarray) else X
+
+
+def _heads(case: Case) -> list[tuple[Any, ...]]:
+    """X, W and b, and a teacher's if there is one."""
+    return [case.args[i : i + 3] for i in range(0, len(case.args) - 2, 3)]
 
 
 def _is_wild(case: Case, X: Array) -> Array:
@@ -256,19 +292,33 @@ def _of_terms(case: Case, name: str, exact: Array, terms: Array) -> Expected:
 def _after_product(case: Case, name: str, exact: Array, *terms: Array) -> Expected:
     """What follows the scores inherits their error. At `strict`, 16-bit scores are kept in float32."""
     largest = max(np.abs(values).max(initial=0, where=np.isfinite(values)) for values in (exact, *terms))
-    # Features that wild lie in rows that do not count.
-    X = case.args[0]
-    tame = (
-        replace(case, args=(np.where(_is_wild(case, X), 0, X), *case.args[1:])) if isinstance(X, np.ndarray) else case
-    )
-    reach = max(1, _score_terms(tame).max() / min(1, case.options.get("temperature", 1)))
+    scores = sum(_score_terms(_tame(case, X), W, b).max() for X, W, b in _heads(case))
+    reach = max(1, scores / min(1, case.options.get("temperature", 1)))
     expected = _of_terms(case, name, exact, reach * largest)
     return expected._replace(usual_ulp=1, strict_scale=largest) if case.dtype in HALVES else expected
 
 
-def _score_terms(case: Case) -> Array:
+def _of_head(case: Case, name: str, exact: Array, term: float) -> Expected:
+    """Its terms are about this large, and may cancel. A processor that multiplies 16 bits rounds the scores to them."""
+    expected = _after_product(case, name, exact, np.asarray(term))
+    return expected._replace(strict_scale=expected.usual_scale)
+
+
+def _head_gradients(case: Case, exact: list[Array], upstream: float) -> list[Expected]:
+    of_score = upstream / case.options.get("temperature", 1)
+    factors = {
+        whose + name: np.abs(factor).max()
+        for whose, (X, W, b) in zip(("", "the teacher's "), _heads(case), strict=False)
+        for name, factor in [("dX", W), ("dW", _tame(case, X)), *[("db", 1)] * (b is not None)]
+    }
+    expected = (
+        _of_head(case, name, value, of_score * factors[name]) for name, value in zip(factors, exact, strict=False)
+    )
+    return [gradient._replace(excused=_hides_wild_features(case)) for gradient in expected]
+
+
+def _score_terms(X: Any, W: Array, b: Array | None) -> Array:
     """A product's error is in ULP of the sum of its terms' sizes."""
-    X, W, b = case.args[:3]
     return abs(X).astype(W.dtype) @ np.abs(W).T + (0 if b is None else np.where(np.isfinite(b), np.abs(b), 0))
 
 

@@ -13,7 +13,7 @@ from .._arrays import Array, cast
 NEW_ARRAY, THE_INPUT = "a new array", "the input"
 # Options that every call of their operation has, in the order in which a function may take them by position.
 # In a case, `rng` says how many numbers into the stream of seed 0 the generator starts.
-REQUIRED_IN_ORDER = ("lr", "rng", "dtype", "batch_size", "order")
+REQUIRED_IN_ORDER = ("lr", "rng", "dtype", "batch_size", "order", "upstream")
 REQUIRED_OPTIONS = set(REQUIRED_IN_ORDER)
 
 

@@ -201,17 +201,17 @@ def models(dtype: str, effort: Effort) -> Iterator[Case]:
     """X, W and b. The values are whole numbers over a power of two, so that scores that tie do so exactly."""
     more = effort > Effort.QUICK
     for shape in ((3, 2, 4), (4, 16, 8)):
-        yield Case("value", "an ordinary model", _model(shape))
+        yield Case("value", "an ordinary model", small_model(shape))
     for shape in _QUICK_MODELS + more * _MORE_MODELS:
-        yield Case("size", "{} x {} x {}".format(*shape), _model(shape), smoke=shape == (37, 19, 10))
-    X, W, b = _model((7, 3, 10))
+        yield Case("size", "{} x {} x {}".format(*shape), small_model(shape), smoke=shape == (37, 19, 10))
+    X, W, b = small_model((7, 3, 10))
     for offset in (800, -800):
         yield Case("shift", f"scores near {offset}", (X[:3], W, b + offset))
     yield Case("shift", "far-apart scores", (X, W * 64, b))
     yield Case("precision", "tied scores", (X, W[np.arange(10) % 3], b[np.arange(10) % 3]))
     yield Case("special values", "a class that the bias masks", (X, W, np.where(np.arange(10) == 5, -np.inf, b)))
     yield Case("side effect", "calls in turn", (X, W, b), repeat=True)
-    X, W, b = _model((37, 19, 10))
+    X, W, b = small_model((37, 19, 10))
     yield Case("options", "no bias", (X, W, None), library_only=True)
     for layout in ("Fortran order", "a slice of a wider array"):
         yield Case("layout", layout, (X, W, b), layout=layout)
@@ -230,7 +230,7 @@ def scored_models(dtype: str, effort: Effort) -> Iterator[Case]:
     for case in models(dtype, effort):
         X, W, b = case.args
         yield replace(case, args=(X, W / 1.1, b))
-    X, W, b = _model((7, 3, 10))
+    X, W, b = small_model((7, 3, 10))
     yield Case("special values", "NaN in one row", (np.where(np.arange(7)[:, None] == 1, np.nan, X), W, b))
 
 
@@ -243,7 +243,7 @@ def linear_losses(dtype: str, effort: Effort) -> Iterator[Case]:
 
 def linear_loss_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
     def case(kind: str, title: str, shape: tuple[int, int, int], offset: float = 0) -> Case:
-        X, W, b = _model(shape)
+        X, W, b = small_model(shape)
         return Case(kind, title, (X, W * 2.2, b + offset, _some_labels(len(X), len(W))))
 
     yield case("options", "an ordinary model", (7, 3, 10))
@@ -258,7 +258,7 @@ def epochs(dtype: str, effort: Effort) -> Iterator[Case]:
         n_rows = case.args[0].shape[0]
         for batch in (1, 16) if n_rows < 100 else (n_rows // 40, n_rows // 2 - 1):
             yield _in_batches(case, batch)
-    X, W, b = _model((37, 19, 10))
+    X, W, b = small_model((37, 19, 10))
     labels = _some_labels(37, 10)
     repeating = _in_batches(Case("value", "an order that repeats and leaves out rows", (X, W, b, labels)), 4)
     yield replace(repeating, options=repeating.options | {"order": np.arange(23) ** 2 % 37})
@@ -268,7 +268,7 @@ def epochs(dtype: str, effort: Effort) -> Iterator[Case]:
 
 def epoch_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
     for shape, batch in (((37, 19, 10), 16), ((7, 19, 10), 1), ((1_003, 19, 10), 300)):
-        args = (*_model(shape), _some_labels(shape[0], shape[2]))
+        args = (*small_model(shape), _some_labels(shape[0], shape[2]))
         yield _in_batches(Case("options" if batch < 100 else "size", "{} x {} x {}".format(*shape), args), batch)
 
 
@@ -323,7 +323,7 @@ def _labels_for(x: Array, dtype: str) -> Array:
         return np.where(picked[:, 1] - picked[:, 0] < min(1e30, float(float_info(dtype).max) / 256), labels, top)
 
 
-def _model(shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
+def small_model(shape: tuple[int, int, int]) -> tuple[Array, Array, Array]:
     n_rows, features, classes = shape
     X, W, b = (
         (8 * normal(size, seed)).round() / 8

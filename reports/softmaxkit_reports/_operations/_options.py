@@ -186,6 +186,10 @@ def _soft_targets(case: Case) -> Iterator[Case]:
         yield replace(_on(case, "soft targets"), args=args, library_only=True)
 
 
+def _entropy_upstream(case: Case) -> Iterator[Case]:
+    yield _on(case, "`entropy_upstream`", entropy_upstream=normal((_rows(case),), seed=13))
+
+
 def _penalty(case: Case) -> Iterable[Case]:
     return () if case.options.get("reduction") == "none" else _values("l2", 0.125)(case)
 
@@ -247,6 +251,8 @@ def _temperature(meaning: str, logits: int, *values: float) -> Option:
 
 
 _DIVIDES = "divides the logits, and so their gradient"
+_DIVIDES_BOTH = "divides both logits, with no factor of temperature**2"
+_ENTROPY = "each row's entropy, after the cap and the temperature, which is 0 in an ignored row"
 _WHERE = Option(
     "where",
     "acts as -inf where it is False, whatever the logit, and a row that it hides whole has no probability",
@@ -307,7 +313,17 @@ SOFTMAX = (
     Option("return_logsumexp", "adds the logsumexp of the same logits", _values("return_logsumexp", True)),
 )
 BACKWARD = (_temperature("divides the gradient", 0),)
-DIVERGENCE = (_temperature("divides both logits, with no factor of temperature**2", 2), _SAMPLE_WEIGHT, _REDUCTION)
+DIVERGENCE = (_temperature(_DIVIDES_BOTH, 2), _SAMPLE_WEIGHT, _REDUCTION)
+LINEAR_DIVERGENCE = (_temperature(_DIVIDES_BOTH, 0), _SAMPLE_WEIGHT, _REDUCTION)
+_OF_LOG_PROBS = (_temperature(_DIVIDES, 0), _SOFTCAP, _IGNORE_INDEX)
+LOG_PROBS = (
+    *_OF_LOG_PROBS,
+    Option("return_entropy", f"adds {_ENTROPY}", _values("return_entropy", True)),
+)
+LOG_PROBS_GRADIENT = (
+    *_OF_LOG_PROBS,
+    Option("entropy_upstream", f"is the gradient that reaches {_ENTROPY}", _entropy_upstream),
+)
 _OF_SCORES = (_SOFTCAP, _Z_LOSS, _WEIGHT, _SAMPLE_WEIGHT, _IGNORE_INDEX, _REDUCTION, _SMOOTHING, _SOFT_TARGETS)
 LOSS = (_temperature(_DIVIDES, 1), *_OF_SCORES)
 LINEAR_LOSS = (_temperature(_DIVIDES, 0), *_OF_SCORES, _L2)

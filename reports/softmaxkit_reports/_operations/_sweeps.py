@@ -14,6 +14,7 @@ class Size(NamedTuple):
     batch: int | None = None
     half: bool = False  # also timed in bfloat16
     compiled: bool = False  # torch.compile takes part, at the price of some seconds of compiling
+    rival: str = ""  # the peer beside which pytest times it. asv tracks such a size too
 
 
 Sweep = tuple[Size, ...]
@@ -43,6 +44,9 @@ ROWS: Sweep = (
     Size(FULL, (64, 250_000)),
 )
 
+# A result of 64 MB, whose pages fault as it is written.
+LARGE_RESULT: Sweep = (Size(FULL, (512, 32_000), rival="torch"),)
+
 OUT: Sweep = (Size(FULL, (1_500_000, 10), "out"), Size(USUAL, (16_384, 1_000), "out"))
 
 # Where ONNX Runtime, with its input and output bound, is at its best.
@@ -66,9 +70,21 @@ ON_TENSORS: Sweep = (
     Size(USUAL, (24_576, 256), "autograd", half=True, compiled=True),
 )
 
+# From where autograd's own overhead is most of the time, to where the kernel's is.
+THROUGH_AUTOGRAD: Sweep = (
+    Size(USUAL, (32, 10), "autograd", rival="torch"),
+    Size(FULL, (256, 100), "autograd", rival="torch"),
+    Size(USUAL, (160, 1_000), "autograd", rival="torch"),
+    Size(FULL, (2_048, 1_000), "autograd", rival="torch"),
+)
+
 LOSS_ON_TENSORS: Sweep = (
+    *THROUGH_AUTOGRAD,
     Size(FULL, (65_536, 10), "autograd"),
     Size(USUAL, (256, 50_257), "autograd", half=True, compiled=True),
+    Size(FULL, (65_536, 19), "images", rival="torch"),
+    Size(USUAL, (8_192, 150), "images", rival="torch"),
+    Size(USUAL, (256, 8_000), "shifted", rival="torch"),
 )
 
 CAPPED: Sweep = (Size(USUAL, (96, 50_021), "capped", compiled=True),)
@@ -96,6 +112,9 @@ DRAWS: Sweep = (
     Size(QUICK, (1, 128_000), "top-p", half=True),
     Size(FULL, (1, 128_000), "min-p"),
     Size(FULL, (32, 32_000), "top-p"),
+    Size(USUAL, (1, 150_000), "chain", rival="NumPy"),
+    Size(FULL, (1, 150_000), "log-prob", rival="NumPy"),
+    Size(FULL, (32, 32_000), "per-row", rival="torch"),
 )
 
 HARD_LOGITS: Sweep = (
@@ -112,9 +131,14 @@ ONE_HOT: Sweep = (Size(QUICK, (65_536, 10)), Size(USUAL, (1_024, 1_000)))
 UPDATE: Sweep = (
     Size(QUICK, (10, 784)),
     Size(USUAL, (1_000, 1_024)),
-    Size(FULL, (1_000, 1_024), "momentum"),
     Size(USUAL, (16_384, 1_024)),
-    Size(FULL, (16_384, 1_024), "momentum"),
+    Size(USUAL, (10, 10), "momentum", rival="Numba loop"),
+    Size(FULL, (10, 784), "momentum", rival="Numba loop"),
+    Size(USUAL, (100, 1_000), "momentum", rival="Numba loop"),
+    Size(FULL, (1_000, 1_024), "momentum", rival="Numba loop"),
+    Size(FULL, (20_000, 1_024), "momentum", rival="Numba loop"),
+    Size(USUAL, (200, 256), "optimizer", rival="torch"),
+    Size(FULL, (4, 2_000_000), "optimizer", rival="torch"),
 )
 
 SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000)))
@@ -122,9 +146,18 @@ SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000))
 # A head's training step: the loss, and the gradients of the features and the weights.
 HEAD: Sweep = (
     Size(USUAL, (1_024, 784, 10), "autograd", compiled=True),
-    Size(FULL, (1_024, 128, 1_000), "autograd", half=True),
+    Size(FULL, (4_000, 128, 1_000), "autograd", half=True, rival="torch"),
+    Size(FULL, (16, 64, 150_000), "autograd", half=True, rival="torch"),
+    Size(FULL, (256, 256, 32_000), "autograd", half=True, rival="torch"),
     Size(FULL, (512, 768, 50_257), "autograd"),
+    Size(FULL, (512, 256, 8_000), "ignored", half=True, rival="torch"),
 )
+
+SMALL_HEAD: Sweep = (Size(QUICK, (256, 64, 1_000)),)
+LOG_PROBS_ALONE: Sweep = (*SMALL_HEAD, Size(FULL, (256, 256, 16_000), "entropy"))
+LOG_PROBS: Sweep = (*SMALL_HEAD, Size(FULL, (256, 256, 16_000), "entropy", half=True, rival="torch"))
+# The teacher is frozen.
+HEAD_DISTILLATION: Sweep = (*SMALL_HEAD, Size(FULL, (256, 256, 16_000), "autograd", half=True, rival="torch"))
 
 ONE_ROW: Sweep = (Size(QUICK, (1, 784, 10)), Size(FULL, (1, 64, 3)))
 

@@ -18,6 +18,7 @@ from .._results._records import Effort, Point
 from . import _bounds as bounds
 from . import _cases as cases
 from . import _costs as costs
+from . import _head_cases as heads
 from . import _options as options
 from . import _sweeps as sweeps
 from . import _workloads as work
@@ -53,11 +54,15 @@ class Operation:
     @property
     def is_installed(self) -> bool:
         """Whether softmaxkit's own function can run here. A user's can be verified either way."""
-        return not self.needs_torch or bool(find_spec("torch"))
+        return self.can_run("")
 
     @property
     def kernel(self) -> Function:
-        return getattr(softmaxkit, self.name)
+        if not self.needs_torch:
+            return getattr(softmaxkit, self.name)
+        from ._tensors import in_adapter, on_arrays
+
+        return partial(on_arrays, in_adapter(self.name))
 
     @property
     def reference(self) -> Function:
@@ -103,9 +108,14 @@ class Operation:
 
     def points(self, effort: Effort, dtype: str, only: Callable[[sweeps.Size], bool] = bool) -> list[Point]:
         """Those that can run here. SciPy has no sparse matrices of 16-bit numbers."""
-        barred = ("sparse",) * (dtype in HALVES) + work.TORCH_VARIANTS * (not find_spec("torch"))
-        sizes = [s for s in self.timed.sweep if s.effort <= effort and s.variant not in barred and self.is_installed]
-        return [Point(self.name, size.shape, dtype, size.variant, size.batch) for size in filter(only, sizes)]
+        sizes = [s for s in self.timed.sweep if s.effort <= effort and (dtype not in HALVES or s.variant != "sparse")]
+        return [self.point(size, dtype) for size in sizes if only(size) and self.can_run(size.variant)]
+
+    def point(self, size: sweeps.Size, dtype: str) -> Point:
+        return Point(self.name, size.shape, dtype, size.variant, size.batch)
+
+    def can_run(self, variant: str) -> bool:
+        return not (self.needs_torch or variant in work.TORCH_VARIANTS) or bool(find_spec("torch"))
 
 
 def _unfilled(shape: tuple[int, ...], like: Array | None = None) -> Array:
@@ -141,12 +151,18 @@ _ROWS = sweeps.ROWS + sweeps.HARD_LOGITS
 _SOFTMAX = _ROWS + sweeps.WIDE_OUT + sweeps.OUT + sweeps.ATTENTION + sweeps.ON_TENSORS
 _LOSSES = _ROWS + sweeps.SOFT_TARGETS + sweeps.CAPPED
 _DIVERGENCES = sweeps.VOCABULARY + sweeps.DISTILLATION
+_DISTILLATION = Verified(
+    heads.divergences, bounds.linear_divergence, None, 0, options.LINEAR_DIVERGENCE, heads.divergence_inputs
+)
+_on_tensors = partial(Operation, on_gpu=False, needs_torch=True)
 
 _TABLE = (
     Operation(
         "softmax",
         Verified(cases.rows, bounds.softmax, _each_entry, 1, options.SOFTMAX),
-        Timed(work.logits, costs.rows, _SOFTMAX + sweeps.WITH_LOGSUMEXP),
+        Timed(
+            work.logits, costs.rows, _SOFTMAX + sweeps.WITH_LOGSUMEXP + sweeps.LARGE_RESULT + sweeps.THROUGH_AUTOGRAD
+        ),
     ),
     Operation(
         "log_softmax",
@@ -259,6 +275,46 @@ _TABLE = (
         Verified(cases.epochs, bounds.sgd_epoch, None, 0, options.EPOCH, cases.epoch_inputs),
         Timed(work.epoch, costs.epoch, sweeps.EPOCH),
     ),
+    _on_tensors(
+        "linear_log_probs",
+        Verified(heads.log_probs, bounds.linear_log_probs, _each_row, 0, options.LOG_PROBS, cases.linear_loss_inputs),
+        Timed(work.model_and_labels, costs.linear, sweeps.LOG_PROBS_ALONE),
+    ),
+    _on_tensors(
+        "linear_log_probs_grad",
+        Verified(
+            partial(heads.with_upstream, heads.log_probs),
+            bounds.linear_log_probs_grad,
+            None,
+            0,
+            options.LOG_PROBS_GRADIENT,
+            partial(heads.with_upstream, cases.linear_loss_inputs),
+        ),
+        Timed(
+            partial(work.model_and_labels, gradient=True), partial(costs.linear, both_gradients=True), sweeps.LOG_PROBS
+        ),
+    ),
+    _on_tensors(
+        "linear_kl_divergence",
+        _DISTILLATION._replace(result=_each_row),
+        Timed(work.student_and_teacher_heads, costs.two_heads, sweeps.HEAD_DISTILLATION),
+    ),
+    _on_tensors(
+        "linear_kl_divergence_grad",
+        _DISTILLATION,
+        Timed(work.student_and_teacher_heads, partial(costs.two_heads, both_gradients=True), sweeps.SMALL_HEAD),
+    ),
 )
 
 OPERATIONS = {operation.name: operation for operation in _TABLE}
+
+
+def tracked_points() -> dict[Point, str]:
+    """The points that pytest and asv time as well as the report, each with the peer that is its rival."""
+    return {
+        operation.point(size, dtype): size.rival
+        for operation in _TABLE
+        for size in operation.timed.sweep
+        if size.rival
+        for dtype in ("float32", "bfloat16")[: 1 + size.half]
+    }

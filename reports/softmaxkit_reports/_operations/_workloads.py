@@ -16,8 +16,11 @@ from .._ulp import float_info
 
 # As in TF-IDF of short texts: a dozen words to a row, drawn by Zipf's law.
 SPARSE_ROW_ENTRIES = 12
-# These go through `softmaxkit.torch`: the forward pass alone, or with the backward pass.
-TORCH_VARIANTS = ("tensors", "autograd")
+# These go through `softmaxkit.torch`.
+WITH_BACKWARD = ("autograd", "images", "shifted", "ignored")
+TORCH_VARIANTS = ("tensors", "optimizer", *WITH_BACKWARD)
+# A candidate gets dense NumPy arrays, labels as its target, and one value of each option.
+NOT_FOR_CANDIDATES = (*TORCH_VARIANTS, "soft", "sparse", "per-row")
 
 VARIANTS = {
     "out": "the result goes into an existing array",
@@ -32,13 +35,22 @@ VARIANTS = {
     "top-k": "top_k=50",
     "top-p": "top_p=0.9",
     "min-p": "min_p=0.05",
+    "chain": "temperature=0.8, top_k=40, top_p=0.95 and min_p=0.05",
+    "log-prob": "that chain of cuts, and return_log_prob=True",
+    "per-row": "that chain of cuts, with other values in each row",
+    "entropy": "with each row's entropy",
     "momentum": "momentum=0.9",
     "sparse": "the features are a CSR matrix, with a dozen entries to a row",
     "tiny": "two of the features are near 1e-32",
     "tensors": "through softmaxkit.torch, forward only",
     "autograd": "through softmaxkit.torch, forward and backward",
+    "images": "as autograd, with the N rows as the pixels of images whose classes lie along axis 1",
+    "shifted": "as autograd, on logits[:, :-1] of a batch of sequences",
+    "ignored": "as autograd, with three rows in four ignored",
+    "optimizer": "a step of softmaxkit.torch.SGD with momentum, on N tensors of K weights",
 }
 
+_CHAIN = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "with-logsumexp": {"return_logsumexp": True},
     "temperature": {"temperature": 2.0},
@@ -46,6 +58,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "top-k": {"top_k": 50},
     "top-p": {"top_p": 0.9},
     "min-p": {"min_p": 0.05},
+    "chain": _CHAIN,
+    "log-prob": _CHAIN | {"return_log_prob": True},
 }
 
 
@@ -97,6 +111,15 @@ def attention_mask(point: Point) -> Array:
 
 
 def logits_and_target(point: Point) -> Inputs:
+    rows, classes = point.shape
+    if point.variant == "images":
+        pixels = math.gcd(rows, 4_096)
+        labels = _labels(point).reshape(rows // pixels, math.gcd(pixels, 64), -1)
+        return Inputs((_logits(point).reshape(len(labels), classes, *labels.shape[1:]), labels), {"dim": 1}, (), (0,))
+    if point.variant == "shifted":
+        labels = _labels(point).reshape(math.gcd(rows, 4), -1)
+        whole = _normal((len(labels), labels.shape[1] + 1, classes), point.dtype, seed=0, scale=3)
+        return Inputs((whole[:, :-1], labels), {"dim": -1}, (), (0,))
     if point.variant != "soft":
         return _on_rows(point, _logits(point), _labels(point))
     target = np.abs(_normal(point.shape, "float64", seed=1))
@@ -113,7 +136,11 @@ def result_and_upstream(point: Point, *, log: bool = False) -> Inputs:
 
 
 def logits_and_generator(point: Point) -> Inputs:
-    return Inputs((_logits(point),), {"rng": np.random.default_rng(0), **_OPTIONS.get(point.variant, {})})
+    options = _OPTIONS.get(point.variant, {})
+    if point.variant == "per-row":
+        share = np.linspace(1, 0.5, point.shape[0])
+        options = {name: (value * share).astype(type(value)) for name, value in _CHAIN.items()}
+    return Inputs((_logits(point),), {"rng": np.random.default_rng(0), **options})
 
 
 def labels(point: Point) -> Inputs:
@@ -122,8 +149,9 @@ def labels(point: Point) -> Inputs:
 
 def param_and_grad(point: Point) -> Inputs:
     param, grad = (_normal(point.shape, point.dtype, seed) for seed in (0, 1))
-    momentum = {"momentum": 0.9, "velocity": np.zeros_like(param)} if point.variant == "momentum" else {}
-    return Inputs((param, grad), {"lr": 0.1, **momentum}, updated=(0,))
+    momentum = {"momentum": 0.9, "velocity": np.zeros_like(param)} if point.variant else {}
+    inputs = Inputs((param, grad), {"lr": 0.1, **momentum}, updated=(0,))
+    return inputs.map(_as_separate_arrays) if point.variant == "optimizer" else inputs
 
 
 def model(point: Point) -> Inputs:
@@ -137,8 +165,24 @@ def model(point: Point) -> Inputs:
 
 
 def model_and_target(point: Point) -> Inputs:
-    differentiated = (0, 1, 2) if point.variant == "autograd" else ()
-    return Inputs((*model(point).args, _labels(point)), _OPTIONS.get(point.variant, {}), (), differentiated)
+    labels = _labels(point)
+    if point.variant == "ignored":
+        labels[np.arange(len(labels)) % 64 >= 16] = -100
+    return Inputs((*model(point).args, labels), _OPTIONS.get(point.variant, {}), (), _differentiated_head(point))
+
+
+def model_and_labels(point: Point, *, gradient: bool = False) -> Inputs:
+    """For the labels' log-probabilities, or for the gradients of a weighted sum of them."""
+    upstream, of_entropy = _normal((2, point.shape[0]), point.dtype, seed=4)
+    entropy = {"entropy_upstream": of_entropy} if gradient else {"return_entropy": True}
+    options = ({"upstream": upstream} if gradient else {}) | (entropy if point.variant == "entropy" else {})
+    return Inputs(model_and_target(point).args, options)
+
+
+def student_and_teacher_heads(point: Point) -> Inputs:
+    student = model(point).args
+    teacher = (np.roll(array, 1, -1 if i else 0) for i, array in enumerate(student))
+    return Inputs((*student, *teacher), differentiated=_differentiated_head(point))
 
 
 def epoch(point: Point) -> Inputs:
@@ -147,6 +191,14 @@ def epoch(point: Point) -> Inputs:
     lr = 0.5 if point.variant == "sparse" else 0.5 / features
     options = {"lr": lr, "batch_size": point.batch or 1, "order": np.random.default_rng(4).permutation(rows)}
     return Inputs(model_and_target(point).args, options, updated=(1, 2))
+
+
+def _differentiated_head(point: Point) -> tuple[int, ...]:
+    return (0, 1, 2) if point.variant in WITH_BACKWARD else ()
+
+
+def _as_separate_arrays(value: Any) -> Any:
+    return [row.copy() for row in value] if isinstance(value, np.ndarray) else value
 
 
 def _on_rows(point: Point, *args: Array) -> Inputs:

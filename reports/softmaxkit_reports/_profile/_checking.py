@@ -25,8 +25,9 @@ _PREDICTIONS_THAT_MAY_DIFFER = 1e-3
 def checker(op: str, inputs: Inputs) -> Callable[[Any], str]:
     """A function that says what is wrong with a result, or returns "". NumPy's result is taken as right."""
     if op == "sample":
-        options = {name: value for name, value in inputs.kwargs.items() if name != "rng"}
-        return partial(_impossible_draws, reference.sampling_distribution(*inputs.args, **options))
+        options = {name: value for name, value in inputs.kwargs.items() if name not in ("rng", "return_log_prob")}
+        p = reference.sampling_distribution(*inputs.args, **options)
+        return partial(_impossible_draws, p, "return_log_prob" in inputs.kwargs)
     _, _, numpy = next(peer_calls(op, inputs, ["NumPy"]))
     return partial(disagreement, expected=numpy())
 
@@ -41,11 +42,14 @@ def in_one_form(actual: list[Array], expected: list[Array]) -> tuple[list[Array]
     return actual, expected
 
 
-def _impossible_draws(p: Array, result: Any) -> str:
-    drawn = arrays(result)
-    if [(a.shape, a.dtype.kind in "iu") for a in drawn] != [(p.shape[:-1], True)]:
-        return f"wrong result: expected integers of shape {p.shape[:-1]}"
-    return f"wrong result: {problem}" if (problem := unlikely(drawn[0], p)) else ""
+def _impossible_draws(p: Array, with_log_prob: bool, result: Any) -> str:
+    parts = arrays(result)
+    if len(parts) != 1 + with_log_prob or parts[0].shape != p.shape[:-1] or parts[0].dtype.kind not in "iu":
+        return f"wrong result: expected integers of shape {p.shape[:-1]}" + " and log-probabilities" * with_log_prob
+    if problem := unlikely(parts[0], p):
+        return f"wrong result: {problem}"
+    chance = np.take_along_axis(p, parts[0][..., None], -1)[..., 0]
+    return disagreement(np.exp(parts[1]), chance.astype(parts[1].dtype)) if with_log_prob else ""
 
 
 def disagreement(actual: Any, expected: Any) -> str:

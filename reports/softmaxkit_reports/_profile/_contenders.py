@@ -75,8 +75,10 @@ def contenders(point: Point, inputs: Inputs, entry: Entry) -> list[Contender]:
 def library_call(point: Point, inputs: Inputs) -> Call:
     if point.variant not in TORCH_VARIANTS:
         return inputs.fresh().bind(OPERATIONS[point.op].kernel)
-    from ._peers._torch import bind
+    from ._peers._torch import bind, optimizer_step
 
+    if point.variant == "optimizer":
+        return optimizer_step(import_module("softmaxkit.torch").SGD, inputs)
     return bind(getattr(import_module("softmaxkit.torch"), point.op), inputs)
 
 

@@ -124,7 +124,7 @@ class Trial:
 
         if actual.shape != exact.shape:
             return Outcome(fault=fault("shape", f"{name} has shape {actual.shape}, expected {exact.shape}"))
-        if not self._dtype_will_do(actual, dtype):
+        if not self._dtype_will_do(actual, dtype, expected.may_be_float32):
             hint = " (JAX needs jax_enable_x64)" if (actual.dtype, dtype) == ("float32", "float64") else ""
             return Outcome(fault=fault("dtype", f"{name} is {actual.dtype}, expected {dtype}{hint}"))
         if expected.problem:
@@ -154,8 +154,8 @@ class Trial:
             return outcome._replace(fault=fault("negative", entry(at)))
         return outcome
 
-    def _dtype_will_do(self, actual: Array, dtype: np.dtype) -> bool:
-        if actual.dtype.type == dtype.type:
+    def _dtype_will_do(self, actual: Array, dtype: np.dtype, may_be_float32: bool) -> bool:
+        if actual.dtype.type == dtype.type or (may_be_float32 and dtype.itemsize == 2 and actual.dtype == np.float32):
             return True
         if not is_float(dtype):
             return self.level == "usual" and actual.dtype.kind in "iu"
@@ -217,12 +217,18 @@ def own_options(case: Case, args: list[Any]) -> dict[str, Any]:
 
 def _outputs(case: Case, result: Any, args: list[Any], options: dict[str, Any]) -> list[Array]:
     """The arrays returned, then those updated in place."""
-    parts = result if isinstance(result, tuple) else (result,)
-    returned = [as_array(part) for part in parts if part is not None]
+    returned = _returned(result)
     updated = arrays([*(args[i] for i in case.updated), options.get("velocity")])
     # An update may return its new values instead, as a JAX function must. An epoch's follow its loss.
     new_values = len(returned) if case.updated == (0,) else sum(part.ndim > 0 for part in returned)
     return returned + updated[new_values:]
+
+
+def _returned(result: Any) -> list[Array]:
+    """A tuple holds several arrays, and a list is one."""
+    if isinstance(result, tuple):
+        return [array for part in result for array in _returned(part)]
+    return [] if result is None else [as_array(result)]
 
 
 def _surroundings(case: Case, args: list[Any], options: dict[str, Any]) -> dict[str, tuple[Array, Array]]:

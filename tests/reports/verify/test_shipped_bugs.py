@@ -306,6 +306,47 @@ DIVERGENCE_BUGS = {
 }
 
 
+def linear_log_probs_grad(bug, X, W, b, labels, upstream, entropy_upstream=0.0, temperature=1.0, ignore_index=-100):
+    counted = labels != ignore_index
+    wide_X = np.where(counted[:, None], X, 0).astype(float)
+    log_p = log_probabilities((wide_X @ W.T + b) / temperature)
+    p, log_p = np.exp(log_p), np.where(np.isneginf(log_p), 0, log_p)
+    of_entropy = -p * (log_p + (1 if bug == "the entropy's gradient is not centred" else -(p * log_p).sum(-1)[:, None]))
+    of_entropy *= np.reshape(entropy_upstream, (-1, 1)) * (temperature if bug == "the entropy is not scaled" else 1)
+    upstream = {
+        "the first row's upstream serves all": upstream[:1],
+        "each block takes the first block's upstream": upstream[np.arange(len(X)) % 1_024],
+        "the counted rows take the first upstreams": upstream[counted.cumsum() - 1],
+    }.get(bug, upstream)
+    dz = counted[:, None] * upstream[:, None] * ((labels[:, None] == np.arange(len(W))) - p)
+    dz = (dz + of_entropy * (1 if bug == "ignored rows have an entropy" else counted[:, None])) / temperature
+    return tuple(part.astype(X.dtype) for part in (dz @ W, dz.T @ wide_X, dz.sum(0)))
+
+
+LOG_PROB_BUGS = {
+    "the first row's upstream serves all": "value",
+    "each block takes the first block's upstream": "size",
+    "the counted rows take the first upstreams": "ignore_index",
+    "the entropy's gradient is not centred": "entropy_upstream",
+    "the entropy is not scaled": "entropy_upstream temperature",
+    "ignored rows have an entropy": "entropy_upstream ignore_index",
+}
+
+
+def linear_kl_divergence_grad(bug, X, W, b, teacher_X, teacher_W, teacher_b, temperature=1.0):
+    """The teacher is frozen."""
+    teacher = teacher_X.astype(float) @ teacher_W.T + {"the teacher has the student's bias": b}.get(bug, teacher_b)
+    loss, dz = kl_divergence_grad(bug, X.astype(float) @ W.T + b, teacher, temperature)
+    return tuple(np.asarray(part, X.dtype) for part in (loss, dz @ W, dz.T @ X, dz.sum(0)))
+
+
+DISTILLATION_BUGS = {
+    "the teacher has the student's bias": "value",
+    "the teacher lacks the temperature": "temperature",
+    "the gradient lacks the temperature": "temperature",
+}
+
+
 def keep_top_k(bug, z, top_k):
     top_k = {"top_k keeps one more": top_k + 1, "top_k is at most 1,024": min(top_k, 1_024)}.get(bug, top_k)
     if top_k >= z.shape[-1]:
@@ -446,6 +487,8 @@ BUGS = {
     cross_entropy_grad: LOSS_BUGS,
     linear_cross_entropy_grad: HEAD_BUGS,
     kl_divergence_grad: DIVERGENCE_BUGS,
+    linear_log_probs_grad: LOG_PROB_BUGS,
+    linear_kl_divergence_grad: DISTILLATION_BUGS,
     sample: SAMPLING_BUGS,
     sgd_update: UPDATE_BUGS,
 }

@@ -16,6 +16,8 @@ from softmaxkit_reports._operations._table import OPERATIONS
 from softmaxkit_reports._results import _units as units
 
 QUICK = {"dtypes": ["float32"], "quick": True}
+ON_ARRAYS = [name for name, operation in OPERATIONS.items() if not operation.needs_torch]
+INSTALLED = [name for name, operation in OPERATIONS.items() if operation.is_installed]
 
 
 def unshifted(x):
@@ -23,15 +25,27 @@ def unshifted(x):
 
 
 def test_every_array_function_has_a_row_in_the_table():
-    assert set(OPERATIONS) == set(softmaxkit.__all__) - {"warmup"}
+    assert set(ON_ARRAYS) == set(softmaxkit.__all__) - {"warmup"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", INSTALLED)
 def test_the_kernels_pass_strict_as_candidates(op):
-    result = verify(getattr(softmaxkit, op), op, **QUICK)
+    result = verify(OPERATIONS[op].kernel, op, **QUICK)
     assert result.ok and result and not result.failures, result
     assert result.worst_ulp <= 16 and result.cases >= 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["linear_cross_entropy_grad", *sorted(OPERATIONS.keys() - ON_ARRAYS)])
+def test_the_torch_heads_pass_in_bfloat16(op):
+    pytest.importorskip("torch")
+    from softmaxkit_reports._operations._tensors import in_adapter, on_arrays
+
+    # The loss's strict bound is for scores kept in float32, which a processor's own 16-bit product does not give.
+    level = "strict" if OPERATIONS[op].needs_torch else "usual"
+    result = verify(partial(on_arrays, in_adapter(op)), op, level, dtypes=["bfloat16"], quick=True)
+    assert result.ok and "temperature" in result.options, result
 
 
 def test_strict_notices_twenty_ulp_and_usual_does_not():
@@ -150,11 +164,11 @@ def test_the_command_passes_the_kernels_and_saves_the_outcome(cli, tmp_path):
     status, output, _ = cli("verify", "--quick", "--json", "new/checks.json")
     assert status == 0, output
     checks = json.loads((tmp_path / "new/checks.json").read_text())["checks"]
-    assert len(checks) == output.count("ULP") == 2 * len(OPERATIONS)
+    assert len(checks) == output.count("ULP") == 2 * len(INSTALLED)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", ON_ARRAYS)
 def test_the_command_fails_a_kernel_that_is_slightly_wrong(cli, monkeypatch, op):
     kernel = getattr(softmaxkit, op)
 

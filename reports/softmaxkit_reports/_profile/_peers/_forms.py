@@ -27,5 +27,13 @@ def is_sparse(inputs: Inputs) -> bool:
     return hasattr(inputs.args[0], "tocsr")
 
 
+def is_list(inputs: Inputs) -> bool:
+    return isinstance(inputs.args[0], list)
+
+
+def ignores_rows(op: str, inputs: Inputs) -> bool:
+    return op == "linear_cross_entropy" and bool((inputs.args[-1] < 0).any())
+
+
 def is_half(inputs: Inputs) -> bool:
     return any(getattr(arg, "itemsize", 0) == 2 for arg in inputs.args)

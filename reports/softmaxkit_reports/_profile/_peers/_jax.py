@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays import Array, Call, Function
 from ..._operations._workloads import Inputs
-from ._forms import Forms, Table, is_half, is_sparse, suited
+from ._forms import Forms, Table, ignores_rows, is_half, is_list, is_sparse, suited
 
 # Peers run only in the profiler's own process, so these settings reach no user's code.
 jax.config.update("jax_platforms", "cpu")
@@ -22,7 +22,7 @@ Tensor = Any
 
 
 def forms(op: str, inputs: Inputs) -> Forms:
-    if is_sparse(inputs):
+    if is_sparse(inputs) or is_list(inputs) or ignores_rows(op, inputs):
         return
     # These place their own data, and return the call.
     for label, prepare, own in suited(_PREPARED, op, inputs):

@@ -1,21 +1,24 @@
-"""The plain parallel loops that a Numba user would write."""
+"""The plain loops that a Numba user would write."""
 
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 
-from ..._arrays import Array
+from ..._arrays import Array, Call, Function
 from ..._operations._workloads import Inputs
-from ._forms import Forms, Table, is_half, suited
+from ._forms import Forms, Table, is_half, is_list, suited
 
 _loop = numba.njit(fastmath=True, parallel=True)
 
 
 def forms(op: str, inputs: Inputs) -> Forms:
     has_soft_targets = op.startswith("cross_entropy") and inputs.args[1].ndim == 2
-    if not (inputs.differentiated or is_half(inputs) or has_soft_targets):
-        yield from ((label, own.bind(function)) for label, function, own in suited(_FUNCTIONS, op, inputs))
+    if inputs.differentiated or is_half(inputs) or is_list(inputs) or has_soft_targets:
+        return
+    yield from ((label, own.bind(function)) for label, function, own in suited(_FUNCTIONS, op, inputs))
+    yield from ((label, prepare(*own.args, **own.kwargs)) for label, prepare, own in suited(_PREPARED, op, inputs))
 
 
 @numba.njit(fastmath=True)
@@ -88,12 +91,30 @@ def _cross_entropy_grad(x: Array, labels: Array, out: Array) -> tuple[float, Arr
     return total / len(x), out
 
 
-@_loop
-def _update(param: Array, grad: Array, lr: float) -> None:
+def _step(param: Array, grad: Array, lr: float) -> None:
     step = param.dtype.type(lr)
     for i in numba.prange(len(param)):
-        for k in range(param.shape[1]):
-            param[i, k] -= step * grad[i, k]
+        param[i] -= step * grad[i]
+
+
+def _momentum_step(param: Array, grad: Array, lr: float, momentum: float, velocity: Array) -> None:
+    step, kept = param.dtype.type(lr), param.dtype.type(momentum)
+    for i in numba.prange(len(param)):
+        moving = kept * velocity[i] + grad[i]
+        velocity[i] = moving
+        param[i] -= step * moving
+
+
+def _updates(jit: Function) -> Function:
+    plain, with_momentum = jit(_step), jit(_momentum_step)
+
+    def prepare(param: Array, grad: Array, lr: float, momentum: float = 0.0, velocity: Array | None = None) -> Call:
+        """Flat arrays, by position, which is the quickest call that Numba has."""
+        args = param.ravel(), grad.ravel(), lr
+        step = partial(plain, *args) if velocity is None else partial(with_momentum, *args, momentum, velocity.ravel())
+        return lambda: (step(), param)
+
+    return prepare
 
 
 def _result(x: Array, out: Array | None) -> Array:
@@ -106,5 +127,7 @@ _FUNCTIONS: Table = {
     "logsumexp": _logsumexp,
     "cross_entropy": _cross_entropy,
     "cross_entropy_grad": lambda x, labels, out=None: _cross_entropy_grad(x, labels, _result(x, out)),
-    "sgd_update": _update,
 }
+
+# These return the call. Threads cost a small update more than they save.
+_PREPARED: Table = {"sgd_update": {"serial": _updates(numba.njit(fastmath=True)), "parallel": _updates(_loop)}}

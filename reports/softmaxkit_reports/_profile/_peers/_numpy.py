@@ -19,6 +19,7 @@ def forms(op: str, inputs: Inputs) -> Forms:
 
 def _in_float32(function: Function, *args: Any, out: Array | None = None, **options: Any) -> list[Array]:
     """NumPy's own 16-bit arithmetic is slower than this, and rounds too often."""
+    options = {name: cast(value, "float32") for name, value in options.items()}
     results = arrays(function(*(cast(arg, "float32") for arg in args), **options))
     return [cast(result, args[0].dtype) for result in results]
 
@@ -132,11 +133,23 @@ def kl_divergence_grad(x: Array, teacher: Array, temperature: float = 1.0) -> tu
     return loss, np.subtract(p, q, out=p)
 
 
-def sample(x: Array, rng: Any, top_k: int | None = None, top_p: float = 1.0, min_p: float = 0.0) -> Array:
+def sample(
+    x: Array,
+    rng: Any,
+    temperature: Any = 1.0,
+    top_k: Any = None,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    return_log_prob: bool = False,
+) -> Any:
+    if isinstance(top_k, np.ndarray):
+        by_row = zip(x[:, None], temperature, top_k, top_p, min_p, strict=True)
+        return np.concatenate([sample(row, rng, *options) for row, *options in by_row])
+    rows, kept = np.arange(len(x)), None
     if top_k and top_k < x.shape[1]:
         kept = np.argpartition(x, -top_k)[:, -top_k:]
-        return kept[np.arange(len(x)), sample(np.take_along_axis(x, kept, 1), rng, None, top_p, min_p)]
-    e, _ = _shifted(x)
+        x = np.take_along_axis(x, kept, 1)
+    e, _ = _shifted(x, temperature=temperature)
     np.exp(e, out=e)
     if top_p < 1:
         ranked = np.sort(e)[:, ::-1]
@@ -144,11 +157,17 @@ def sample(x: Array, rng: Any, top_k: int | None = None, top_p: float = 1.0, min
         e *= e >= np.take_along_axis(ranked, (running >= top_p * running[:, -1:]).argmax(-1, keepdims=True), 1)
     if min_p:
         e *= e >= min_p
-    running = e.cumsum(-1, out=e)
-    return (running > rng.random((len(x), 1), x.dtype) * running[:, -1:]).argmax(-1)
+    running = e.cumsum(-1, out=None if return_log_prob else e)
+    drawn = (running > rng.random((len(x), 1), x.dtype) * running[:, -1:]).argmax(-1)
+    classes = drawn if kept is None else kept[rows, drawn]
+    return (classes, np.log(e[rows, drawn] / running[:, -1])) if return_log_prob else classes
 
 
-def sgd_update(param: Array, grad: Array, lr: float, momentum: float = 0.0, velocity: Array | None = None) -> None:
+def sgd_update(param: Any, grad: Any, lr: float, momentum: float = 0.0, velocity: Any = None) -> None:
+    if isinstance(param, list):
+        for one_param, one_grad, one_velocity in zip(param, grad, velocity, strict=True):
+            sgd_update(one_param, one_grad, lr, momentum, one_velocity)
+        return
     if velocity is not None:
         velocity *= momentum
         grad = np.add(velocity, grad, out=velocity)
@@ -183,9 +202,67 @@ def linear_cross_entropy_grad(
 
 
 def _head_step(X: Array, W: Array, b: Array, target: Array) -> tuple[Any, ...]:
+    if (counted := target >= 0).all():
+        z = linear_scores(X, W, b)
+        loss, dz = cross_entropy_grad(z, target, out=z)
+        return loss, *_through_head(dz, X, W)
+    dX = np.zeros_like(X)
+    loss, dX[counted], dW, db = _head_step(X[counted], W, b, target[counted])
+    return loss, dX, dW, db
+
+
+def _through_head(dz: Array, X: Array, W: Array) -> tuple[Array, Array, Array]:
+    return dz @ W, dz.T @ X, dz.sum(0)
+
+
+def _head_log_softmax(X: Array, W: Array, b: Array) -> Array:
     z = linear_scores(X, W, b)
-    loss, dz = cross_entropy_grad(z, target, out=z)
-    return loss, dz @ W, dz.T @ X, dz.sum(0)
+    return log_softmax(z, out=z)
+
+
+def linear_log_probs(X: Array, W: Array, b: Array, labels: Array, return_entropy: bool = False) -> Any:
+    log_p = _head_log_softmax(X, W, b)
+    picked = log_p[np.arange(len(X)), labels]
+    return (picked, -np.vecdot(np.exp(log_p), log_p)) if return_entropy else picked
+
+
+def linear_log_probs_grad(
+    X: Array, W: Array, b: Array, labels: Array, upstream: Array, entropy_upstream: Array | None = None
+) -> tuple[Array, ...]:
+    log_p = _head_log_softmax(X, W, b)
+    dz, factor = np.exp(log_p), -upstream[:, None]
+    if entropy_upstream is not None:
+        log_p -= np.vecdot(dz, log_p)[:, None]
+        log_p *= entropy_upstream[:, None]
+        factor = np.subtract(factor, log_p, out=log_p)
+    dz *= factor
+    dz[np.arange(len(X)), labels] += upstream
+    return _through_head(dz, X, W)
+
+
+def linear_kl_divergence(X: Array, W: Array, b: Array, *teacher: Array) -> Any:
+    return kl_divergence(linear_scores(X, W, b), linear_scores(*teacher))
+
+
+def _distillation_step(X: Array, W: Array, b: Array, *teacher: Array) -> tuple[Any, ...]:
+    loss, dz = kl_divergence_grad(linear_scores(X, W, b), linear_scores(*teacher))
+    return loss, *_through_head(dz, X, W)
+
+
+def linear_kl_divergence_grad(X: Array, W: Array, b: Array, *teacher: Array) -> tuple[Any, ...]:
+    log_p, log_q = _head_log_softmax(X, W, b), _head_log_softmax(*teacher)
+    gap, q = log_q - log_p, np.exp(log_q, out=log_q)
+    losses = np.vecdot(q, gap)
+    dz, dt = (np.exp(log_p, out=log_p) - q) / len(X), (gap - losses[:, None]) * q / len(X)
+    return losses.mean(), *_through_head(dz, X, W), *_through_head(dt, *teacher[:2])
+
+
+def _loss_step(x: Array, target: Array, dim: int | None = None) -> tuple[Any, Array]:
+    if dim is None:
+        return cross_entropy_grad(x, target)
+    rows = np.moveaxis(x, dim, -1)
+    loss, grad = cross_entropy_grad(rows.reshape(target.size, -1), target.ravel())
+    return loss, np.moveaxis(grad.reshape(rows.shape), -1, dim)
 
 
 def sgd_epoch(X: Any, W: Array, b: Array, target: Array, lr: float, batch_size: int, order: Array) -> Any:
@@ -205,12 +282,14 @@ _FUNCTIONS: Table = {
         *(softmax, log_softmax, logsumexp, entropy, softmax_backward, log_softmax_backward, sample),
         *(one_hot, cross_entropy, cross_entropy_grad, kl_divergence, kl_divergence_grad, sgd_update, sgd_epoch),
         *(linear_scores, predict, predict_proba, linear_cross_entropy, linear_cross_entropy_grad),
+        *(linear_log_probs, linear_log_probs_grad, linear_kl_divergence, linear_kl_divergence_grad),
     )
 }
 
 _WITH_BACKWARD: Table = {
     "softmax": lambda x, upstream: (p := softmax(x), softmax_backward(p, upstream)),
     "log_softmax": lambda x, upstream: (log_p := log_softmax(x), log_softmax_backward(log_p, upstream)),
-    "cross_entropy": cross_entropy_grad,
+    "cross_entropy": _loss_step,
     "linear_cross_entropy": _head_step,
+    "linear_kl_divergence": _distillation_step,
 }

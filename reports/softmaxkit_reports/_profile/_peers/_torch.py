@@ -1,24 +1,31 @@
 """Eager PyTorch, on any device. Gradients are taken by autograd and by hand."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from ..._arrays import Call, Function
+from ..._operations._tensors import divergence_grad, log_probs_grad, tensor
 from ..._operations._workloads import Inputs
-from ._forms import Forms, Table, is_sparse, suited
+from ._forms import Forms, Table, ignores_rows, is_list, is_sparse, suited
 
 Tensor = Any
+_OPTIMIZERS = ("fused", "foreach")
 
 
 def forms(op: str, inputs: Inputs) -> Forms:
     if is_sparse(inputs):
         return
+    if is_list(inputs):
+        yield from ((way, optimizer_step(partial(torch.optim.SGD, **{way: True}), inputs)) for way in _OPTIMIZERS)
+        return
     for label, function, own in suited(FUNCTIONS, op, inputs):
         yield label, bind(function, own)
+    if ignores_rows(op, inputs):
+        yield "on the counted rows", bind(_loss_of_counted_rows, inputs)
     for label, function, own in suited(_LOSSES, op.removesuffix("_grad"), inputs) if op.endswith("_grad") else ():
         yield (
             f"autograd {label}".strip(),
@@ -41,13 +48,14 @@ def bind(function: Function, inputs: Inputs) -> Call:
     return call
 
 
-def tensor(value: Any) -> Any:
-    if isinstance(value, np.random.Generator):
-        return None  # torch draws from its own
-    if not isinstance(value, np.ndarray):
-        return value
-    is_bfloat16 = value.dtype.name == "bfloat16"
-    return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(value)
+def optimizer_step(make: Function, inputs: Inputs) -> Call:
+    """A step of an optimiser with the arguments of torch.optim.SGD, on lists of parameters and gradients."""
+    values, grads = inputs.fresh().args
+    params = [torch.nn.Parameter(tensor(value)) for value in values]
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = tensor(grad)
+    optimizer = make(params, lr=inputs.kwargs["lr"], momentum=inputs.kwargs["momentum"])
+    return lambda: (optimizer.step(), values)
 
 
 def _along_rows(name: str) -> dict[str, Function]:
@@ -96,6 +104,14 @@ def cross_entropy(x: Tensor, target: Tensor, softcap: float | None = None, z_los
     return F.cross_entropy(z, target, reduction="none").mean() if z.is_cuda else F.cross_entropy(z, target)
 
 
+def _loss_along_axis_1(x: Tensor, target: Tensor, dim: int) -> Tensor:
+    return F.cross_entropy(x.movedim(dim, 1), target)
+
+
+def _loss_of_rows(x: Tensor, target: Tensor, dim: int) -> Tensor:
+    return F.cross_entropy(x.movedim(dim, -1).flatten(0, -2), target.flatten())
+
+
 def kl_divergence(x: Tensor, teacher: Tensor, temperature: float = 1.0) -> Tensor:
     log_p, log_q = ((z if temperature == 1 else z / temperature).log_softmax(-1) for z in (x, teacher))
     return F.kl_div(log_p, log_q, reduction="batchmean", log_target=True)
@@ -108,19 +124,35 @@ def _divergence_by_hand(x: Tensor, teacher: Tensor, temperature: float = 1.0) ->
     return loss, log_p.exp_().sub_(q).div_(temperature * len(x))
 
 
-def _sample(x: Tensor, rng: None, top_k: int | None = None, top_p: float = 1.0, min_p: float = 0.0) -> Tensor:
+def _sample(
+    x: Tensor,
+    rng: None,
+    temperature: Any = None,
+    top_k: Any = None,
+    top_p: Any = None,
+    min_p: Any = None,
+    return_log_prob: bool = False,
+) -> Any:
+    temperature, top_k, top_p, min_p = (
+        option[:, None] if torch.is_tensor(option) else option for option in (temperature, top_k, top_p, min_p)
+    )
     classes = None
-    if top_k or top_p < 1:
+    if torch.is_tensor(top_k):
+        x, classes = x.topk(min(int(top_k.max()), x.shape[1]))
+        x = x.masked_fill(torch.arange(x.shape[1]) >= top_k, -torch.inf)
+    elif top_k or top_p:
         x, classes = x.topk(min(top_k, x.shape[1])) if top_k else x.sort(descending=True)
-    p = x.softmax(-1, dtype=torch.promote_types(x.dtype, torch.float32))
-    if top_p < 1:
+    wide = torch.promote_types(x.dtype, torch.float32)
+    p = (x if temperature is None else x.to(wide) / temperature).softmax(-1, dtype=wide)
+    if top_p is not None:
         p = p * (p.cumsum(-1) - p < top_p)
-    if min_p:
+    if min_p is not None:
         p = p * (p >= min_p * p.amax(-1, keepdim=True))
     # Quicker than torch.multinomial, which makes a random number for every class.
     running = p.cumsum(-1)
     drawn = torch.searchsorted(running, (1 - torch.rand_like(p[:, :1])) * running[:, -1:])
-    return (drawn if classes is None else classes.gather(1, drawn))[:, 0]
+    result = (drawn if classes is None else classes.gather(1, drawn))[:, 0]
+    return (result, (p.gather(1, drawn)[:, 0] / running[:, -1]).log()) if return_log_prob else result
 
 
 def _loss_by_hand(x: Tensor, target: Tensor, out: Tensor = None) -> tuple[Tensor, Tensor]:
@@ -159,6 +191,27 @@ def linear_cross_entropy(
     X: Tensor, W: Tensor, b: Tensor, target: Tensor, softcap: float | None = None, z_loss: float = 0.0
 ) -> Tensor:
     return cross_entropy(F.linear(X, W, b), target, softcap, z_loss)
+
+
+def _loss_of_counted_rows(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
+    counted = target >= 0
+    return linear_cross_entropy(X[counted], W, b, target[counted])
+
+
+def _log_probs(X: Tensor, W: Tensor, b: Tensor, labels: Tensor, return_entropy: bool = False) -> Any:
+    log_p = F.linear(X, W, b).log_softmax(-1)
+    picked = -F.nll_loss(log_p, labels, reduction="none")
+    return (picked, -(log_p.exp() * log_p).sum(-1)) if return_entropy else picked
+
+
+def _log_probs_grad(
+    X: Tensor, W: Tensor, b: Tensor, labels: Tensor, upstream: Tensor, entropy_upstream: Tensor = None
+) -> tuple[Tensor, ...]:
+    return log_probs_grad(_log_probs, X, W, b, labels, upstream, entropy_upstream)
+
+
+def _linear_divergence(X: Tensor, W: Tensor, b: Tensor, *teacher: Tensor) -> Tensor:
+    return kl_divergence(F.linear(X, W, b), F.linear(*teacher))
 
 
 def _chunked_linear_loss(X: Tensor, W: Tensor, b: Tensor, target: Tensor) -> Tensor:
@@ -210,6 +263,7 @@ _LOSSES: Table = {
 
 FUNCTIONS: Table = {
     **_LOSSES,
+    "cross_entropy": {"": cross_entropy, "classes along axis 1": _loss_along_axis_1, "as rows": _loss_of_rows},
     "softmax": _along_rows("softmax") | {"with logsumexp": _softmax_and_log_sum},
     "log_softmax": _along_rows("log_softmax"),
     "logsumexp": lambda x: x.logsumexp(-1),
@@ -226,4 +280,8 @@ FUNCTIONS: Table = {
     "predict_proba": lambda X, W, b: F.linear(X, W, b).softmax(-1),
     "linear_cross_entropy_grad": {"by hand": _linear_by_hand},
     "sgd_epoch": {"by hand": _epoch},
+    "linear_log_probs": _log_probs,
+    "linear_log_probs_grad": {"autograd": _log_probs_grad},
+    "linear_kl_divergence": _linear_divergence,
+    "linear_kl_divergence_grad": {"autograd": lambda *heads: divergence_grad(_linear_divergence, *heads)},
 }

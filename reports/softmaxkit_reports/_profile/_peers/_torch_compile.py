@@ -11,11 +11,11 @@ import torch
 from ..._arrays import Function
 from ..._operations._workloads import Inputs
 from . import _torch as eager
-from ._forms import Forms, Table, is_sparse, suited
+from ._forms import Forms, Table, is_list, is_sparse, suited
 
 
 def forms(op: str, inputs: Inputs) -> Forms:
-    if is_sparse(inputs):
+    if is_sparse(inputs) or is_list(inputs):
         return
     # torch gives up on a function after a few shapes.
     torch.compiler.reset()
