@@ -87,10 +87,15 @@ def cross_entropy_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
     t = target if target.ndim == 2 else target[:, None] == np.arange(z.shape[-1])
     if target.ndim == 2 or case.options.keys() & {"label_smoothing", "softcap", "z_loss"}:
         # p − t cancels, and so does the cap's slope. The error is small only beside those terms.
-        z_loss = 2 * case.options.get("z_loss", 0) * np.fmax(np.abs(reference.logsumexp(z, keepdims=True)), 1)
+        log_sum = np.abs(reference.logsumexp(z, keepdims=True))
+        z_loss = 2 * case.options.get("z_loss", 0) * np.fmax(log_sum, 1)
         asked = (t + smoothing / z.shape[-1]) * _class_weights(case)
         terms = weight * (p * (_target_weights(case)[:, None] + z_loss) + asked) + _floor(case)
-        gradient = Expected("gradient", grad, _exp_ulp(case, p), terms, terms, strict_factor=2)
+        # Autograd sums smoothing's equal terms in a few lanes, where the roundings all go one way.
+        ulp = _exp_ulp(case, p) + z.shape[-1] / 8 * (smoothing > 0 and case.dtype not in HALVES)
+        # It takes the z-loss's probabilities as exp(z − logsumexp z).
+        ulp = ulp + np.where(np.isfinite(log_sum) & (z_loss > 0), log_sum, 0)
+        gradient = Expected("gradient", grad, ulp, terms, terms, strict_factor=2)
     else:
         # Libraries subtract 1 from the true class's probability, which leaves an error in ULP of 1.
         ulp = np.where(t, _sum_ulp(case), _exp_ulp(case, p))

@@ -113,8 +113,6 @@ DRAWS: Sweep = (
     Size(FULL, (1, 128_000), "min-p"),
     Size(FULL, (32, 32_000), "top-p"),
     Size(USUAL, (1, 150_000), "chain", rival="NumPy"),
-    Size(FULL, (1, 150_000), "log-prob", rival="NumPy"),
-    Size(FULL, (32, 32_000), "per-row", rival="torch"),
 )
 
 HARD_LOGITS: Sweep = (

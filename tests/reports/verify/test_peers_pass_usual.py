@@ -122,6 +122,19 @@ def torch_functions():
     }
 
 
+@pytest.mark.slow
+def test_a_z_loss_through_autograd_passes_usual():
+    torch = pytest.importorskip("torch")
+
+    def loss(x, y, z_loss=0.0):
+        z = torch.from_numpy(x).requires_grad_()
+        value = torch.nn.functional.cross_entropy(z, torch.from_numpy(y))
+        value = value + z_loss * z.logsumexp(-1).square().mean() if z_loss else value
+        return value.detach(), *torch.autograd.grad(value, z)
+
+    assert_verified(loss, "cross_entropy_grad", "usual", dtypes=["float32"], quick=True)
+
+
 def jax_functions():
     import jax
 
