@@ -36,7 +36,7 @@ def rows(dtype: str, effort: Effort, *, out: bool = True) -> Iterator[Case]:
 def row_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
     x = 3 * normal((7, 5))
     yield Case("options", "ordinary logits", (x,))
-    for shape in ((33, 300), (3, 9_001), (4_099, 5)):
+    for shape in ((33, 300), (3, 9_001), (4_099, 5), *[(3, 70_001)] * (effort > Effort.QUICK)):
         yield Case("size", "{:,} rows of {:,}".format(*shape), (3 * normal(shape),))
     for offset in (200, -200):
         yield Case("shift", f"logits near {offset}", (x + offset,))
@@ -120,6 +120,10 @@ def draw_inputs(dtype: str, effort: Effort) -> Iterator[Case]:
     yield _repeated("shift", "logits near 100 and -100", [100 + falling[0], falling[1] - 100], 300)
     yield _repeated("special values", "masked classes", np.where(np.arange(8) % 3 == 1, x[:2], -np.inf), 300)
     yield _repeated("size", "a wide row", normal((1, 5_000)) / 2, 150)
+    if effort > Effort.QUICK:
+        vocabulary = normal((1, 70_001)) - 20
+        vocabulary[0, ::10_000] = falling[2] * 0.42
+        yield _repeated("size", "a vocabulary with a few likely classes", vocabulary, 30)
 
 
 def losses(dtype: str, effort: Effort, *, out: bool = False) -> Iterator[Case]:

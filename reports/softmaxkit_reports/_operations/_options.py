@@ -40,9 +40,11 @@ def _on(case: Case, phrase: str, **options: Any) -> Case:
     return replace(case, title=f"{case.title} {joint} {phrase}", options=case.options | options)
 
 
-def _values(name: str, *values: Any, strict_only: bool = False) -> Settings:
+def _values(name: str, *values: Any, strict_only: bool = False, library_only: bool = False) -> Settings:
     def settings(case: Case) -> Iterator[Case]:
-        case = replace(case, strict_only=case.strict_only or strict_only)
+        case = replace(
+            case, strict_only=case.strict_only or strict_only, library_only=case.library_only or library_only
+        )
         return (_on(case, f"{name}={value!r}", **{name: value}) for value in values)
 
     return settings
@@ -85,6 +87,12 @@ def _extreme_temperatures(case: Case, logits: int) -> Iterator[Case]:
         args = (*(x * temperature for x in case.args[:logits]), *case.args[logits:])
         yield _on(replace(case, args=args), f"temperature={temperature:.3g}, on that scale", temperature=temperature)
     yield from _values("temperature", 1.0, 2.0**-6)(case)
+    if logits:
+        # Attention code pads with the lowest number, which overflows if it is divided before the maximum is taken off.
+        padding = np.arange(_rows(case))[:, None] < _rows(case) // 5 + 1
+        args = (*(np.where(padding, _lowest(case), x) for x in case.args[:logits]), *case.args[logits:])
+        padded = replace(case, title=f"rows of {_lowest(case):.3g}", args=args)
+        yield from _values("temperature", 0.5, strict_only=True)(padded)
 
 
 def _masks(case: Case) -> Iterator[Case]:
@@ -127,6 +135,11 @@ def _extreme_class_weights(case: Case) -> Iterator[Case]:
     weight = _uneven(_classes(case), 6)
     yield _on(case, "a `weight` of 0", weight=np.where(np.arange(len(weight)) % 3, weight, 0))
     yield from _scales_of(case, "weight", weight)
+    *first, labels = case.args
+    absent = replace(case, args=(*first, np.where(labels == 1, 0, labels)), library_only=True)
+    yield _on(
+        absent, "an infinite `weight` that no row uses", weight=np.where(np.arange(len(weight)) == 1, np.inf, weight)
+    )
 
 
 def _sample_weights(case: Case) -> Iterator[Case]:
@@ -169,6 +182,15 @@ def _extreme_ignored_rows(case: Case) -> Iterator[Case]:
         setting = _ignoring(case, ignored, -100)
         yield replace(setting, title=f"{setting.title} in {phrase} row")
     yield from _hidden_values(_ignoring(case, row % 3 == 1, -100), row[:, None] % 3 == 1, "in the ignored rows")
+
+
+def _extreme_uncounted_rows(case: Case) -> Iterator[Case]:
+    yield from _extreme_ignored_rows(case)
+    ignored = np.arange(_rows(case)) % 3 == 1
+    for value in (-_lowest(case), np.inf):
+        weight = np.where(ignored, value, _uneven(len(ignored), 7) * _tiny(case))
+        unused = replace(_ignoring(case, ignored, -100), library_only=True)
+        yield _on(unused, f"a `sample_weight` of {value:.3g} there", sample_weight=weight)
 
 
 def _smoothing(case: Case) -> Iterator[Case]:
@@ -234,7 +256,8 @@ def _top_k(case: Case) -> Iterable[Case]:
 
 def _extreme_top_k(case: Case) -> Iterable[Case]:
     classes = _classes(case)
-    return _values("top_k", 1, classes - 1, classes, classes + 3)(case)
+    off = _each(_values("top_k", 0, strict_only=True), _values("top_k", -1, library_only=True))
+    return _each(_values("top_k", 1, classes - 1, classes, classes + 3), off)(case)
 
 
 def _top_p(case: Case) -> Iterable[Case]:
@@ -324,7 +347,16 @@ LOG_PROBS_GRADIENT = (
     *_OF_LOG_PROBS,
     Option("entropy_upstream", f"is the gradient that reaches {_ENTROPY}", _entropy_upstream),
 )
-_OF_SCORES = (_SOFTCAP, _Z_LOSS, _WEIGHT, _SAMPLE_WEIGHT, _IGNORE_INDEX, _REDUCTION, _SMOOTHING, _SOFT_TARGETS)
+_OF_SCORES = (
+    _SOFTCAP,
+    _Z_LOSS,
+    _WEIGHT,
+    _SAMPLE_WEIGHT,
+    _IGNORE_INDEX._replace(extremes=_extreme_uncounted_rows),
+    _REDUCTION,
+    _SMOOTHING,
+    _SOFT_TARGETS,
+)
 LOSS = (_temperature(_DIVIDES, 1), *_OF_SCORES)
 LINEAR_LOSS = (_temperature(_DIVIDES, 0), *_OF_SCORES, _L2)
 LINEAR_GRADIENT = (*LINEAR_LOSS, Option("input_grad", "adds the gradient of X", _values("input_grad", True)))
@@ -350,12 +382,12 @@ SAMPLING = (
         "top_p",
         "is the second cut, and keeps the fewest classes, and their ties, that reach this share of what top_k left",
         _top_p,
-        _values("top_p", 1e-3, 0.97, 1.0),
+        _each(_values("top_p", 1e-3, 0.97, 1.0), _values("top_p", None, library_only=True)),
     ),
     Option(
         "min_p",
         "is the last cut, and keeps the classes at least this share as likely as the likeliest",
         _values("min_p", 0.12, 0.4),
-        _values("min_p", 0.0, 0.03, 1.0),
+        _each(_values("min_p", 0.0, 0.03, 1.0), _values("min_p", None, library_only=True)),
     ),
 )

@@ -135,8 +135,6 @@ UPDATE: Sweep = (
     Size(USUAL, (100, 1_000), "momentum", rival="Numba loop"),
     Size(FULL, (1_000, 1_024), "momentum", rival="Numba loop"),
     Size(FULL, (20_000, 1_024), "momentum", rival="Numba loop"),
-    Size(USUAL, (200, 256), "optimizer", rival="torch"),
-    Size(FULL, (4, 2_000_000), "optimizer", rival="torch"),
 )
 
 SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000)))

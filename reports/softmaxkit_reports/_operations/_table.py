@@ -23,6 +23,7 @@ from . import _options as options
 from . import _sweeps as sweeps
 from . import _workloads as work
 from ._case import REQUIRED_OPTIONS, Case
+from ._cases import row_inputs
 from ._combinations import Inputs, option_cases
 from ._options import Option
 
@@ -34,7 +35,7 @@ class Verified(NamedTuple):
     result: Callable[..., Array] | None = None
     logits: int = 0  # how many of the first arguments are logits
     options: tuple[Option, ...] = ()
-    option_inputs: Inputs = cases.row_inputs
+    option_inputs: Inputs = row_inputs
 
 
 class Timed(NamedTuple):

@@ -117,9 +117,9 @@ def logits_and_target(point: Point) -> Inputs:
         labels = _labels(point).reshape(rows // pixels, math.gcd(pixels, 64), -1)
         return Inputs((_logits(point).reshape(len(labels), classes, *labels.shape[1:]), labels), {"dim": 1}, (), (0,))
     if point.variant == "shifted":
-        labels = _labels(point).reshape(math.gcd(rows, 4), -1)
-        whole = _normal((len(labels), labels.shape[1] + 1, classes), point.dtype, seed=0, scale=3)
-        return Inputs((whole[:, :-1], labels), {"dim": -1}, (), (0,))
+        tokens = _labels(point).reshape(math.gcd(rows, 4), -1)
+        whole = _normal((len(tokens), tokens.shape[1] + 1, classes), point.dtype, seed=0, scale=3)
+        return Inputs((whole[:, :-1], tokens), {"dim": -1}, (), (0,))
     if point.variant != "soft":
         return _on_rows(point, _logits(point), _labels(point))
     target = np.abs(_normal(point.shape, "float64", seed=1))

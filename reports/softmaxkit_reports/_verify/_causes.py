@@ -78,7 +78,8 @@ class Diagnosis:
 
     def fewest_options(self, case: Case, fault: Fault) -> tuple[Case, Fault, list[Option]]:
         """Turn off each option that the fault does not need. Those that are left are at fault."""
-        cause, at_fault = self.cause(case, fault), []
+        cause = self.cause(case, fault)
+        at_fault: list[Option] = []
         for option in reversed(self._trial.operation.verified.options):
             if option.name in case.options:
                 plainer = without(case, option.name, *option.brings)

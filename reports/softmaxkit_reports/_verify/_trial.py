@@ -211,7 +211,7 @@ def own_options(case: Case, args: list[Any]) -> dict[str, Any]:
     if "out" in options:
         options["out"] = args[0] if case.options["out"] == THE_INPUT else np.full_like(args[0], np.nan)
     if "rng" in options:
-        options["rng"] = np.random.default_rng(np.random.PCG64(0).advance(options["rng"]))
+        options["rng"] = np.random.default_rng(np.random.PCG64(0).advance(case.options["rng"]))
     return options
 
 
