@@ -140,6 +140,12 @@ def test_the_logsumexp_of_infinite_rows(run):
     assert_close(run(adapter.logsumexp, logits[:, :0]), logits[:, :0].logsumexp(-1))
 
 
+def test_a_composed_mean_is_finite_though_a_rows_loss_is_not():
+    logits, target = torch.tensor([[0.0, LOWEST]] * 4), torch.tensor([1, 0, 0, 0])
+    actual = torch.func.vjp(lambda z: adapter.cross_entropy(z, target, temperature=0.5), logits)[0]
+    assert_close(actual, torch.tensor(LARGEST / 2))
+
+
 def test_a_mean_of_huge_losses_is_finite(run):
     logits, target = torch.tensor([[0.0, LOWEST]] * 4), torch.ones(4, dtype=torch.int64)
     assert_close(run(lambda z: adapter.cross_entropy(z, target), logits), torch.tensor(LARGEST))

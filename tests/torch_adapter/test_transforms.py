@@ -217,7 +217,7 @@ def test_every_form_of_an_argument_compiles(leaf, labels):
             adapter.cross_entropy(x, x.softmax(1), dim=1, softcap=3, reduction="none"),
             adapter.cross_entropy(z, y, weight=z[0].detach().exp(), sample_weight=y > 0, temperature=tensor.detach()),
             adapter.kl_divergence(x, x.flip(0), dim=0, temperature=tensor),
-            *(adapter.sample(x, 3, top_k=top_k).double() for top_k in (whole,)),
+            *(adapter.sample(x, 3, top_k=top_k, top_p=None, min_p=None).double() for top_k in (whole, 0, -1)),
         )
 
     torch.compiler.reset()

@@ -21,39 +21,18 @@ class _Weights(NamedTuple):
 
 
 def cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
-    weights, kept = scaled_weights(criterion, logits, logits.shape[-1]), _kept_rows(criterion, logits, logits)
-    losses = _row_losses(_only(kept, widened(logits)), criterion.target, criterion, weights)
-    return _reduced(losses, criterion, weights, kept)
-
-
-def kl_divergence(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) -> Tensor:
-    logits = widened(logits)
-    kept, temperature = _kept_rows(criterion, logits, logits, teacher_logits), criterion.options.temperature
-    temperature = number_for(logits, temperature)
-    own, teacher = (shifted(_only(kept, x), -1, temperature) for x in (logits, teacher_logits.to(logits.dtype)))
-    q = teacher.log_p().exp()
-    mean_gap = (q * torch.where(q == 0, 0.0, teacher.halves - own.halves)).sum(-1)
-    losses = gaps_over(mean_gap, temperature) + (own.log_total - teacher.log_total).squeeze(-1)
-    # Rounding must not make a loss negative. Clamping it would lose the curvature where the two agree.
-    losses = losses - losses.detach().clamp_max(0)
-    # A class that only the student masks costs +inf, even where the teacher's probability underflows.
-    is_infinite = ((own.halves == -math.inf) & (teacher.halves > -math.inf)).any(-1)
-    losses = losses + torch.where(is_infinite, math.inf, 0.0).to(losses.dtype)
-    return _reduced(losses, criterion, scaled_weights(criterion, logits, logits.shape[-1]), kept)
-
-
-def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weights) -> Tensor:
-    """The cross-entropy of each row, before its sample weight."""
-    options, n_classes = criterion.options, x.shape[-1]
+    target, options, n_classes = criterion.target, criterion.options, logits.shape[-1]
+    weights, kept = scaled_weights(criterion, logits, n_classes), _kept_rows(criterion, logits, logits)
+    x = _only(kept, widened(logits))
     smoothing, temperature = number_for(x, options.label_smoothing), number_for(x, options.temperature)
     if options.softcap is not None:
         x = capped(x, number_for(x, options.softcap))
-    rows = shifted(x, -1, temperature)
+    rows, (shares, total) = shifted(x, -1, temperature), _shares(criterion, weights, x)
     weight = x.new_ones(n_classes) if weights.by_class is None else weights.by_class
 
     def cost(t: Tensor, halves: Tensor) -> Tensor:
-        """−Σ t log p."""
-        return t.sum(-1) * rows.log_total.squeeze(-1) - gaps_over(_times(t, halves).sum(-1), temperature)
+        """Each row's share of −Σ t log p."""
+        return shares * t.sum(-1) * rows.log_total.squeeze(-1) - _weighted_gaps(shares, t, halves, temperature)
 
     if target.ndim == x.ndim:
         t = target.to(x.dtype)
@@ -64,10 +43,41 @@ def _row_losses(x: Tensor, target: Tensor, criterion: Criterion, weights: _Weigh
         losses = cost((1 - smoothing) * _pick(weight, labels), rows.halves.gather(-1, labels))
         if not is_off(smoothing, 0):
             losses = losses + cost(smoothing / n_classes * weight, rows.halves)
-    if is_off(options.z_loss, 0):
-        return losses
-    logsumexp = (over(rows.top, temperature) + rows.log_total).squeeze(-1)
-    return losses + number_for(x, options.z_loss) / weights.class_scale * logsumexp * logsumexp
+    if not is_off(options.z_loss, 0):
+        logsumexp = (over(rows.top, temperature) + rows.log_total).squeeze(-1)
+        losses = losses + _times(
+            _times(shares, logsumexp) / weights.class_scale, number_for(x, options.z_loss) * logsumexp
+        )
+    return _reduced(losses, criterion, kept, total)
+
+
+def kl_divergence(logits: Tensor, teacher_logits: Tensor, criterion: Criterion) -> Tensor:
+    logits = widened(logits)
+    kept, temperature = _kept_rows(criterion, logits, logits, teacher_logits), criterion.options.temperature
+    temperature = number_for(logits, temperature)
+    own, teacher = (shifted(_only(kept, x), -1, temperature) for x in (logits, teacher_logits.to(logits.dtype)))
+    shares, total = _shares(criterion, scaled_weights(criterion, logits, logits.shape[-1]), logits)
+    q = teacher.log_p().exp()
+    losses = _weighted_gaps(shares, q, torch.where(q == 0, 0.0, teacher.halves - own.halves), temperature)
+    losses = losses + shares * (own.log_total - teacher.log_total).squeeze(-1)
+    # Rounding must not make a loss negative. Clamping it would lose the curvature where the two agree.
+    losses = losses - losses.detach().clamp_max(0)
+    # A class that only the student masks costs +inf, even where the teacher's probability underflows.
+    is_infinite = ((own.halves == -math.inf) & (teacher.halves > -math.inf)).any(-1) & (shares != 0)
+    return _reduced(losses + torch.where(is_infinite, math.inf, 0.0).to(losses.dtype), criterion, kept, total)
+
+
+def _weighted_gaps(shares: Tensor, t: Tensor, halves: Tensor, temperature: Any) -> Tensor:
+    """`shares · Σ t · gaps / temperature`. A temperature above 1 divides first and any other last, to stay in range."""
+    if isinstance(temperature, Tensor):
+        is_high = temperature > 1
+        halves, temperature = (
+            over(halves, torch.where(is_high, temperature, 1.0)),
+            torch.where(is_high, 1.0, temperature),
+        )
+    elif temperature > 1:
+        halves, temperature = halves / temperature, 1.0
+    return gaps_over(_times(shares, _times(t, halves).sum(-1)), temperature)
 
 
 def capped(x: Tensor, softcap: Any) -> Tensor:
@@ -162,14 +172,19 @@ def denominator(criterion: Criterion, like: Tensor) -> Tensor:
     return torch.where(labelled, shares, 0.0).sum()
 
 
-def _reduced(losses: Tensor, criterion: Criterion, weights: _Weights, kept: Tensor | None) -> Tensor:
-    reduction = criterion.options.reduction
+def _shares(criterion: Criterion, weights: _Weights, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+    """What each row's loss counts for, and a mean's denominator. A loss may be too large where its share is not."""
+    shares = logits.new_ones(logits.shape[:-1]) if weights.by_row is None else weights.by_row
+    if criterion.options.reduction != "mean":
+        return shares, None
+    total = denominator(criterion._replace(weight=weights.by_class, sample_weight=weights.by_row), shares)
+    return shares / torch.where(total == 0, 1.0, total), total
+
+
+def _reduced(losses: Tensor, criterion: Criterion, kept: Tensor | None, total: Tensor | None) -> Tensor:
     if kept is not None:
         losses = torch.where(kept, losses, 0.0)
-    if weights.by_row is not None:
-        losses = _times(weights.by_row, losses)
-    if reduction != "mean":
-        return losses if reduction == "none" else losses.sum()
-    total = denominator(criterion._replace(weight=weights.by_class, sample_weight=weights.by_row), losses)
-    # Dividing first keeps a mean of huge losses finite. The mean of nothing is NaN, and its gradient 0.
-    return torch.where(total == 0, math.nan, (losses / torch.where(total == 0, 1.0, total)).sum())
+    if total is None:
+        return losses if criterion.options.reduction == "none" else losses.sum()
+    # The mean of nothing is NaN, and its gradient 0.
+    return torch.where(total == 0, math.nan, losses.sum())
