@@ -116,6 +116,9 @@ class Backend(Protocol):
     def copy_of(self, array: Any) -> Any:
         """Of an argument."""
 
+    def with_zero_row(self, array: Any) -> Any:
+        """A contiguous copy of an argument, after a row of zeros."""
+
     def fill(self, out: Any, result: Any) -> Any:
         """Copy a result into an argument of any layout, and return that as a result."""
 

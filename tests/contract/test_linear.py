@@ -55,10 +55,28 @@ def test_shapes_that_do_not_match(array_front, model, name, n_rows):
             array_front.call(name, *arrays)
 
 
-@pytest.mark.parametrize("name", ["predict", "predict_proba"])
-def test_one_row_of_weights_is_one_class_with_a_warning(array_front, model, name):
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_one_row_of_weights_is_the_log_odds_of_class_1(array_front, model, has_bias):
+    X, W, b = model(array_front.rows, np.float64)
+    W, b = W[1:2], b[1:2] if has_bias else None
+    odds = np.exp(X @ W.T + (b if has_bias else 0))
+    for module in (array_front, reference):
+        np.testing.assert_allclose(module.predict_proba(X, W, b), np.hstack([1 / (1 + odds), odds / (1 + odds)]), 1e-12)
+        np.testing.assert_array_equal(module.predict(X, W, b), odds[:, 0] > 1)
+        np.testing.assert_allclose(module.linear_scores(X, W, b), np.log(odds), atol=1e-12)
+
+
+def test_one_row_of_weights_cannot_be_trained(array_front, model):
     X, W, b = model(array_front.rows)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match=r"one row.*np\.vstack") as caught:
-            assert (array_front.call(name, X, W[:1], b[:1]) == (name == "predict_proba")).all()
-        assert "softmaxkit/api" not in caught[0].filename
+    for name, options in [("linear_cross_entropy", {}), ("linear_cross_entropy_grad", {}), ("sgd_epoch", {"lr": 1})]:
+        with pytest.raises(ValueError, match=r"W has one row.*np\.vstack"):
+            array_front.call(name, X, W[:1], b[:1], np.zeros(len(X), int), **options)
+
+
+@pytest.mark.parametrize("n_classes", [1, 3, 40])
+@pytest.mark.parametrize("feature", [np.nan, np.inf])
+def test_a_row_with_a_nan_score_has_no_class(array_front, n_classes, feature):
+    X, W = np.ones((array_front.rows, 2)), np.ones((n_classes, 2))
+    X[-2:, 0], W[-1, 0] = feature, 0
+    with pytest.raises(ValueError, match=rf"X\[{len(X) - 2}\] hold NaN"):
+        array_front.predict(X, W)

@@ -15,6 +15,10 @@ def diverged(step: int) -> FloatingPointError:
     )
 
 
+def has_no_class(row: int) -> ValueError:
+    return ValueError(f"the scores of X[{row}] hold NaN, so it has no class; check X, W and b for NaN and infinity")
+
+
 def nothing_to_draw(position: tuple[Any, ...]) -> ValueError:
     return ValueError(f"logits{_index(position)} holds NaN or +inf, or has no class left to draw")
 

@@ -99,6 +99,16 @@ def check_model(X: Form, W: Form, b: Form | None) -> Form:
     return W._replace(shape=(X.shape[0], W.shape[0]))
 
 
+def check_trained_model(X: Form, W: Form, b: Form | None) -> Form:
+    """The loss of one class would be 0 whatever the row, and would hide that a two-class model was meant."""
+    if (scores := check_model(X, W, b)).shape[1] == 1:
+        refuse(
+            "W has one row, and a loss needs one for each class. For the log-odds of class 1, such as scikit-learn's "
+            "two-class coef_, pass W = np.vstack([0 * coef_, coef_]) and b = np.r_[0, intercept_]"
+        )
+    return scores
+
+
 def check_order(order: Form | None) -> None:
     check_real(order=order)
     if order is not None and len(order.shape) != 1:

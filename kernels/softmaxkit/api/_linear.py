@@ -21,7 +21,7 @@ def linear_scores(X: Any, W: Any, b: Any = None) -> Any:
 
 
 def predict_proba(X: Any, W: Any, b: Any = None) -> Any:
-    """`softmax(linear_scores(X, W, b))`, from one pass.
+    """`softmax(linear_scores(X, W, b))`, from one pass. A `W` of one row gives two columns, as in `predict`.
 
     >>> predict_proba([[1.0, 0.0]], [[2.0, 5.0], [2.0, -5.0]])
     array([[0.5, 0.5]])
@@ -30,7 +30,9 @@ def predict_proba(X: Any, W: Any, b: Any = None) -> Any:
 
 
 def predict(X: Any, W: Any, b: Any = None) -> Any:
-    """Each row's class of highest score, as int64; the first on a tie.
+    """Each row's class of highest score, as int64; the first on a tie. A row with a NaN score is an error.
+
+    A `W` of one row is the log-odds of class 1, as scikit-learn's `coef_` is for two classes.
 
     >>> predict([[1.0, 2.0], [1.0, -2.0]], [[1.0, 0.0], [1.0, 1.0]])
     array([1, 0])
@@ -43,4 +45,10 @@ def _predict(backend: Backend, X: Form, W: Form, b: Form | None, result: str) ->
     n_rows, n_classes = check_model(X, W, b).shape
     if n_rows and not n_classes and result == "classes":
         raise ValueError(f"W has shape {W.shape}, so there is no class to predict")
-    return backend.predict(X, W, b, result)
+    if n_classes != 1 or result == "scores":
+        return backend.predict(X, W, b, result)
+    # One row holds the log-odds of class 1, which are its score if class 0 scores 0.
+    size, widen = W.dtype.itemsize, backend.with_zero_row
+    W = W._replace(shape=(2, W.shape[1]), strides=(W.shape[1] * size, size))
+    plan = backend.predict(X, W, b and b._replace(shape=(2,), strides=(b.dtype.itemsize,)), result)
+    return lambda arrays, _: plan((arrays[0], widen(arrays[1]), b and widen(arrays[2])), None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._calls import Backend, Form, LinearGradient, Plan
 from .._dtypes import FLOAT64, result_dtype
-from .._rules._forms import check_model, check_real, check_shape, check_writable, loss_form
+from .._rules._forms import check_real, check_shape, check_trained_model, check_writable, loss_form
 from .._rules._options import LossOptions, penalty
 from ._route import by_options, into_out, route
 
@@ -55,7 +55,7 @@ against_target, against_teacher = (
 @route("X", "W", "b?", "target", "weight?", "sample_weight?")
 def against_model(backend: Backend, *forms_and_switches: Any) -> Plan:
     X, W, b, target, weight, sample_weight, dtype, dW, db, dX = forms_and_switches
-    form = loss_form(check_model(X, W, b), target, weight, sample_weight)
+    form = loss_form(check_trained_model(X, W, b), target, weight, sample_weight)
     wanted = LinearGradient(result_dtype(W.dtype) if dtype is None else dtype, dW, db and b is not None, dX)
     plan = by_options(form, lambda form: backend.linear_loss(X, W, b, form, wanted))
     return lambda arrays, values: plan((*arrays, penalty(values[1], values[0].reduction)), values[0])

@@ -4,7 +4,7 @@ from itertools import combinations
 from typing import Any
 
 from .._calls import Backend, Form, Plan
-from .._rules._forms import check_model, check_order, check_real, check_shape, check_writable, loss_form
+from .._rules._forms import check_order, check_real, check_shape, check_trained_model, check_writable, loss_form
 from .._rules._memory import check_separate, out_of_step
 from .._rules._options import DEFAULT, LossOptions, StepOptions, check_momentum, integer, step_options
 from ..cpu import jitted
@@ -101,7 +101,7 @@ def _epoch(backend: Backend, *forms: Any) -> Plan:
     X, W, b, target, weight, sample_weight, order, vW, vb = forms
     for name, form, like in (("W", W, None), ("b", b, None), ("velocity[0]", vW, W.dtype), ("velocity[1]", vb, None)):
         check_writable(name, form, like)
-    scores = check_model(X, W, b)
+    scores = check_trained_model(X, W, b)
     if vW and b and not vb:
         raise TypeError(_PAIR)
     check_shape("velocity[0]", vW, W.shape)

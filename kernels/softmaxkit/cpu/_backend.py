@@ -3,10 +3,23 @@
 from numpy import copy as copy_of
 
 from .launch._arrays import assign as fill
+from .launch._arrays import with_zero_row
 from .launch._epoch import epoch
 from .launch._linear import linear_loss, predict
 from .launch._loss import loss, one_hot
 from .launch._rows import along_rows, sample
 from .launch._update import update
 
-__all__ = ["along_rows", "copy_of", "epoch", "fill", "linear_loss", "loss", "one_hot", "predict", "sample", "update"]
+__all__ = [
+    "along_rows",
+    "copy_of",
+    "epoch",
+    "fill",
+    "linear_loss",
+    "loss",
+    "one_hot",
+    "predict",
+    "sample",
+    "update",
+    "with_zero_row",
+]

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._calls import Form, LinearGradient, LossForm, Plan, RowCall
 from .._dtypes import name_of, result_dtype
-from .._rules._entries import bad_indices, bad_targets, diverged
+from .._rules._entries import bad_indices, bad_targets, diverged, has_no_class
 from .._rules._options import LossOptions, StepOptions
 from ._transfers import on_host, open_queue, placed, to_device, to_host
 from .formulas import _backward, _loss, _multiply, _softmax, _survey
@@ -115,6 +115,8 @@ def predict(X: Form, W: Form, b: Form | None, wanted: str) -> Plan:
             result = queue.empty(shape[:1], "int64") if wanted == "classes" else queue.empty(shape, dtype)
             if result.size and wanted == "classes":
                 _linear.predict(queue, model, result)
+                if (classes := on_host(queue, result)).min() < 0:
+                    raise has_no_class(int(classes.argmin()))
             elif result.size:
                 scores = result if dtype == model.dtype else queue.scratch(shape, model.dtype)
                 _linear.scores(queue, model, scores)
@@ -195,6 +197,14 @@ def copy_of(array: DeviceArray) -> DeviceArray:
     with open_queue(array=array) as queue:
         result = queue.empty(array.shape, array.dtype)
         copy(queue, result, array)
+    return result
+
+
+def with_zero_row(array: DeviceArray) -> DeviceArray:
+    with open_queue(array=array) as queue:
+        result = queue.empty((2, *array.shape[1:]), array.dtype)
+        queue.zero(result)
+        copy(queue, result.rows(1, 2), array)
     return result
 
 

@@ -25,7 +25,7 @@ def check_loss(name: str, inputs: tuple[Any, ...], criterion: Criterion) -> None
     options = LossOptions(*map(_number, criterion.options, LossOptions()))
     targets = _form(criterion.target), _form(criterion.weight), _form(criterion.sample_weight)
     is_linear, is_kl = name == "linear_cross_entropy", name == "kl_divergence"
-    scores = api.check_model(*map(_form, inputs)) if is_linear else _form(inputs[0])
+    scores = api.check_trained_model(*map(_form, inputs)) if is_linear else _form(inputs[0])
     api.check_loss_call(scores, targets, options, is_kl)
     api.penalty(_number(criterion.l2, 0.0), options.reduction)
     if can_read_values(inputs[0]):

@@ -40,6 +40,12 @@ def converted(array: Array, dtype: np.dtype) -> Array:
     return assign(np.empty(array.shape, dtype), array)
 
 
+def with_zero_row(array: Array) -> Array:
+    result = np.zeros((2, *array.shape[1:]), array.dtype)
+    result[1:] = array
+    return result
+
+
 def assign(out: Array, source: Any) -> Array:
     """`out[...] = source`, through a vector kernel where that converts 16-bit floats or transposes."""
     source = np.asarray(source)

@@ -9,6 +9,7 @@ from numpy import empty, zeros
 from ..._calls import Form, LinearGradient, LossForm, Plan, record
 from ..._dtypes import FLOAT32, INT64, compute_dtype, result_dtype
 from ..._operations import SOFTMAX
+from ..._rules._entries import has_no_class
 from ..._rules._options import LossOptions, StepOptions
 from .. import _tuning
 from ..formulas import _sgd
@@ -88,7 +89,9 @@ def predict(X: Form, W: Form, b: Form | None, result: str) -> Plan:
         parts, _, layout, pipeline, n_bytes = scheduler(X)
         team, memory = ALONE if parts == 1 else team_of(parts), empty(n_bytes, BYTE)
         scores, classes = (None, result) if labels else (result, None)
-        entry(team, pipeline, memory, matrix_of(X), n_rows, modeller(W, b, layout), softmax, scores, classes)
+        row = entry(team, pipeline, memory, matrix_of(X), n_rows, modeller(W, b, layout), softmax, scores, classes)
+        if row < n_rows:
+            raise has_no_class(row)
         return rounded(result, returned) if narrower else result
 
     return run_predict

@@ -14,8 +14,8 @@ from ..layouts._shares import Share
 from ..runtime._compile import kernel
 from ..runtime._pointers import BYTES, INDICES, PointerType, pointer_at
 from ..runtime._threads import TEAM
-from ..simd._flow import Variable, either, loop, spans, when
-from ..simd._tracing import Routine, share_of, traced_parts
+from ..simd._flow import Variable, each_true_lane, either, loop, spans, when
+from ..simd._tracing import Routine, share_of, traced, traced_parts
 from ..simd._values import (
     Pointer,
     Value,
@@ -33,11 +33,12 @@ from ._matrix import MATRIX, Matrix
 from ._pipeline import Pipeline, Problem, pipeline_type, scratch_of, take_block
 from ._products import Model, model_type
 
+_NO_CLASS = -1
 _NO_OPTIONS = without_text(CHECKED_DEFAULT)
 
 
 @kernel(
-    lambda real: types.void(
+    lambda real: types.int64(
         TEAM, pipeline_type(real), BYTES, MATRIX, types.int64, model_type(real), ROW_ROUTINE, PointerType(real), INDICES
     )
 )
@@ -51,12 +52,25 @@ def predict(
     softmax: Any,
     scores: Any,
     classes: Any,
-) -> None:
-    """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`."""
+) -> int:
+    """Write `classes`, or else `scores`, which become probabilities if there is a `softmax`.
+
+    Returns the first row that has no class since a score is NaN, or `n_rows`.
+    """
     no_floats, no_indices = pointer_at(0, model.W), pointer_at(0, np.int64)
     targets = Targets(no_indices, no_floats, pointer_at(0, np.uint8), no_floats, no_floats, _NO_OPTIONS)
     problem = Problem(pipeline, memory, X, targets, X, no_indices, n_rows)
     _predict(team, problem, model, softmax, scores, classes)
+    return _first_without_class(classes, n_rows)
+
+
+@traced(types.int64)
+def _first_without_class(classes: Pointer, n_rows: Value) -> Value:
+    first, width = Variable(n_rows), lanes_of(np.int64)
+    for row, _, mask in spans(0, select(classes.present(), n_rows, 0), width, 1):
+        for lane in each_true_lane((classes + row).load(width, mask=mask) == _NO_CLASS):
+            first.value = minimum(row + lane, first.value)
+    return first.value
 
 
 @traced_parts
@@ -79,13 +93,13 @@ def _predict(
 
 
 def _argmax(scores: Pointer, n_classes: Value) -> Value:
-    """The first of the largest, or the first NaN, as in NumPy."""
+    """The first of the largest."""
     best, top = Variable(constant(0)), Variable(scores[0])
     for k in loop(1, n_classes):
         z, so_far = scores[k], top.value
         is_better = ~(z <= so_far) & (so_far == so_far)
         best.value, top.value = select(is_better, k, best.value), select(is_better, z, so_far)
-    return best.value
+    return select(top.value == top.value, best.value, _NO_CLASS)
 
 
 def _vector_argmax(scores: Pointer, n_classes: Value) -> Value:
@@ -98,9 +112,9 @@ def _vector_argmax(scores: Pointer, n_classes: Value) -> Value:
     largest, is_nan = Variable(constant(-np.inf, scores.dtype, width)), Variable(constant(False, np.bool_, width))
     for _, z in registers():
         largest.value, is_nan.value = maximum(z, largest.value), is_nan.value | (z != z)
-    top = select(any_lane(is_nan.value), np.nan, across_lanes(maximum, largest.value))
+    top = across_lanes(maximum, largest.value)
     first = Variable(constant(np.iinfo(integers).max, integers, width))
     for k, z in registers():
         numbers = lane_numbers(integers, width) + k.to(integers)
-        first.value = select((z == top) | (z != z), minimum(numbers, first.value), first.value)
-    return across_lanes(minimum, first.value).to(np.int64)
+        first.value = select(z == top, minimum(numbers, first.value), first.value)
+    return select(any_lane(is_nan.value), _NO_CLASS, across_lanes(minimum, first.value).to(np.int64))
