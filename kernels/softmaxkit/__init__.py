@@ -6,12 +6,13 @@ The names in `__all__`, the estimators and `softmaxkit.torch` are the public int
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .api import _linear, _loss, _rows, _sample, _sgd
+from .api import _epoch, _linear, _loss, _rows, _sample, _update
+from .api._epoch import *  # noqa: F403
 from .api._linear import *  # noqa: F403
 from .api._loss import *  # noqa: F403
 from .api._rows import *  # noqa: F403
 from .api._sample import *  # noqa: F403
-from .api._sgd import *  # noqa: F403
+from .api._update import *  # noqa: F403
 from .api._warmup import warmup
 from .cpu._numba import COMPILER_LOCK as _COMPILER_LOCK
 
@@ -29,7 +30,8 @@ __all__ += _linear.__all__
 __all__ += _loss.__all__
 __all__ += _rows.__all__
 __all__ += _sample.__all__
-__all__ += _sgd.__all__
+__all__ += _update.__all__
+__all__ += _epoch.__all__
 
 
 def __getattr__(name: str) -> Any:

@@ -92,14 +92,21 @@ class Backend(Protocol):
     def along_rows(self, call: RowCall) -> Plan:
         """`(x, upstream, out, where), temperature` to the operation's result, or the pair of them."""
 
-    def loss(self, logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has_out: bool) -> Plan:
-        """`(logits, target, out, weight, sample_weight), options` to the loss, or it and the gradient."""
+    def loss(self, logits: Form, form: LossForm, gradient: bool, wide: bool, has_out: bool) -> Plan:
+        """`(logits, target, out, weight, sample_weight), options` to the loss, or it and the gradient.
+
+        A `wide` loss stays in the dtype that it was computed in. Its last bits, and the gradient's layout, may
+        depend on the layout of the logits.
+        """
 
     def one_hot(self, dtype: np.dtype) -> Plan:
         """`(labels,), n_classes`."""
 
-    def sample(self, logits: Form, where: Form | None) -> Plan:
-        """`(logits, where), (options, shares)`, with a host array of one float64 in [0, 1) for each row."""
+    def sample(self, logits: Form, where: Form | None, with_log_p: bool) -> Plan:
+        """`(logits, where), (options, shares)`, which are float64 arrays on the host.
+
+        The options' last axis is `SampleOptions`, for each row or for all. Each row has a share in [0, 1).
+        """
 
     def predict(self, X: Form, W: Form, b: Form | None, result: str) -> Plan:
         """`(X, W, b), None` to "scores", "probabilities" or "classes"."""

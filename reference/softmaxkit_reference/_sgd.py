@@ -11,16 +11,20 @@ from ._loss import weighted_targets
 
 
 def sgd_update(
-    param: Array,
-    grad: ArrayLike,
+    param: Any,
+    grad: Any,
     *,
     lr: float,
     l2: float = 0.0,
     momentum: float = 0.0,
     nesterov: bool = False,
-    velocity: Array | None = None,
+    velocity: Any = None,
 ) -> None:
-    """One step in place, as torch.optim.SGD takes it."""
+    """One step in place, as torch.optim.SGD takes it. Lists of arrays take one step each."""
+    if isinstance(param, list | tuple):
+        for own, slope, speed in zip(param, grad, velocity or [None] * len(param), strict=True):
+            sgd_update(own, slope, lr=lr, l2=l2, momentum=momentum, nesterov=nesterov, velocity=speed)
+        return
     if lr * l2 >= 2:
         raise ValueError("lr * l2 must be below 2")
     step = np.asarray(grad) + l2 * param if l2 else np.asarray(grad)

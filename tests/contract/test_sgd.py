@@ -1,5 +1,7 @@
 """The update and the epoch."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,58 @@ def test_shapes_that_do_not_match(writing_front, state):
 def test_param_holds_floats(writing_front):
     with pytest.raises(writing_front.type_error, match="param"):
         writing_front.sgd_update(np.ones(3, int), np.ones(3), lr=0.5)
+
+
+@pytest.fixture
+def lists(array_front, rng):
+    """params, grads and velocities, of several shapes, dtypes and layouts."""
+    forms = [((array_front.rows,), "f8"), ((3, 2), "f4"), ((), "f8"), ((0,), "f4"), ((4, 6), "f2")]
+    arrays = [[rng.normal(size=shape).astype(dtype) for shape, dtype in forms] for _ in range(3)]
+    arrays[0][1] = arrays[0][1].copy(order="F")
+    return arrays
+
+
+def test_lists_take_the_steps_of_their_arrays(array_front, lists):
+    alone = copy.deepcopy(lists)
+    for param, grad, velocity in zip(*alone, strict=True):
+        array_front.sgd_update(param, grad, velocity=velocity, **STEP)
+    array_front.sgd_update(lists[0], tuple(lists[1]), velocity=lists[2], **STEP)
+    np.testing.assert_equal(lists, alone)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda p, g, v: g.pop(), ValueError, r"5 arrays and grad has 4, so param\[4\]"),
+        (lambda p, g, v: v.append(v[0].copy()), ValueError, r"velocity\[5\] has no partner"),
+        (lambda p, g, v: g.insert(4, g.pop()[1:]), ValueError, r"^grad\[4\] has shape"),
+        (lambda p, g, v: p.append(p.pop().astype(int)), TypeError, r"^param\[4\] is written in place"),
+        (lambda p, g, v: v.append(v.pop().astype("f8")), TypeError, r"^velocity\[4\] has dtype"),
+        (lambda p, g, v: v.__setitem__(1, None), ValueError, r"^velocity\[1\] is None"),
+        (lambda p, g, v: p.__setitem__(2, p[0][1, ...]), ValueError, r"^param\[2\] shares memory with param\[0\]"),
+        (lambda p, g, v: g.__setitem__(2, v[0][1, ...]), ValueError, r"^grad\[2\] shares memory with velocity\[0\]"),
+        (lambda p, g, v: v.__setitem__(4, p[4]), ValueError, r"^velocity\[4\] shares memory with param\[4\]"),
+    ],
+)
+def test_lists_are_checked_whole_before_any_is_written(array_front, lists, spoil, error, message):
+    spoil(*lists)
+    before = copy.deepcopy(lists)
+    with pytest.raises(error, match=message):
+        array_front.sgd_update(*lists[:2], velocity=lists[2], **STEP)
+    np.testing.assert_equal(lists, before)
+
+
+def test_listed_arrays_may_interleave_and_share_a_gradient(array_front):
+    both, grad = np.zeros(8), np.arange(4.0)
+    array_front.sgd_update([both[::2], both[1::2]], [grad, grad], lr=1.0)
+    np.testing.assert_array_equal(both, -grad.repeat(2))
+
+
+def test_an_array_cannot_be_its_own_velocity(array_front):
+    param = np.zeros(3)
+    array_front.sgd_update(param, np.ones(3), velocity=np.zeros(3), **STEP)
+    with pytest.raises(ValueError, match="velocity shares memory with param"):
+        array_front.sgd_update(param, np.ones(3), velocity=param, **STEP)
 
 
 @pytest.fixture

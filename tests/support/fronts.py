@@ -12,6 +12,8 @@ from numba.core.errors import TypingError
 
 import softmaxkit
 
+_RETURNS = "return_logsumexp", "return_log_prob"
+
 
 class Front:
     """NumPy arrays, few enough to stay on the calling thread."""
@@ -35,7 +37,7 @@ class Jitted(Front):
     type_error = (TypeError, TypingError)
 
     def call(self, name, *args, **options):
-        constants = {key: options.pop(key) for key in ("reduction", "keepdims", "return_logsumexp") if key in options}
+        constants = {key: options.pop(key) for key in ("reduction", "keepdims", *_RETURNS) if key in options}
         return _jitted_caller(name, len(args), tuple(options), tuple(constants.items()))(*args, *options.values())
 
 
@@ -54,7 +56,7 @@ class Simulator(Front):
     def _send(self, value):
         from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
-        if type(value) is tuple:
+        if type(value) is tuple or (type(value) is list and value and isinstance(value[0], np.ndarray)):
             return tuple(map(self._send, value))
         return FakeCUDAArray(value) if isinstance(value, np.ndarray) else value
 

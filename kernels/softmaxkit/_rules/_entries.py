@@ -20,12 +20,12 @@ def has_no_class(row: int) -> ValueError:
 
 
 def nothing_to_draw(position: tuple[Any, ...]) -> ValueError:
-    return ValueError(f"logits{_index(position)} holds NaN or +inf, or has no class left to draw")
+    return ValueError(f"logits{index_text(position)} holds NaN or +inf, or has no class left to draw")
 
 
 def bad_entry(name: str, value: Any, position: tuple[int, ...], rule: str) -> ValueError:
     """The error for one bad entry of an array, such as `target[3] is 7; labels must lie in [0, 5)`."""
-    return ValueError(f"{name}{_index(position)} is {value}; {rule}")
+    return ValueError(f"{name}{index_text(position)} is {value}; {rule}")
 
 
 def bad_targets(form: LossForm, options: Any, target: Any, weight: Any = None, sample_weight: Any = None) -> ValueError:
@@ -57,7 +57,7 @@ def bad_indices(name: str, values: Any, limit: int) -> ValueError:
 _CHANGED = "an array was changed while it was being checked"
 
 
-def _index(position: tuple[int, ...]) -> str:
+def index_text(position: tuple[int, ...]) -> str:
     return f"[{', '.join(str(int(i)) for i in position)}]" if position else ""
 
 

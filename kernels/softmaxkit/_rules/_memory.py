@@ -1,5 +1,6 @@
 """Arrays that share memory. An array here is NumPy's, or a back end's description of one on its device."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -51,3 +52,16 @@ def writes_safely(out: Any, source: Any, first: Any, second: Any, third: Any) ->
 def check_separate(name: str, array: Any, other_name: str, other: Any) -> None:
     if array is not None and may_overlap(array, other) and share_elements(array, other):
         refuse("{} shares memory with {}", name, other_name)
+
+
+def overlapping_pairs(extents: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """The positions, the lower first, of every two ranges of addresses that overlap."""
+    reaching: list[int] = []
+    reach = 0
+    for i in sorted(range(len(extents)), key=extents.__getitem__):
+        start, stop = extents[i]
+        reaching = [j for j in reaching if extents[j][1] > start] if start < reach else []
+        for j in reaching:
+            yield min(i, j), max(i, j)
+        reaching.append(i)
+        reach = max(reach, stop)

@@ -36,7 +36,7 @@ class StepOptions(NamedTuple):
 
 
 class SampleOptions(NamedTuple):
-    """A `top_k` of 0 keeps every class."""
+    """A `top_k` below 1 keeps every class."""
 
     temperature: float
     top_k: int
@@ -46,19 +46,6 @@ class SampleOptions(NamedTuple):
 
 def limits_of(dtype: np.dtype) -> Limits:
     return float(np.finfo(dtype).tiny), float(1 / np.finfo(dtype).tiny)
-
-
-@rule
-def sample_options(limits: Limits, temperature: float, top_k: Any, top_p: Any, min_p: Any) -> SampleOptions:
-    share = 1.0 if top_p is None else as_real("top_p", top_p)
-    if not 0 < share <= 1:
-        refuse("top_p must lie in (0, 1], got {}", top_p)
-    return SampleOptions(
-        factor_or_zero("temperature", temperature, limits),
-        0 if top_k is None else max(integer("top_k", top_k, -1), 0),
-        share,
-        0.0 if min_p is None else fraction("min_p", min_p),
-    )
 
 
 @rule
@@ -118,6 +105,23 @@ def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
     if number < minimum:
         refuse("{} must be at least {}, got {}", name, minimum, value)
     return number
+
+
+@rule
+def _top_p(name: str, value: Any, limits: Limits) -> float:
+    share = 1.0 if value is None else as_real(name, value)
+    if not 0 < share <= 1:
+        refuse("{} must lie in (0, 1], got {}", name, value)
+    return share
+
+
+# Each takes an interval, and perhaps 0 beside it.
+SAMPLE_RULES: dict[str, Callable[[str, Any, Limits], Any]] = {
+    "temperature": factor_or_zero,
+    "top_k": rule(lambda name, value, limits: 0 if value is None else integer(name, value, -1)),
+    "top_p": _top_p,
+    "min_p": rule(lambda name, value, limits: 0.0 if value is None else fraction(name, value)),
+}
 
 
 def _reduction(name: str, value: Any, limits: Limits) -> str:

@@ -26,7 +26,7 @@ def refuse(template: str, *values: Any) -> NoReturn:
 def as_real(name: str, value: Any) -> float:
     try:
         # The subtraction turns away text, which float() would parse.
-        return float(value - 0)
+        return value if type(value) is float else float(value - 0)
     except TypeError:
         raise OptionTypeError(f"{name} must be a real number, got {value!r}") from None
 

@@ -9,13 +9,16 @@ from .._calls import Form
 from .._dtypes import BFLOAT16, compute_dtype
 from .._rules._entries import bad_entry
 from .._rules._forms import check_mask, check_trained_model, loss_form
-from .._rules._options import LossOptions, class_axes, factor, integer, limits_of, loss_options, penalty
+from .._rules._memory import overlapping_pairs
+from .._rules._options import LossOptions, StepOptions, class_axes, factor, integer, limits_of, loss_options, penalty
+from ..cpu._backend import update_table
 from ._loss_routes import linear_gradients, wide_loss
 from ._route import cuda_backend
 from ._sparse import check_sparse_structure
 
 __all__ = ["BFLOAT16", "LossOptions", "bad_entry", "check_sparse_structure", "check_trained_model", "class_axes"]
 __all__ += ["integer", "linear_gradients", "penalty", "wide_loss"]
+__all__ += ["StepOptions", "overlapping_pairs", "update_table"]
 
 
 def check_row_call(x: Form, where: Form | None, temperature: float) -> None:

@@ -41,8 +41,7 @@ def _planner(teacher: bool, backend: Backend, *forms_and_switches: Any) -> Plan:
     form = loss_form(logits, target, weight, sample_weight, teacher)
     check_writable("out", out, result_dtype(logits.dtype))
     check_shape("out", out, logits.shape)
-    dtype, has_out = form.dtype if wide else result_dtype(logits.dtype), out is not None
-    plan = by_options(form, lambda form: backend.loss(logits, form, gradient, dtype, has_out))
+    plan = by_options(form, lambda form: backend.loss(logits, form, gradient, bool(wide), out is not None))
     return into_out(plan, backend, (logits, target, out, weight, sample_weight), 1)
 
 

@@ -148,7 +148,7 @@ def _on_gpu(array: Any) -> bool:
     )
 
 
-def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tuple[Any, list[Any], list[Any]]:
+def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tuple[Any, Any, list[Any]]:
     """The back end for these arguments, each as that takes it, and their forms."""
     on_gpu = [name for name, value in given.items() if value is not None and _on_gpu(value)]
     backend, arrays, forms = cuda_backend() if on_gpu else cpu, [], []
@@ -171,7 +171,7 @@ def _admit(given: dict[str, Any], optional: set[str], written: set[str]) -> tupl
             form = form._replace(owns_memory=array.flags.owndata)
         arrays.append(array)
         forms.append(form)
-    return backend, arrays, forms
+    return backend, tuple(arrays), forms
 
 
 def _host_array(name: str, value: Any, written: bool) -> Any:

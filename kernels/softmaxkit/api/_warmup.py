@@ -5,10 +5,11 @@ from numpy.typing import DTypeLike
 
 from .._dtypes import is_float, result_dtype
 from ..cpu.launch._warmup import compile_for_large_arrays
+from ._epoch import sgd_epoch
 from ._linear import predict_proba
 from ._loss import cross_entropy, cross_entropy_grad, linear_cross_entropy, linear_cross_entropy_grad, one_hot
 from ._rows import log_softmax, logsumexp, softmax
-from ._sgd import sgd_epoch, sgd_update
+from ._update import sgd_update
 
 
 def warmup(*dtypes: DTypeLike, linear: bool = True) -> None:

@@ -7,13 +7,15 @@ from .launch._arrays import with_zero_row
 from .launch._epoch import epoch
 from .launch._linear import linear_loss, predict
 from .launch._loss import loss, one_hot
-from .launch._rows import along_rows, sample
-from .launch._update import update
+from .launch._rows import along_rows
+from .launch._sample import sample
+from .launch._update import extent, update, update_table
 
 __all__ = [
     "along_rows",
     "copy_of",
     "epoch",
+    "extent",
     "fill",
     "linear_loss",
     "loss",
@@ -21,5 +23,6 @@ __all__ = [
     "predict",
     "sample",
     "update",
+    "update_table",
     "with_zero_row",
 ]

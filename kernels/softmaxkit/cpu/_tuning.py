@@ -44,12 +44,19 @@ CYCLES_PER_CALL = 200_000_000
 
 # All the passes over a register of logits take about 20 cycles.
 ROW_CYCLES_PER_BYTE = 20 / VECTOR_BYTES
-# Checks, one-hot targets and the update stream from the L2 or L3 cache.
+# Checks and one-hot targets stream from the L2 or L3 cache.
 STREAM_BYTES_PER_CYCLE = 24
+# The update is worth a second thread once its arrays leave the L1 cache far behind.
+UPDATE_BYTES_PER_CYCLE = 16
 # Checking this many 4-byte values of the targets is worth a launch of its own.
 SURVEY_ALONE_VALUES = THREADED_CYCLES * STREAM_BYTES_PER_CYCLE // 4
 # Writing a gradient, or reading one that another core wrote.
 MODEL_BYTES_PER_CYCLE = 4
+
+
+def update_cycles(param_bytes: int, has_velocity: bool) -> float:
+    return (2 + has_velocity) * param_bytes / UPDATE_BYTES_PER_CYCLE
+
 
 # Row operations
 
@@ -70,6 +77,12 @@ def single_max_classes(dtype: np.dtype) -> int:
 TILE_MIN_ROWS = 8
 # Along another axis, fewer adjacent rows than this leave most lanes idle, and a transposed copy is quicker.
 COLUMNS_MIN_ROWS = 4
+# Classes that lie a multiple of a page apart share a set of the L1 cache, which has about this many ways.
+CACHE_WAYS = 8
+# They are then copied to the stack, in strips of enough blocks that memory is read in long runs.
+STRIP_BYTES, STRIP_BLOCKS = 96 << 10, 9
+# Rows with gaps between them are read where they lie if so many bytes are adjacent. Fewer are copied together first.
+LEAST_RUN_BYTES = 1024
 # Independent chains that hide the latency of exp's polynomial without spilling registers.
 TILE_REGISTERS = 2
 ROW_REGISTERS = 4
@@ -90,6 +103,12 @@ PREFETCH_BYTES = 4096
 
 # The search for a sampler's cut copies the undecided classes, one by one, once they are this many times fewer.
 SAMPLE_SHRINKAGE = 24
+# A longer stretch leaves fewer leaders to search, and more logits to read again for each candidate.
+STRETCH_REGISTERS = 32
+# With fewer classes for each that `top_k` keeps, too many leaders hide another candidate.
+CLASSES_PER_CANDIDATE = 2 * STRETCH_REGISTERS
+# The search of the leaders costs as much as so many candidates do.
+FEWEST_CANDIDATES = 12
 
 # Conversions
 

@@ -66,7 +66,7 @@ def along_rows(call: RowCall) -> Plan:
     return run
 
 
-def loss(logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has_out: bool) -> Plan:
+def loss(logits: Form, form: LossForm, gradient: bool, wide: bool, has_out: bool) -> Plan:
     if form.against == "teacher":
         raise _has_no_kernel("kl_divergence")
     shape, dtype, per_row = form.shape, _result_dtype(logits), form.reduction == "none"
@@ -78,7 +78,7 @@ def loss(logits: Form, form: LossForm, gradient: bool, loss_dtype: np.dtype, has
             targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight)
             slopes = (out or queue.empty(shape, dtype)) if gradient else absent(dtype)
             rows = contiguous(queue, logits, dtype).reshape(*matrix)
-            result = queue.empty(shape[:-1] if per_row else (), name_of(loss_dtype))
+            result = queue.empty(shape[:-1] if per_row else (), computed_in(dtype) if wide else dtype)
             losses = result if per_row else absent(dtype)
             partials = _loss.row_losses(queue, rows, targets, slopes.reshape(*matrix), losses)
             if not per_row:
@@ -101,7 +101,7 @@ def one_hot(dtype: np.dtype) -> Plan:
     return run
 
 
-def sample(logits: Form, where: Form | None) -> Plan:
+def sample(logits: Form, where: Form | None, with_log_p: bool) -> Plan:
     raise _has_no_kernel("sample")
 
 

@@ -17,8 +17,10 @@ from ._losses import cross_entropy, kl_divergence, linear_cross_entropy
 from ._modules import CrossEntropyLoss, LinearCrossEntropyLoss
 from ._rows import *  # noqa: F403
 from ._sampling import sample
+from ._sgd import SGD
 
 __all__ = [
+    "SGD",
     "CrossEntropyLoss",
     "LinearCrossEntropyLoss",
     "cross_entropy",

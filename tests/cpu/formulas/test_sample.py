@@ -94,3 +94,43 @@ def test_far_more_ties_at_a_cut_than_it_asks_for(top_k):
     x = np.tile(np.r_[3.0, 2.0, np.zeros(4000), np.full(200_000, -9.0)], (8, 1))
     options = {"top_k": top_k + 1, "top_p": 0.5}
     np.testing.assert_array_equal(softmaxkit.sample(x, 1, **options), reference.sample(x, 1, **options))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("top_k", [1, 40, 300])
+def test_a_long_row_that_shrinks_to_its_candidates(rng, dtype, top_k):
+    x = rng.normal(0, 3, (8, 30_011))
+    x[0].sort()
+    x[1], x[2], x[3, 100:], x[4, 5::512], x[5, -1], x[6, 3:] = -x[0], 1, -np.inf, 20 + x[4, 5::512], 12, -np.inf
+    x = x.astype(dtype)
+    for options in ({}, {"temperature": 0.7, "top_p": 0.95, "min_p": 0.05, "where": np.arange(30_011) % 3 > 0}):
+        for seed in range(3):
+            drawn, log_p = softmaxkit.sample(x, seed, top_k=top_k, return_log_prob=True, **options)
+            exact = reference.sample(x.astype(float), seed, top_k=top_k, return_log_prob=True, **options)
+            np.testing.assert_array_equal(drawn, exact[0])
+            np.testing.assert_allclose(log_p, exact[1], 30 * np.finfo(log_p.dtype).eps)
+
+
+@pytest.mark.parametrize("place", [0, 17, 5000, -1])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_long_row_with_nothing_to_draw(rng, place, value):
+    x = rng.normal(size=(2, 9001)).astype(np.float32)
+    x[1, place] = value
+    with pytest.raises(ValueError, match=r"logits\[1\]"):
+        softmaxkit.sample(x, top_k=5)
+
+
+def test_the_log_probability_of_a_class_that_is_nearly_certain():
+    assert softmaxkit.sample(np.float32([0, -50]), return_log_prob=True)[1] == pytest.approx(-np.exp(-50), 1e-6, 0)
+
+
+def test_options_and_seeds_as_lists():
+    x = np.tile(np.arange(5.0), (2, 1))
+    assert softmaxkit.sample(x, [3, 4], top_k=[None, 1]).tolist() == [softmaxkit.sample(x[0], 3), 4]
+    assert softmaxkit.sample(np.asfortranarray(x), np.array([3, 4]), top_k=[None, 1])[1] == 4
+    with pytest.raises(ValueError, match=r"^top_k has shape \(3,\)"):
+        softmaxkit.sample(x, top_k=[1, 2, 3])
+    with pytest.raises(TypeError, match=r"^top_k\[1\] must be an integer"):
+        softmaxkit.sample(x, top_k=[1, 2.5])
+    with pytest.raises(ValueError, match=r"^rng\[1\] must be"):
+        softmaxkit.sample(x, [1, -1])

@@ -57,6 +57,11 @@ class LossTask(NamedTuple):
     divisor: float
     n_rows: int
     n_classes: int
+    inner: int
+
+    def shifted(self, runs: Any, count: Value) -> "LossTask":
+        targets = self.targets._replace(teacher=self.targets.teacher + runs.second_gap * count)
+        return self._replace(logits=self.logits + runs.gap * count, targets=targets)
 
 
 def _task_type(real: Any) -> Any:
@@ -93,7 +98,7 @@ def loss_body(variant: LossVariant, stored: str, layout: str) -> Body:
             **{name: getattr(options, name).to(dtype) if name in variant.on else None for name in FLOAT_OPTIONS}
         )
         temperature = None if options.temperature is None else Temperature.of(options.temperature)
-        for block in blocks(layout, arrays, task.n_rows, task.n_classes, own):
+        for block in blocks(layout, arrays, task.n_rows, task.n_classes, own, task.inner):
             rows, logits = _row_terms(block, targets, variant), Logits(block, temperature, options.softcap)
             loss = total.add(block, rows, formula(logits, targets, options, rows, scale))
             with when(task.losses.present()):
@@ -149,6 +154,7 @@ class LossShape(NamedTuple):
     mean: Any
     n_rows: int
     n_classes: int
+    inner: int
 
 
 def _signature(real: Any) -> Any:
@@ -164,12 +170,13 @@ def _signature(real: Any) -> Any:
 def reduced_loss(launch: Any, count: float, logits: Any, out: Any, losses: Any, targets: Any) -> float:
     """The mean or the sum. INVALID, with nothing written, if the survey finds a label or distribution to be."""
     narrow_stores()
-    return _reduce(launch, LossTask(logits, out, losses, targets, count, launch.shape.n_rows, launch.shape.n_classes))
+    _, _, n_rows, n_classes, inner = launch.shape
+    return _reduce(launch, LossTask(logits, out, losses, targets, count, n_rows, n_classes, inner))
 
 
 @traced(types.float64)
 def _reduce(launch: Any, task: Any) -> Value:
-    team, rows, segmented, shape = launch
+    team, rows, segmented, shape, runs = launch
     count, result = Variable(task.divisor), Variable(constant(INVALID, np.float64))
     with when(count.value == UNCOUNTED):
         values = shape.n_rows * select(task.targets.distributions.present(), shape.n_classes, 2)
@@ -178,6 +185,6 @@ def _reduce(launch: Any, task: Any) -> Value:
     with when(count.value != INVALID):
         divisor, result.value = select(shape.mean != 0, count.value, 1), 0
         with when((shape.n_rows > 0) & (shape.n_classes > 0)):
-            result.value = sum_over_rows(team, rows, task._replace(divisor=divisor), shape.n_rows, segmented != 0)
+            result.value = sum_over_rows(team, rows, task._replace(divisor=divisor), shape.n_rows, segmented != 0, runs)
         result.value = select(divisor == 0, np.nan, result.value)
     return result.value

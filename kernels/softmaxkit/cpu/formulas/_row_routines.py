@@ -1,7 +1,7 @@
 """Turn a row operation's formula into a kernel for each dtype and layout."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from ..._operations import ROW_OPERATIONS, RowOperation
 from ..layouts._blocks import Arrays, Block, Cell
 from ..layouts._folds import Fold
 from ..layouts._shares import Body, blocks, launch_type, routine, routine_type, run_routine
-from ..layouts._tiles import Columns
 from ..runtime._compile import Kernel, kernel
 from ..runtime._pointers import BYTES, record_type
 from ..simd._half import floats_at
@@ -94,7 +93,7 @@ class RowShape(NamedTuple):
 
 
 class RowTask(NamedTuple):
-    """Contiguous arrays of one dtype, but for the mask, which `steps` describes. Those not in use are null."""
+    """Arrays of one dtype, but for the mask, which `steps` describes. Those not in use are null."""
 
     shape: Any
     temperature: Any
@@ -105,6 +104,9 @@ class RowTask(NamedTuple):
     where: Any
     steps: Any
 
+    def shifted(self, runs: Any, count: Value) -> "RowTask":
+        return self._replace(x=self.x + runs.gap * count, upstream=self.upstream + runs.second_gap * count)
+
 
 _TASK = types.NamedTuple([record_type(RowShape), types.float64, *[BYTES] * 6], RowTask)
 ROW_ROUTINE = routine_type(_TASK)
@@ -112,7 +114,7 @@ ROW_ROUTINE = routine_type(_TASK)
 
 @functools.cache
 def row_routine(operation: RowOperation, stored: str, layout: str, tempered: bool, masked: bool, /) -> Kernel:
-    """For arrays of the dtype named `stored`, as "columns" or in a layout of `blocks`."""
+    """For arrays of the dtype named `stored`, in a layout of `blocks`."""
     body = row_body(operation, stored, layout, tempered, masked)
     return routine(body, _TASK, f"{operation.name}_{stored}_{layout}_{tempered}_{masked}")
 
@@ -124,7 +126,7 @@ def row_body(operation: RowOperation, stored: str, layout: str, tempered: bool, 
         x, out, upstream, per_row = (floats_at(at, stored) for at in (task.x, task.out, task.upstream, task.per_row))
         arrays = Arrays(x, out if operation.per_class else None, upstream if len(operation.inputs) > 1 else None)
         temperature = Temperature.of(task.temperature.to(x.dtype)) if tempered else None
-        for block in _blocks_of(layout, arrays, task.shape, own):
+        for block in blocks(layout, arrays, task.shape.n_rows, task.shape.n_classes, own, task.shape.inner):
             if masked:
                 block.restrict(task.where, task.steps.view(np.int64))
             if (result := formula(Logits(block, temperature))) is not None:
@@ -134,15 +136,9 @@ def row_body(operation: RowOperation, stored: str, layout: str, tempered: bool, 
     return body
 
 
-def _blocks_of(layout: str, arrays: Arrays, shape: Any, own: Any) -> Iterable[Block]:
-    if layout == "columns":
-        return Columns.over(arrays, shape.n_classes, shape.inner, own.start, own.stop)
-    return blocks(layout, arrays, shape.n_rows, shape.n_classes, own)
-
-
 @kernel(lambda: types.void(launch_type(ROW_ROUTINE, _TASK[0]), *_TASK[1:]))
 def along_rows(
     launch: Any, temperature: float, x: Any, out: Any, second: Any, per_row: Any, where: Any, steps: Any
 ) -> None:
     task = RowTask(launch.shape, temperature, x, out, second, per_row, where, steps)
-    run_routine(launch.team, launch.rows, task, launch.shape.n_rows, launch.segmented != 0)
+    run_routine(launch.team, launch.rows, task, launch.shape.n_rows, launch.segmented != 0, launch.runs)

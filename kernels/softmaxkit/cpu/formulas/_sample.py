@@ -1,9 +1,7 @@
-"""Draw a class from each row, after the cuts that keep only the likeliest.
-
-Every cut is a threshold on the logits, so ties stay together, and a search finds it without a sort.
-"""
+"""Draw a class from each row, after the cuts that keep only the likeliest."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,14 +11,14 @@ from numba import types
 from ..._dtypes import compute_dtype, dtype_named
 from ..._rules._options import SampleOptions
 from .. import _tuning
-from ..layouts._folds import Maximum
+from ..layouts._folds import Maximum, Misses, Sum
 from ..layouts._shares import routine, routine_type, run_routine
 from ..layouts._where import Where
 from ..runtime._compile import Kernel, kernel
-from ..runtime._pointers import BYTES, DOUBLES, INDICES, record_type
+from ..runtime._pointers import BYTES
 from ..runtime._threads import TEAM
-from ..simd._elementary import shift_for, shifted_exp
-from ..simd._flow import Variable, each_true_lane, either, loop, loop_while, spans, when
+from ..simd._elementary import log1p, negligible, shift_for, shifted_exp
+from ..simd._flow import Variable, each_true_lane, either, loop, spans, when
 from ..simd._half import floats_at
 from ..simd._values import (
     Pointer,
@@ -35,51 +33,96 @@ from ..simd._values import (
     select,
     tree,
 )
+from ._cuts import RUN, Classes, highest_cut, sum_of, vector, zero
 
 NOTHING = -1
-# Short sums in the logits' own precision fill the vectors, and float64 adds them up.
-_RUN = 256
+# A part's arrays: a row's logits and weights, two spare ones, the runs' sums, and two for int64 classes.
+SCRATCH_ARRAYS = 7
 
 
-class _Classes(NamedTuple):
-    """Logits `z` and their weights `e`. Each is padded to whole registers, with classes that never count."""
+class _Source(NamedTuple):
+    """A row as the caller has it."""
 
-    z: Pointer
-    e: Pointer
+    x: Pointer
+    where: Where | None
     size: Value
 
-    def pad(self) -> None:
-        width = lanes_of(self.z.dtype)
-        (self.z + self.size).store(constant(-np.inf, self.z.dtype, width, _tuning.ROW_REGISTERS))
-        (self.e + self.size).store(constant(0, self.z.dtype, width, _tuning.ROW_REGISTERS))
-
     def cells(self, start: Any, stop: Value) -> Iterator[tuple[Value, Value]]:
-        width = lanes_of(self.z.dtype)
-        for k in loop(start, minimum(stop, self.size), width * _tuning.ROW_REGISTERS):
-            yield k, (self.z + k).load(width, _tuning.ROW_REGISTERS)
-
-    def weights(self, k: Value) -> Value:
-        return (self.e + k).load(lanes_of(self.z.dtype), _tuning.ROW_REGISTERS)
-
-
-def _zero() -> Variable:
-    return Variable(constant(0, np.float64))
+        width = lanes_of(self.x.dtype)
+        for k, registers, mask in spans(start, minimum(stop, self.size), width, _tuning.ROW_REGISTERS):
+            z = (self.x + k).load(width, registers, mask, -np.inf)
+            if self.where:
+                z = select(self.where.along_row(constant(0), k, self.size - k, width, registers, mask), z, -np.inf)
+            yield k, z
 
 
-def _vector(number: float, dtype: Any) -> Variable:
-    return Variable(constant(number, dtype, lanes_of(dtype)))
+def _copied(source: _Source, row: Classes) -> Iterator[tuple[Value, Value]]:
+    for k, z in source.cells(0, source.size):
+        (row.z + k).store(z)
+        yield k, z
+    row.pad()
 
 
-def _sum(values: Value) -> Value:
-    return tree(Value.__add__, values.registers())
+def _read_leaders(row: Classes, source: _Source) -> Value:
+    """Each lane's greatest logit in each stretch of the row, or +inf if the stretch holds NaN. Returns their number.
+
+    The k greatest of these are k different logits, so none of the row's k greatest lies below them.
+    """
+    dtype, width, count = row.z.dtype, lanes_of(row.z.dtype), Variable(constant(0))
+    for start in loop(0, source.size, _tuning.STRETCH_REGISTERS * width):
+        greatest, has_nan = vector(-np.inf, dtype), Variable(constant(False, np.bool_, width))
+        for _, z in source.cells(start, start + _tuning.STRETCH_REGISTERS * width):
+            registers = z.registers()
+            greatest.value = maximum(tree(maximum, registers), greatest.value)
+            pairs = [registers[i : i + 2] for i in range(0, len(registers), 2)]
+            has_nan.value = has_nan.value | tree(operator.or_, [(a[0] != a[0]) | (a[-1] != a[-1]) for a in pairs])
+        (row.z + count.value).store(select(has_nan.value, np.inf, greatest.value))
+        count.value = count.value + width
+    return count.value
 
 
-def _weigh(classes: _Classes, cut: Value, top: Value, rate: Value, run_sums: Pointer) -> Value:
+def _read_candidates(into: Classes, classes: Pointer, leaders: Classes, source: _Source, cut: Value) -> Value:
+    """The logits from `cut` up and their classes, in order. Only a stretch with such a leader is read again."""
+    width, count = lanes_of(cut.dtype), Variable(constant(0))
+    for i in loop(0, leaders.size, width):
+        with when(any_lane((leaders.z + i).load(width) >= cut)):
+            start = i * _tuning.STRETCH_REGISTERS
+            for k, z in source.cells(start, start + _tuning.STRETCH_REGISTERS * width):
+                lanes = Pointer.on_stack(z.dtype, width * len(z.parts))
+                lanes.store(z)
+                for lane in each_true_lane(z >= cut):
+                    into.z[count.value], classes[count.value] = lanes[lane], k + lane
+                    count.value = count.value + 1
+    return count.value
+
+
+def _ends(row: Classes, cells: Iterator[tuple[Value, Value]] | None = None) -> tuple[Value, Value]:
+    """The least finite logit, and each lane's greatest, which is +inf if any is NaN. The `cells` may fill the row."""
+    least, greatest = vector(np.inf, row.z.dtype), Maximum()
+    greatest.start(row.z.dtype, lanes_of(row.z.dtype), _tuning.ROW_REGISTERS)
+    if not cells:
+        row.pad()
+    for _, z in cells or row.cells(0, row.size):
+        least.value = minimum(tree(minimum, select(z == -np.inf, np.inf, z).registers()), least.value)
+        greatest.add(minimum(z, np.inf))
+    return across_lanes(minimum, least.value), greatest.lanes()
+
+
+def _kth(row: Classes, spare: Classes, ends: tuple[Value, Value], k: Value) -> Value:
+    """The k-th greatest logit, or the least finite one."""
+    least, leaders = ends
+    # There are as many logits from the least of the lanes' leaders up as there are lanes, and seldom many more.
+    low = select(k <= leaders.width * len(leaders.parts), maximum(across_lanes(minimum, leaders), least), least)
+    size = select(low > least, k, row.size)
+    return highest_cut(row, spare, (low, across_lanes(maximum, leaders)), size, k.to(np.float64), False)
+
+
+def _weigh(classes: Classes, cut: Value, top: Value, rate: Value, run_sums: Pointer) -> Value:
     """Give each class from `cut` up its exponential, and the rest 0. Returns their sum."""
-    shift, total = shift_for(constant(0, top.dtype)), _zero()
-    for start in loop(0, classes.size, _RUN):
-        run = _vector(0, top.dtype)
-        for k, z in classes.cells(start, start + _RUN):
+    shift, total = shift_for(constant(0, top.dtype)), zero()
+    for start in loop(0, classes.size, RUN):
+        run = vector(0, top.dtype)
+        for k, z in classes.cells(start, start + RUN):
             for any_kept in either(any_lane(z >= cut)):
                 e = (
                     select(z >= cut, shifted_exp(fma(z, 0.5, top * -0.5) * rate, shift), 0)
@@ -87,132 +130,26 @@ def _weigh(classes: _Classes, cut: Value, top: Value, rate: Value, run_sums: Poi
                     else constant(0, z.dtype, z.width, len(z.parts))
                 )
                 (classes.e + k).store(e)
-                run.value = run.value + _sum(e)
-        run_sums[start // _RUN] = run_sum = across_lanes(Value.__add__, run.value).to(np.float64)
+                run.value = run.value + sum_of(e)
+        run_sums[start // RUN] = run_sum = across_lanes(Value.__add__, run.value).to(np.float64)
         total.value = total.value + run_sum
     return total.value
 
 
-def _split(classes: _Classes, middle: Value, by_weight: bool) -> tuple[Value, ...]:
-    """The number and the weight of the logits from `middle` up, their least, and the greatest of the others."""
-    dtype = middle.dtype
-    number, weight = _zero(), _zero()
-    least, greatest = _vector(np.inf, dtype), _vector(-np.inf, dtype)
-    for start in loop(0, classes.size, 2 * _RUN):
-        run_number, run_weight = _vector(0, dtype), _vector(0, dtype)
-        for k, z in classes.cells(start, start + 2 * _RUN):
-            above = z >= middle
-            run_number.value = run_number.value + _sum(select(above, constant(1, dtype), 0))
-            if by_weight:
-                run_weight.value = run_weight.value + _sum(select(above, classes.weights(k), 0))
-            least.value = minimum(tree(minimum, select(above, z, np.inf).registers()), least.value)
-            greatest.value = maximum(tree(maximum, select(above, -np.inf, z).registers()), greatest.value)
-        for total, run in ((number, run_number), (weight, run_weight)):
-            total.value = total.value + across_lanes(Value.__add__, run.value).to(np.float64)
-    ends = across_lanes(minimum, least.value), across_lanes(maximum, greatest.value)
-    return number.value, weight.value if by_weight else number.value, *ends
-
-
-def _highest_cut(
-    row: _Classes, spare: _Classes, ends: tuple[Value, Value], size: Value, goal: Value, by_weight: bool
-) -> Value:
-    """The highest logit between the `ends` from which up the classes' number, or weight, reaches `goal`.
-
-    Bisection narrows the ends, which about `size` classes lie between. Once those are few they move to `spare`.
-    """
-    low, high, goal_left = Variable(ends[0]), Variable(ends[1]), Variable(goal)
-    from_low, over_high, weight_over_high = Variable(size.to(np.float64)), _zero(), _zero()
-    moved, count = Variable(constant(False, np.bool_)), Variable(row.size)
-    for _ in loop_while(lambda: low.value < high.value):
-        classes = _Classes(row.z.unless(moved.value, spare.z), row.e.unless(moved.value, spare.e), count.value)
-        between = from_low.value - over_high.value
-        for few in either(between * _tuning.SAMPLE_SHRINKAGE < count.value.to(np.float64)):
-            if few:
-                count.value, moved.value = _gather(classes, spare, low.value, high.value), True
-                goal_left.value, from_low.value = goal_left.value - weight_over_high.value, count.value.to(np.float64)
-                over_high.value, weight_over_high.value = 0, 0
-                continue
-            middle = low.value * 0.5 + high.value * 0.5
-            number, weight, least, greatest = _split(classes, select(middle > low.value, middle, high.value), by_weight)
-            reaches = weight >= goal_left.value
-            for variable, if_reached, if_not in [
-                (low, least, low.value),
-                (from_low, number, from_low.value),
-                (high, high.value, greatest),
-                (over_high, over_high.value, number),
-                (weight_over_high, weight_over_high.value, weight),
-            ]:
-                variable.value = select(reaches, if_reached, if_not)
-    return low.value
-
-
-def _gather(classes: _Classes, into: _Classes, low: Value, high: Value) -> Value:
-    """Copy the classes from `low` to `high`, and return their number. `into` may be the same arrays."""
-    count = Variable(constant(0))
-    for k, z in classes.cells(0, classes.size):
-        for lane in each_true_lane((z >= low) & (z <= high)):
-            into.z[count.value], into.e[count.value] = classes.z[k + lane], classes.e[k + lane]
-            count.value = count.value + 1
-    into._replace(size=count.value).pad()
-    return count.value
-
-
-def _draw(row: _Classes, run_sums: Pointer, goal: Value) -> Value:
+def _draw(row: Classes, run_sums: Pointer, goal: Value) -> Value:
     """The first class whose running sum of weights passes `goal`, or if rounding leaves none, the last that has any."""
     run, goal_in_run, left = Variable(constant(0)), Variable(goal), Variable(goal)
-    for i in loop(0, (row.size + (_RUN - 1)) // _RUN):
+    for i in loop(0, (row.size + (RUN - 1)) // RUN):
         with when((left.value >= 0) & (run_sums[i] > 0)):
             run.value, goal_in_run.value, left.value = i, left.value, left.value - run_sums[i]
     drawn, left.value = Variable(constant(0)), goal_in_run.value
-    for k in loop(run.value * _RUN, minimum((run.value + 1) * _RUN, row.size)):
+    for k in loop(run.value * RUN, minimum((run.value + 1) * RUN, row.size)):
         drawn.value = select((left.value >= 0) & (row.e[k] > 0), k, drawn.value)
         left.value = left.value - row.e[k].to(np.float64)
     return drawn.value
 
 
-def _read(row: _Classes, x: Pointer, where: Where | None) -> tuple[Value, Value]:
-    """Fill in the logits. Returns the least finite one, and each lane's greatest, which is +inf if any is NaN."""
-    dtype, width = x.dtype, lanes_of(x.dtype)
-    least, greatest = _vector(np.inf, dtype), Maximum()
-    greatest.start(dtype, width, _tuning.ROW_REGISTERS)
-    for k, registers, mask in spans(0, row.size, width, _tuning.ROW_REGISTERS):
-        z = (x + k).load(width, registers, mask, -np.inf)
-        if where:
-            z = select(where.along_row(constant(0), k, row.size - k, width, registers, mask), z, -np.inf)
-        (row.z + k).store(z)
-        least.value = minimum(tree(minimum, select(z == -np.inf, np.inf, z).registers()), least.value)
-        greatest.add(minimum(z, np.inf))
-    row.pad()
-    return across_lanes(minimum, least.value), greatest.lanes()
-
-
-def _sample_row(
-    row: _Classes, spare: _Classes, run_sums: Pointer, ends: tuple[Value, Value], plan: Any, share: Value
-) -> Value:
-    (least, leaders), options, dtype = ends, plan.options, row.z.dtype
-    top = across_lanes(maximum, leaders)
-    # For half of each gap, which cannot overflow.
-    rate = (2 / options.temperature).to(dtype)
-    cut, size = Variable(least), Variable(row.size)
-    with when((options.top_k > 0) & (options.top_k < row.size)):
-        # There are as many logits from the least of the lanes' leaders up as there are lanes, and seldom many more.
-        led = options.top_k <= leaders.width * len(leaders.parts)
-        low = select(led, maximum(across_lanes(minimum, leaders), least), least)
-        size.value = select(low > least, options.top_k, row.size)
-        cut.value = _highest_cut(row, spare, (low, top), size.value, options.top_k.to(np.float64), False)
-        size.value = options.top_k
-    # A sum that reaches its goal but for rounding counts as reaching it.
-    slack = 4 * float(np.finfo(dtype).eps)
-    with when(options.top_p < 1):
-        goal = _weigh(row, cut.value, top, rate, run_sums) * options.top_p * (1 - slack)
-        # All the classes under this together weigh less than what is to be left out.
-        low = maximum(cut.value, (top.to(np.float64) - plan.top_p_reach).to(dtype))
-        cut.value = _highest_cut(row, spare, (low, top), size.value, goal, True)
-    cut.value = maximum((top.to(np.float64) - plan.min_p_reach * (1 + slack)).to(dtype), cut.value)
-    return _draw(row, run_sums, share * _weigh(row, cut.value, top, rate, run_sums))
-
-
-def _first_maximum(row: _Classes, top: Value) -> Value:
+def _first_maximum(row: Classes, top: Value) -> Value:
     first = Variable(row.size)
     for k, z in row.cells(0, row.size):
         for lane in each_true_lane((z == top) & (k < first.value)):
@@ -220,40 +157,119 @@ def _first_maximum(row: _Classes, top: Value) -> Value:
     return first.value
 
 
-class SamplePlan(NamedTuple):
-    """Each reach is how far below the maximum a logit can lie and still pass that cut. `steps` describes a mask."""
+def _reaches(options: Any, n_classes: Value) -> tuple[Value, Value]:
+    """How far below the maximum a logit can lie, and still pass `top_p` and `min_p`."""
 
-    n_rows: int
-    n_classes: int
-    options: Any
-    top_p_reach: float
-    min_p_reach: float
-    steps: Any
+    def log_over(ratio: Any, share: Value) -> Value:
+        excess = (ratio - share) / share
+        return select(excess < np.inf, log1p(excess), np.inf)
+
+    # All the classes beyond the first together weigh less than what is to be left out.
+    gaps = log_over(n_classes.to(np.float64), 1 - options.top_p) + 1, log_over(1, options.min_p)
+    return gaps[0] * options.temperature, gaps[1] * options.temperature
 
 
-def sample_plan(n_rows: int, n_classes: int, options: SampleOptions, steps: Any) -> SamplePlan:
-    """This runs in Python and in jitted code."""
-    top_p_reach = options.temperature * (np.log(n_classes / (1 - options.top_p)) + 1) if options.top_p < 1 else np.inf
-    min_p_reach = options.temperature * -np.log(options.min_p) if options.min_p else np.inf
-    return SamplePlan(n_rows, n_classes, options, top_p_reach, min_p_reach, steps)
+def _cut(row: Classes, spare: Classes, run_sums: Pointer, ends: Any, options: Any, reaches: Any) -> Value:
+    """The least logit that all the cuts keep."""
+    dtype, top, k = row.z.dtype, across_lanes(maximum, ends[1]), options.top_k
+    cut, size = Variable(ends[0]), Variable(row.size)
+    with when((k > 0) & (k < row.size)):
+        cut.value, size.value = _kth(row, spare, ends, k), k
+    # A sum that reaches its goal but for rounding counts as reaching it.
+    slack = 4 * float(np.finfo(dtype).eps)
+    with when(options.top_p < 1):
+        goal = _weigh(row, cut.value, top, _rate(options, dtype), run_sums) * options.top_p * (1 - slack)
+        low = maximum(cut.value, (top.to(np.float64) - reaches[0]).to(dtype))
+        cut.value = highest_cut(row, spare, (low, top), size.value, goal, True)
+    return maximum((top.to(np.float64) - reaches[1] * (1 + slack)).to(dtype), cut.value)
+
+
+def _rate(options: Any, dtype: np.dtype) -> Value:
+    """For half of each gap, which cannot overflow."""
+    return (2 / options.temperature).to(dtype)
+
+
+def _log_probability(row: Classes, drawn: Value, top: Value, rate: Value) -> Value:
+    """Of a row that is weighed. One maximum stays out of the sum, which keeps a confident row's tiny remainder."""
+    below, ties = Sum(), Misses()
+    for fold in (below, ties):
+        fold.start(top.dtype, lanes_of(top.dtype), 1)
+    for k, z in row.cells(0, row.size):
+        below.add(select(z == top, 0, row.weights(k)))
+        ties.add(z != top)
+    rest, tied = (across_lanes(Value.__add__, fold.lanes()) for fold in (below, ties))
+    largest = shifted_exp(constant(0, top.dtype), shift_for(constant(0, top.dtype)))
+    ratio = select(rest <= negligible(largest), 0, rest) / largest + (tied - 1)
+    return fma(row.z[drawn], 0.5, top * -0.5) * rate - log1p(ratio)
+
+
+def _shrink(row: Classes, classes: Pointer, spare: Classes, source: _Source, k: Value) -> Value:
+    """Fill the row with its candidates for the k greatest, and return their number: 0 if nothing can be drawn."""
+    leaders, count = Classes(row.e, row.z, constant(0)), Variable(constant(0))
+    leaders = leaders._replace(size=_read_leaders(leaders, source))
+    ends = _ends(leaders)
+    with when(abs(across_lanes(maximum, ends[1])) < np.inf):
+        cut = _kth(leaders, spare, ends, k)
+        # With fewer than k finite leaders, any finite logit may be among the k.
+        cut = select(cut > ends[0], cut, np.finfo(cut.dtype).min)
+        count.value = _read_candidates(row, classes, leaders, source, cut)
+    return count.value
+
+
+def _sample_row(source: _Source, scratch: Any, options: Any, reaches: Any, share: Value, log_p: Pointer) -> Value:
+    """The class, or NOTHING. With few enough to keep, the row shrinks to its candidates before any exponential."""
+    z, e, spare_z, spare_e, run_sums, classes, _ = scratch
+    row, spare = Classes(z, e, source.size), Classes(spare_z, spare_e, source.size)
+    run_sums, classes = run_sums.view(np.float64), classes.view(np.int64)
+    k, size = select(options.temperature == 0, 1, options.top_k), Variable(source.size)
+    shrinks = (k > 0) & (maximum(k, _tuning.FEWEST_CANDIDATES) * _tuning.CLASSES_PER_CANDIDATE <= source.size)
+    least, leaders = (
+        Variable(constant(0, z.dtype)),
+        Variable(constant(0, z.dtype, lanes_of(z.dtype), _tuning.ROW_REGISTERS)),
+    )
+    for few in either(shrinks):
+        if few:
+            size.value = _shrink(row, classes, spare, source, k)
+        least.value, leaders.value = _ends(row._replace(size=size.value), None if few else _copied(source, row))
+    row, ends, drawn = row._replace(size=size.value), (least.value, leaders.value), Variable(constant(NOTHING))
+    top = across_lanes(maximum, leaders.value)
+    with when(abs(top) < np.inf):
+        for greedy in either(options.temperature == 0):
+            if greedy:
+                drawn.value = _first_maximum(row, top)
+                continue
+            rate = _rate(options, z.dtype)
+            total = _weigh(row, _cut(row, spare, run_sums, ends, options, reaches), top, rate, run_sums)
+            drawn.value = _draw(row, run_sums, share * total)
+            with when(log_p.present()):
+                log_p[0] = _log_probability(row, drawn.value, top, rate)
+        with when(shrinks):
+            drawn.value = classes[drawn.value]
+    return drawn.value
 
 
 def scratch_size(n_classes: int) -> int:
-    """Of each of a part's five arrays, in elements. This runs in Python and in jitted code."""
+    """Of each of a part's arrays, in elements. This runs in Python and in jitted code."""
     return (n_classes | 63) + 65
 
 
 class SampleTask(NamedTuple):
+    """`options` holds `SampleOptions` as float64, `options_step` apart for each row. `log_p` may be null."""
+
+    n_rows: Any
+    n_classes: Any
+    options_step: Any
     logits: Any
     where: Any
+    steps: Any
+    options: Any
     shares: Any
     drawn: Any
+    log_p: Any
     scratch: Any
-    plan: Any
 
 
-_PLAN = record_type(SamplePlan, options=record_type(SampleOptions), steps=INDICES)
-_TASK = types.NamedTuple([BYTES, BYTES, DOUBLES, INDICES, BYTES, _PLAN], SampleTask)
+_TASK = types.NamedTuple([*[types.int64] * 3, *[BYTES] * 8], SampleTask)
 
 
 @functools.cache
@@ -262,29 +278,26 @@ def sample_routine(stored: str, masked: bool) -> Kernel:
     dtype = compute_dtype(dtype_named(stored))
 
     def body(task: SampleTask, own: Any) -> Value:
-        plan, size, failures = task.plan, scratch_size(task.plan.n_classes), _zero()
-        z, e, spare_z, spare_e, last = (
-            Pointer.at(task.scratch.number(), dtype) + (5 * own.part + i) * size for i in range(5)
-        )
-        row, spare = _Classes(z, e, plan.n_classes), _Classes(spare_z, spare_e, plan.n_classes)
-        greedy = plan.options.temperature == 0
+        size, failures, log_p = scratch_size(task.n_classes), zero(), task.log_p.view(dtype)
+        scratch = [task.scratch.view(dtype) + (SCRATCH_ARRAYS * own.part + i) * size for i in range(SCRATCH_ARRAYS)]
+        reaches = zero(), zero()
         for i in loop(own.start, own.stop):
-            where = Where(task.where, plan.steps, i, constant(1), 1) if masked else None
-            x = floats_at(task.logits, stored) + i * plan.n_classes
-            least, leaders = _read(row, x, where)
-            top = across_lanes(maximum, leaders)
-            task.drawn[i], sound = NOTHING, abs(top) < np.inf
-            failures.value = failures.value + (~sound).unsigned(np.float64)
-            with when(sound & greedy):
-                task.drawn[i] = _first_maximum(row, top)
-            with when(sound & ~greedy):
-                run_sums = Pointer.at(last.number(), np.float64)
-                task.drawn[i] = _sample_row(row, spare, run_sums, (least, leaders), plan, task.shares[i])
+            where = Where(task.where, task.steps.view(np.int64), i, constant(1), 1) if masked else None
+            source = _Source(floats_at(task.logits, stored) + i * task.n_classes, where, task.n_classes)
+            numbers = task.options.view(np.float64) + i * task.options_step
+            options: Any = SampleOptions(*(numbers[field] for field in range(len(SampleOptions._fields))))  # type: ignore[arg-type]
+            options = options._replace(top_k=minimum(options.top_k, task.n_classes.to(np.float64)).to(np.int64))
+            with when((i == own.start) | (task.options_step > 0)):
+                reaches[0].value, reaches[1].value = _reaches(options, task.n_classes)
+            share, own_log_p = task.shares.view(np.float64)[i], log_p.unless(log_p.present(), log_p + i)
+            drawn = _sample_row(source, scratch, options, [each.value for each in reaches], share, own_log_p)
+            task.drawn.view(np.int64)[i] = drawn
+            failures.value = failures.value + (drawn == NOTHING).unsigned(np.float64)
         return failures.value
 
     return routine(body, _TASK, f"sample_{stored}_{masked}")
 
 
-@kernel(lambda: types.float64(TEAM, routine_type(_TASK), *_TASK))
-def sample(team: Any, rows: Any, logits: Any, where: Any, shares: Any, drawn: Any, scratch: Any, plan: Any) -> float:
-    return run_routine(team, rows, SampleTask(logits, where, shares, drawn, scratch, plan), plan.n_rows, False)
+@kernel(lambda: types.float64(TEAM, routine_type(_TASK), _TASK))
+def sample(team: Any, rows: Any, task: SampleTask) -> float:
+    return run_routine(team, rows, task, task.n_rows, False)

@@ -14,7 +14,7 @@ from .._tuning import single_max_classes
 from ..formulas import _reduction, _targets, _weights
 from ..formulas._reduction import UNCOUNTED, LossShape, LossTask, LossVariant, loss_body
 from ..formulas._targets import INVALID, Targets, without_text
-from ..layouts._shares import Launch, on_one_row
+from ..layouts._shares import Launch, Runs, on_one_row
 from ..runtime._linking import linked
 from ..runtime._pointers import call
 from ..runtime._threads import alone
@@ -80,7 +80,8 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
         out = destination(a.out, logits, values, by_class, by_row) if gradient else None
         losses = np.zeros(logits.shape[:-1], real) if per_row else None
         routine = smoothed(n_rows, n_classes) if options.label_smoothing else plain(n_rows, n_classes)
-        launch = Launch(alone(), routine, np.int64(0), LossShape(survey(), np.int64(mean), n_rows, n_classes))
+        shape = LossShape(survey(), np.int64(mean), n_rows, n_classes, 1)
+        launch = Launch(alone(), routine, np.int64(0), shape, Runs(n_rows, 0, 0))
         targets, (read, written) = targets_of(values, by_class, by_row, options), addresses(logits, out)
         total = call(reduced_loss(), (launch, UNCOUNTED, read, written, pointer_to(losses, real), targets))
         if total == INVALID:
@@ -97,7 +98,7 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
         loss, targets = as_array(real(0)), targets_of(as_array(np.int64(a.target)), None, None, options)
         out = None if not gradient else a.out if has_out else np.empty(len(a.logits), real)
         logits, result = pointer_to(a.logits, real), pointer_to(loss, real)
-        in_registers(LossTask(logits, pointer_to(out, real), result, targets, 1.0, 1, len(a.logits)))
+        in_registers(LossTask(logits, pointer_to(out, real), result, targets, 1.0, 1, len(a.logits), 1))
         return (result[0], out) if gradient else result[0]
 
     return loss, short_row if has_short else None

@@ -5,47 +5,68 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from ..._rules._forms import check_booleans
-from ..._rules._options import limits_of, sample_options
+from ..._rules._forms import check_booleans, check_shape
+from ..._rules._options import SAMPLE_RULES, limits_of
 from ..._rules._shared import refuse
 from ..formulas import _sample
-from ..formulas._sample import SampleTask, sample_plan, scratch_size
+from ..formulas._sample import SCRATCH_ARRAYS, SampleTask, scratch_size
 from ..layouts._shares import whole_rows
 from ..runtime._linking import linked
 from ..runtime._pointers import call
-from ._arrays import addresses, dtype_of, form_of, keep, pointer_to, ready, rows_of
-from ._registration import Public, helper, implement
+from ._arrays import addresses, constant, dtype_of, form_of, keep, ready, rows_of
+from ._registration import Public, by_types, helper, implement
 from ._rows import described_mask
 
-helper(sample_plan)
 helper(scratch_size)
+_TEMPERATURE, _TOP_K, _TOP_P, _MIN_P = SAMPLE_RULES.values()
 
 
 def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> tuple[Any, Any]:
-    dtype = dtype_of("logits", kinds["logits"])
-    real, limits, ndim, own_stream = dtype.type, limits_of(dtype), kinds["logits"].ndim, kinds["rng"] != types.none
-    if own_stream and not isinstance(kinds["rng"], types.NumPyRandomGeneratorType):
-        raise TypeError(f"rng must be a NumPy Generator or None in jitted code, got {kinds['rng']}")
+    dtype, with_log_p, rng = dtype_of("logits", kinds["logits"]), constant(constants, "return_log_prob"), kinds["rng"]
+    real, limits, ndim = dtype.type, limits_of(dtype), kinds["logits"].ndim
+    own_stream, streams = rng != types.none, isinstance(rng, types.UniTuple | types.List | types.ListType)
+    if own_stream and not isinstance(rng.dtype if streams else rng, types.NumPyRandomGeneratorType):
+        raise TypeError(f"rng must be None, a NumPy Generator or a sequence of them in jitted code, got {rng}")
     check_booleans(form_of("where", kinds["where"]))
-    rows, one_row = linked(_sample, "sample_routine", dtype.name, kinds["where"] != types.none), ndim == 1
+    routine, one_row = linked(_sample, "sample_routine", dtype.name, kinds["where"] != types.none), ndim == 1
+    step = len(SAMPLE_RULES) * any(getattr(kinds[name], "ndim", 0) for name in SAMPLE_RULES)
 
     def draw(a: Any) -> Any:
-        logits, options = ready(a.logits, real), sample_options(limits, a.temperature, a.top_k, a.top_p, a.min_p)
+        logits, rows = ready(a.logits, real), a.logits.shape[:-1]
         n_rows, n_classes = rows_of(logits), logits.shape[-1]
+        table, shares = np.empty((n_rows if step else 1, 4)), np.zeros(n_rows)
+        for i in range(len(table)):
+            table[i, 0] = _TEMPERATURE("temperature", _of_row(a.temperature, rows, i), limits)
+            table[i, 1] = _TOP_K("top_k", _of_row(a.top_k, rows, i), limits)
+            table[i, 2] = _TOP_P("top_p", _of_row(a.top_p, rows, i), limits)
+            table[i, 3] = _MIN_P("min_p", _of_row(a.min_p, rows, i), limits)
         flags, steps = described_mask(a.where, logits.shape, ndim - 1)
-        shares, drawn = np.zeros(n_rows), np.empty(logits.shape[:-1], np.int64)
-        for row in range(n_rows if options.temperature else 0):
-            shares[row] = a.rng.random() if own_stream else np.random.random()
-        scratch = np.empty(5 * scratch_size(n_classes), real)
-        plan = sample_plan(n_rows, n_classes, options, pointer_to(steps, np.int64))
-        x, where, room = addresses(logits, flags, scratch)
-        task = SampleTask(x, where, pointer_to(shares, np.float64), pointer_to(drawn, np.int64), room, plan)
-        if call(rows(), (task, whole_rows(0, n_rows))):
+        if streams and len(a.rng) != n_rows:
+            refuse("rng has another length")
+        for i in range(n_rows):
+            if table[i if step else 0, 0]:
+                shares[i] = a.rng[i].random() if streams else a.rng.random() if own_stream else np.random.random()
+        drawn, log_p = np.empty(rows, np.int64), np.zeros(rows, real) if with_log_p else None
+        scratch = np.empty(SCRATCH_ARRAYS * scratch_size(n_classes), real)
+        places = addresses(logits, flags, steps, table, shares, drawn, log_p, scratch)
+        task = SampleTask(n_rows, n_classes, np.int64(step), *places)
+        if call(routine(), (task, whole_rows(0, n_rows))):
             refuse("a row has no class to draw")
-        keep((logits, flags, steps, shares, scratch))
+        keep((logits, flags, steps, table, shares, scratch))
+        if with_log_p:
+            return (drawn[()], log_p[()]) if one_row else (drawn, log_p)  # type: ignore[index]
         return drawn[()] if one_row else drawn
 
     return draw, None
+
+
+@by_types
+def _of_row(option: Any, rows: Any, row: Any) -> Any:
+    def entry(option: Any, rows: Any, row: int) -> Any:
+        check_shape("an option", option, rows)
+        return option.flat[row]
+
+    return entry if getattr(option, "ndim", 0) else lambda option, rows, row: option
 
 
 def sample(function: Public) -> Public:

@@ -29,7 +29,7 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> tuple[Any, 
         param, given, velocity = ready(a.param, real), ready(a.grad, real), ready(a.velocity, real)
         grad = given.copy() if out_of_step(param, given) or out_of_step(given, velocity) else given
         pointers = pointer_to(param, real), pointer_to(grad, real), pointer_to(velocity, real)
-        call(kernel(), (alone(), pointers[0], pointers[1], pointers[2], step, param.size))
+        call(kernel(), (_sgd.Work(alone(), param.size), pointers, step))
         keep(grad)
         deliver(param, a.param)
         deliver(velocity, a.velocity)

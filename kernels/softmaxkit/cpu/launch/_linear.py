@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy import empty, zeros
 
 from ..._calls import Form, LinearGradient, LossForm, Plan, record
@@ -159,5 +160,5 @@ def _penalise(W: Array, dW: Array | None, l2: float) -> float:
     """Add the penalty's gradient to `dW`, and return the penalty."""
     if dW is not None:
         # dW += l2 · W is a step of −l2 along W.
-        _sgd.update(W.dtype).entry(ALONE, dW, W, None, StepOptions(-l2, 0.0, 0.0, False), W.size)
+        _sgd.update(W.dtype).entry(np.array((*ALONE, W.size), INT64), (dW, W, None), StepOptions(-l2, 0.0, 0.0, False))
     return l2 / 2 * _by_row.sum_of_squares(W.dtype).entry(W, W.size)

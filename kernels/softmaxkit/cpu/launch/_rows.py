@@ -9,29 +9,28 @@ import numpy as np
 # NumPy's module has a __getattr__, which keeps Python from caching look-ups such as np.empty.
 from numpy import empty
 
-from ..._calls import Form, Plan, RowCall
-from ..._dtypes import compute_dtype, name_of, result_dtype
-from ..._rules._entries import nothing_to_draw
+from ..._calls import Plan, RowCall
+from ..._dtypes import name_of, result_dtype
 from .. import _tuning
-from ..formulas import _row_routines, _sample
+from ..formulas import _row_routines
 from ..formulas._row_routines import RowShape, row_routine
 from ..layouts._where import steps_table
-from ..runtime._threads import parts_for, run
-from ._arrays import Array, assign, is_ready, pieces, ready, shared_dtype, stages
-from ._launcher import launcher
+from ._arrays import Array, assign, pieces, ready, shared_dtype, stages
+from ._launcher import launcher, runs_of
 
 
 def along_rows(call: RowCall) -> Plan:
     shape, axes, dtype = call.x.shape, call.axes, result_dtype(call.x.dtype)
     reduced_shape, per_class, per_row = call.reduced_shape, call.operation.per_class, call.operation.per_row
     order, n_row_axes = _arrangement(shape, axes)
-    as_they_lie = is_ready(call.x, dtype) and is_ready(call.upstream, dtype) and order == sorted(order)
+    runs = runs_of(dtype, call.x, call.upstream)
+    as_they_lie = runs and order == sorted(order) and (axes == (len(shape) - 1,) or not any(runs[1:]))
     compute: Any = functools.partial(_in_stages, call, order, n_row_axes)
     steps = None
     if as_they_lie and 0 not in shape and (len(axes) == 1 or not call.where):
         folded = math.prod(shape[:n_row_axes]), math.prod(shape[axis] for axis in axes)
-        steps = call.where and _steps(call.where, shape, axes[0])
-        compute = _launcher(call, *folded, math.prod(shape) // math.prod(folded))
+        steps = call.where and mask_steps(call.where, shape, axes[0])
+        compute = _launcher(call, *folded, math.prod(shape) // math.prod(folded), runs)
 
     def run_rows(arrays: Any, temperature: float) -> Any:
         x, upstream, out, where = arrays
@@ -61,7 +60,7 @@ def _arrangement(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[list[in
     return [*others, *axes], len(others)
 
 
-def _steps(where: Any, shape: Any, axis: int) -> Array | None:
+def mask_steps(where: Any, shape: Any, axis: int) -> Array | None:
     if where is None:
         return None
     shape = shape or where.shape
@@ -69,7 +68,7 @@ def _steps(where: Any, shape: Any, axis: int) -> Array | None:
     return steps_table(shape, (*[0] * (len(shape) - len(where.shape)), *strides), axis)
 
 
-def _launcher(call: RowCall, outer: int, n_classes: int, inner: int) -> Any:
+def _launcher(call: RowCall, outer: int, n_classes: int, inner: int, runs: Any = None) -> Any:
     """`(temperature, x, out, upstream, per_row, where, steps)`, for ready arrays of that folded shape."""
     stored, masked = shared_dtype(call.x, call.upstream), call.where is not None
     return launcher(
@@ -78,7 +77,8 @@ def _launcher(call: RowCall, outer: int, n_classes: int, inner: int) -> Any:
         RowShape(outer * inner, n_classes, inner),
         stored,
         call.has_out,
-        "columns" if inner > 1 else "rows" if masked else "",
+        runs,
+        masked,
     )
 
 
@@ -97,31 +97,10 @@ def _in_stages(call: RowCall, order: list[int], n_row_axes: int, *arguments: Any
         rows, n_classes, inner = x.shape[:n_row_axes], math.prod(x.shape[n_row_axes:last]), x.shape[last:]
         flags = None if flags is None else flags.reshape(*rows, n_classes, *inner)
         result = out if out is None or (out.flags.c_contiguous and out.dtype == dtype) else empty(x.shape, dtype)
-        launch, steps = _launcher(call, math.prod(rows), n_classes, math.prod(inner)), _steps(flags, None, n_row_axes)
+        launch, steps = (
+            _launcher(call, math.prod(rows), n_classes, math.prod(inner)),
+            mask_steps(flags, None, n_row_axes),
+        )
         launch(temperature, ready(x, dtype), result, ready(upstream, dtype), reduced, flags, steps)
         if result is not out:
             assign(out, result)
-
-
-def sample(logits: Form, where: Form | None) -> Plan:
-    shape, stored, dtype = logits.shape, result_dtype(logits.dtype), compute_dtype(logits.dtype)
-    n_classes, as_it_lies = shape[-1], is_ready(logits, stored)
-
-    def run_sample(arrays: Any, values: Any) -> Any:
-        (logits, where), (options, shares), drawn = arrays, values, np.full(shape[:-1], _sample.NOTHING, np.int64)
-        where = None if where is None else np.broadcast_to(where, shape)
-        for i in () if not logits.size else [(...,)] if as_it_lies else stages(shape, len(shape) - 1):
-            piece, flags = ready(logits[i], stored), *pieces(i, where)
-            steps = _steps(flags, None, len(shape) - 1)
-            plan = _sample.sample_plan(piece.size // n_classes, n_classes, options, steps)
-            cycles = 2 * piece.size * dtype.itemsize * _tuning.ROW_CYCLES_PER_BYTE + 300 * plan.n_rows
-            parts, rows = parts_for(cycles, plan.n_rows), _sample.sample_routine(name_of(stored), where is not None)
-            scratch = np.empty(parts * 5 * _sample.scratch_size(n_classes), dtype)
-            if run(_sample.sample().entry, parts, rows.address, piece, flags, shares[i], drawn[i], scratch, plan):
-                break
-        else:
-            if logits.size or not drawn.size:
-                return drawn[()]
-        raise nothing_to_draw(np.unravel_index(drawn.argmin(), drawn.shape))
-
-    return run_sample

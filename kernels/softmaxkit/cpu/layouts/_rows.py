@@ -43,13 +43,16 @@ class Rows(Block):
     _looks_ahead = False
 
     @classmethod
-    def over(cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, streamed: bool = False) -> Iterator[Block]:
+    def over(
+        cls, arrays: Arrays, n_classes: Value, start: Any, stop: Value, in_all: Value, streamed: bool
+    ) -> Iterator[Block]:
+        """Rows `start` to `stop`, of the `in_all` that this thread will take."""
         dtype = arrays.logits.dtype
         size = (_tuning.PAIRED_BLOCK_BYTES if arrays.targets else _tuning.PROCESSOR.block_bytes) // dtype.itemsize
         step = minimum(maximum(size // n_classes, 1), lanes_of(dtype))
         spare = Pointer.on_stack(dtype, _tuning.KEPT_ROW_BYTES // dtype.itemsize + lanes_of(dtype) ** 2)
         outbox = Outbox(arrays.out + start * n_classes) if streamed and arrays.out else None
-        prefetches = (stop - start) * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
+        prefetches = in_all * n_classes > _tuning.PREFETCHED_BYTES // dtype.itemsize
         if _tuning.PROCESSOR.prefetches_near:
             prefetches |= n_classes <= size
         next_top = Variable(constant(0, dtype, lanes_of(dtype)))

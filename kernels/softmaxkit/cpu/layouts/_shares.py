@@ -25,7 +25,7 @@ from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
 from ._rows import Covering, Rows
 from ._singles import Single
-from ._tiles import Tile
+from ._tiles import Columns, Tile
 
 LAYOUTS = ("rows", "tiles", "singles")
 # Parts start at a multiple of every tile's height, unless that would unbalance them.
@@ -49,6 +49,14 @@ class Share(NamedTuple):
         return cls(start, stop, 0, 0, 0, 1)
 
 
+class Runs(NamedTuple):
+    """The inputs' rows lie in runs of `length` adjacent ones. Each input has a gap of so many bytes after a run."""
+
+    length: int
+    gap: int
+    second_gap: int
+
+
 class Launch(NamedTuple):
     """All that a driver is given but the arrays and the options. `rows` is a routine, which may work on segments."""
 
@@ -56,10 +64,13 @@ class Launch(NamedTuple):
     rows: Any
     segmented: Any
     shape: Any
+    runs: Any
 
 
 def launch_type(rows: RoutineType, shape: Any) -> PackedType:
-    return PackedType(record_type(Launch, team=TEAM, rows=rows, segmented=types.int64, shape=shape))
+    return PackedType(
+        record_type(Launch, team=TEAM, rows=rows, segmented=types.int64, shape=shape, runs=record_type(Runs))
+    )
 
 
 # A routine as traced code.
@@ -104,18 +115,20 @@ def layout_number(n_rows: int, n_classes: int, tile_classes: int, single_classes
     return 1 if 2 <= n_classes <= tile_classes else 0
 
 
-def blocks(layout: str, arrays: Arrays, n_rows: Value, n_classes: Value, own: Any) -> Iterable[Block]:
-    """A share of a row-major array, in one of the `LAYOUTS`, as "streamed" rows or as "segments".
+def blocks(layout: str, arrays: Arrays, n_rows: Value, n_classes: Value, own: Any, inner: Any) -> Iterable[Block]:
+    """A share of the rows, in one of the `LAYOUTS`, as "streamed" rows, as "segments" or as "columns".
 
-    Each is a kernel of its own.
+    Each is a kernel of its own. Only the last has `inner` rows side by side, for each class in turn.
     """
+    if layout == "columns":
+        return Columns.over(arrays, n_classes, inner, own.start, own.stop)
     if layout == "segments":
         return Segments.of(arrays, n_rows, n_classes, own)
     if layout == "singles":
         return Single.over(arrays, n_classes, own.start, own.stop)
     if layout == "tiles":
         return Tile.over_rows(arrays, n_classes, own.start, own.stop)
-    return Rows.over(arrays, n_classes, own.start, own.stop, streamed=layout == "streamed")
+    return Rows.over(arrays, n_classes, own.start, own.stop, n_rows // own.parts, streamed=layout == "streamed")
 
 
 def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:
@@ -128,11 +141,11 @@ def division(cycles: float, n_rows: int, dtype: np.dtype) -> tuple[int, bool]:
     return parts_for(cycles, n_rows), False
 
 
-def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, segmented: Value) -> Value:
-    """The routine's sum over all the rows."""
+def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, segmented: Value, runs: Any = None) -> Value:
+    """The routine's sum over all the rows. With `runs`, the task must know how to have its inputs `shifted`."""
     parts, total = team[1], Variable(constant(0, np.float64))
     with when(parts == 1):
-        total.value = rows(task, Share.whole(0, n_rows))
+        total.value = _over_runs(rows, task, Share.whole(constant(0), n_rows), runs)
     with when(parts > 1):
         room = select(segmented, 1 + _SLOTS * VECTOR_BYTES // 8, constant(1))
         sums, sweep = Pointer.on_stack_here(np.float64, parts * room + 1), Variable(constant(0))
@@ -140,7 +153,12 @@ def sum_over_rows(team: Any, rows: Routine, task: Any, n_rows: Value, segmented:
         _sweeps_of(results)[0] = 1
         for _ in loop_while(lambda: sweep.value < _sweeps_of(results)[0]):
             shared = (rows.kind, rows), (rows.kind.signature.args[0], task), (DOUBLES, sums)
-            in_parts(team, _run_share, *shared, (types.int64, n_rows), (types.int64, sweep.value))
+            numbers = (
+                (types.int64, n_rows),
+                (types.int64, sweep.value),
+                (record_type(Runs) if runs else types.none, runs),
+            )
+            in_parts(team, _run_share, *shared, *numbers)
             sweep.value = sweep.value + 1
         with when(segmented):
             # One more turn, with no sweep left, finishes each row's own results.
@@ -158,9 +176,24 @@ def _sweeps_of(results: Value) -> Pointer:
 run_routine = traced(types.float64)(sum_over_rows)
 
 
-def _run_share(rows: Routine, task: Any, sums: Pointer, n_rows: Value, sweep: Value, part: Value, parts: Value) -> None:
+def _run_share(rows: Routine, task: Any, sums: Pointer, n_rows: Value, sweep: Value, runs: Any, *place: Value) -> None:
+    part, parts = place
     start, stop = share_of(n_rows, select(n_rows >= 8 * GRAIN * parts, GRAIN, constant(1)), part, parts)
-    sums[part] = rows(task, Share(start, stop, sweep, (sums + parts + 1).number(), part, parts))
+    sums[part] = _over_runs(rows, task, Share(start, stop, sweep, (sums + parts + 1).number(), part, parts), runs)
+
+
+def _over_runs(rows: Routine, task: Any, own: Share, runs: Any) -> Value:
+    """A routine counts rows as if there were no gaps, so for each run the inputs move by the gaps before it."""
+    if runs is None:
+        return rows(task, own)
+    total, run, start = Variable(constant(0, np.float64)), Variable(own.start // runs.length), Variable(own.start)
+    # A segment's share may name no row, and must still have its turn.
+    is_first = Variable(constant(True, np.bool_))
+    for _ in loop_while(lambda: is_first.value | (start.value < own.stop)):
+        stop, moved = minimum((run.value + 1) * runs.length, own.stop), task.shifted(runs, run.value)
+        total.value = total.value + rows(moved, own._replace(start=start.value, stop=stop))
+        run.value, start.value, is_first.value = run.value + 1, stop, False
+    return total.value
 
 
 class Segments(Rows):

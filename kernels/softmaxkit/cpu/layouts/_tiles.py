@@ -1,18 +1,50 @@
 """Blocks with a row in each lane, which need no horizontal sums."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from .. import _tuning
+from .._instruction_set import PAGE_BYTES
 from ..simd import _transpose
 from ..simd._elements import copy_floats
 from ..simd._flow import cases, loop, when
 from ..simd._half import HalfPointer
-from ..simd._values import Pointer, Value, broadcast, constant, join, lanes_of, maximum, minimum
+from ..simd._values import Pointer, Value, broadcast, constant, join, lanes_of, maximum, minimum, select
 from ._blocks import Arrays, Block, Cell
 from ._folds import Fold
+
+
+class _Strips:
+    """Where a block's classes would push each other out of the caches, a strip of blocks is worked on in a copy."""
+
+    def __init__(self, arrays: Arrays, n_classes: Value, inner: Value) -> None:
+        self._n_classes, self._inner, dtype = n_classes, inner, arrays.logits.dtype
+        lanes = _tuning.TILE_REGISTERS * lanes_of(dtype)
+        # A copy would have another dtype than 16-bit arrays, and so need a second formula.
+        room = 0 if isinstance(arrays.logits, HalfPointer) else _tuning.STRIP_BYTES // dtype.itemsize
+        room //= 2 if arrays.targets else 1
+        logits, targets = (Pointer.on_stack(dtype, room) if room and each else None for each in arrays[::2])
+        self._copies = logits, arrays.out and logits, targets
+        # An odd number of blocks spreads the copy's classes over the sets.
+        width = (minimum(room // (n_classes * lanes), _tuning.STRIP_BLOCKS) - 1 | 1) * lanes
+        self.copied = (width > 0) & (n_classes > _tuning.CACHE_WAYS) & (inner * dtype.itemsize % PAGE_BYTES == 0)
+        self.stride = select(self.copied, width, inner)
+
+    @contextmanager
+    def at_hand(self, there: Arrays, count: Value) -> Iterator[Arrays]:
+        """The arrays of a strip of `count` rows, whose classes lie `stride` apart."""
+        pairs: Any = list(zip(there, self._copies, strict=True))
+        for k in loop(0, select(self.copied, self._n_classes, 0)):
+            for array, copy in pairs[::2]:
+                if copy:
+                    copy_floats(copy + k * self.stride, array + k * self._inner, count)
+        yield Arrays(*(array.unless(self.copied, copy) if copy else array for array, copy in pairs))
+        for k in loop(0, select(self.copied, self._n_classes, 0)):
+            if copy := pairs[1][1]:
+                copy_floats(pairs[1][0] + k * self._inner, copy + k * self.stride, count)
 
 
 class Columns(Block):
@@ -21,20 +53,28 @@ class Columns(Block):
     registers = _tuning.TILE_REGISTERS
     stride: Any
     mask: Value | None = None
+    # The arrays at the block that is prefetched, and their stride.
+    ahead: tuple[Arrays, Value]
 
     @classmethod
     def over(cls, arrays: Arrays, n_classes: Value, inner: Value, start: Any, stop: Value) -> Iterator[Block]:
         """Rows `start` to `stop` of an (outer, n_classes, inner) array."""
-        lanes = cls.registers * lanes_of(arrays.logits.dtype)
+        lanes, strips = cls.registers * lanes_of(arrays.logits.dtype), _Strips(arrays, n_classes, inner)
         for outer in loop(start // inner, (stop + inner - 1) // inner):
             end = minimum(stop, (outer + 1) * inner)
-            for first in loop(maximum(start, outer * inner), end, lanes):
-                here = arrays.advanced(first + outer * (n_classes - 1) * inner)
-                block = cls(here, n_classes, first, minimum(end - first, lanes))
-                block.stride = inner
-                masks = block._row_masks()
-                for block.mask in masks:
-                    yield block
+            for strip in loop(maximum(start, outer * inner), end, strips.stride):
+                there, count = (
+                    arrays.advanced(strip + outer * (n_classes - 1) * inner),
+                    minimum(end - strip, strips.stride),
+                )
+                with strips.at_hand(there, count) as here:
+                    for first in loop(0, count, lanes):
+                        block = cls(here.advanced(first), n_classes, strip + first, minimum(count - first, lanes))
+                        block.stride = strips.stride
+                        block.ahead = there.advanced(first + select(strips.copied, strips.stride, 2 * lanes)), inner
+                        masks = block._row_masks()
+                        for block.mask in masks:
+                            yield block
 
     def sweep(self, *folds: Fold, prefetch: bool = False) -> Iterator[Cell]:
         for fold in folds:
@@ -51,7 +91,7 @@ class Columns(Block):
             fold.result = fold.lanes()
 
     def _upcoming(self, k: Value) -> Arrays:
-        return self.arrays.advanced(k * self.stride + 2 * self.registers * self.width)
+        return self.ahead[0].advanced(k * self.ahead[1])
 
     def _class_groups(self) -> Iterator[tuple[Value, int]]:
         """The first class of each cell, and its number of classes."""

@@ -164,7 +164,7 @@ def loss_of_scores(
     sample_weight = targets.sample_weight.unless(targets.sample_weight.present(), scratch.sample_weight)
     gathered = targets._replace(labels=scratch.labels, distributions=scratch.distributions, sample_weight=sample_weight)
     scores, per_row = scratch.scores.view(np.int8), losses.unless(losses.present(), scratch.losses)
-    task = LossTask._make((scores, scores, per_row, gathered, divisor, stop, n_classes))
+    task = LossTask._make((scores, scores, per_row, gathered, divisor, stop, n_classes, 1))
     total = pipeline.loss(task, Share.whole(start, stop))
     with when(losses.present()):
         for i in loop(start, stop):

@@ -35,9 +35,9 @@ def thread_count() -> int:
     return 1 if (limit := thread_limit()) == 1 else min(pool().get_thread_count(), limit)
 
 
-def parts_for(cycles: float, at_most: int) -> int:
-    """Into how many parts to split work of about that many processor cycles."""
-    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or (threads := thread_count()) == 1:
+def parts_for(cycles: float, at_most: int, threads: int = 0) -> int:
+    """Into how many parts to split work of about that many processor cycles, by default for `thread_count()`."""
+    if cycles < _tuning.THREADED_CYCLES or at_most < 2 or (threads := threads or thread_count()) == 1:
         return 1
     least = _tuning.WORKQUEUE_PART_CYCLES if pool().is_slow_to_wake else _tuning.PART_CYCLES
     return min(threads, at_most, int(cycles // least) or 1)

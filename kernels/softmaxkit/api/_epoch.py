@@ -1,43 +1,17 @@
-"""The SGD update, and an epoch of it."""
+"""An epoch of mini-batch SGD."""
 
 from itertools import combinations
 from typing import Any
 
-from .._calls import Backend, Form, Plan
-from .._rules._forms import check_order, check_real, check_shape, check_trained_model, check_writable, loss_form
-from .._rules._memory import check_separate, out_of_step
-from .._rules._options import DEFAULT, LossOptions, StepOptions, check_momentum, integer, step_options
-from ..cpu import jitted
+from .._calls import Backend, Plan
+from .._rules._forms import check_order, check_shape, check_trained_model, check_writable, loss_form
+from .._rules._memory import check_separate
+from .._rules._options import DEFAULT, LossOptions, StepOptions, integer, step_options
 from ._route import by_options, route
 
-__all__ = ["sgd_epoch", "sgd_update"]
+__all__ = ["sgd_epoch"]
 
 _PAIR = "velocity must be the pair (vW, vb), with vb None only if b is"
-
-
-@jitted.update
-def sgd_update(
-    param: Any,
-    grad: Any,
-    *,
-    lr: float,
-    l2: float = 0.0,
-    momentum: float = 0.0,
-    nesterov: bool = False,
-    velocity: Any = None,
-) -> None:
-    """One step on `param` in place, as `torch.optim.SGD` takes it with `weight_decay=l2`.
-
-    Momentum needs `velocity`: an array like `param` that starts at zero and is updated in place.
-
-    >>> w = np.array([1.0, 2.0])
-    >>> sgd_update(w, np.array([2.0, -2.0]), lr=0.5)
-    >>> w
-    array([0., 3.])
-    """
-    step = step_options(lr, l2, momentum, nesterov)
-    check_momentum(step, velocity)
-    _update((param, grad, velocity), (), step)
 
 
 def sgd_epoch(
@@ -76,24 +50,6 @@ def sgd_epoch(
         raise TypeError(_PAIR)
     arrays = X, W, b, target, weight, sample_weight, order, velocity[0], None if b is None else velocity[1]
     return _epoch(arrays, (), (LossOptions(label_smoothing=label_smoothing), step, batch_size))
-
-
-@route("param!", "grad", "velocity?!")
-def _update(backend: Backend, param: Form, grad: Form, velocity: Form | None) -> Plan:
-    check_writable("param", param)
-    check_real(grad=grad)
-    check_shape("grad", grad, param.shape)
-    check_writable("velocity", velocity, param.dtype)
-    check_shape("velocity", velocity, param.shape)
-    plan = backend.update(param, grad, velocity)
-
-    def update(arrays: Any, step: StepOptions) -> None:
-        param, grad, velocity = arrays
-        check_separate("velocity", velocity, "param", param)
-        clashes = out_of_step(param, grad) or (velocity is not None and out_of_step(velocity, grad))
-        plan((param, backend.copy_of(grad), velocity) if clashes else arrays, step)
-
-    return update
 
 
 @route("X", "W!", "b?!", "target", "weight?", "sample_weight?", "order?", "velocity[0]?!", "velocity[1]?!")
