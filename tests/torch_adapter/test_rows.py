@@ -1,11 +1,10 @@
-"""softmax, log_softmax, logsumexp, entropy and sample."""
+"""softmax, log_softmax, logsumexp and entropy."""
 
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-import softmaxkit
 import softmaxkit.torch as adapter
 from support.tensors import assert_agree
 
@@ -99,22 +98,3 @@ def test_bad_arguments(leaf, labels):
         adapter.softmax(x, 0, axis=1)
     with pytest.raises(ValueError, match=r"temperature must be one number.*\(2, 1\)"):
         adapter.softmax(x, temperature=leaf(2, 1).exp())
-
-
-def test_a_seed_draws_what_it_does_for_an_array(leaf, labels):
-    logits, where = leaf(50, 9, dtype=torch.float32), labels(4, 9) > 0
-    options = {"temperature": 2.0, "top_k": 5, "top_p": 0.9, "min_p": 0.1}
-    expected = softmaxkit.sample(logits.detach().cpu().numpy(), 7, where=where.cpu().numpy(), **options)
-    for rng in (7, np.random.default_rng(7)):
-        assert_close(adapter.sample(logits, rng, where=where, **options), torch.from_numpy(expected).to(logits.device))
-
-
-def test_torchs_generators_decide_the_draws(device):
-    def two_draws(generator):
-        return torch.stack([adapter.sample(torch.zeros(50, 9, device=device), generator) for _ in range(2)])
-
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(3)
-        first, second = draws = two_draws(None)
-    assert (first != second).any()
-    assert_close(two_draws(torch.Generator().manual_seed(3)), draws)

@@ -9,6 +9,7 @@ from torch import Tensor, bfloat16, from_numpy
 from torch.utils.dlpack import to_dlpack
 
 from ..api import BFLOAT16
+from ._arguments import widened
 from ._torch import is_zeros_by_flag
 
 
@@ -42,6 +43,11 @@ def as_array(tensor: Tensor | None) -> Any:
         return from_dlpack(_Exported(tensor))
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"softmaxkit.torch cannot read a tensor of dtype {tensor.dtype} on {tensor.device}") from error
+
+
+def as_numbers(option: Tensor) -> Any:
+    """A number, or an array on the host."""
+    return as_array(widened(option).cpu()) if option.ndim else option.item()
 
 
 def as_tensor(result: Any) -> Tensor:

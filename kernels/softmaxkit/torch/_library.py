@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._arguments import numbers_as_tensor
-from ._arrays import as_array
+from ._arrays import as_numbers
 from ._routes import must_dispatch
 
 # torch 2.7 has no such tag, and cannot tell a traced constant from a traced variable.
@@ -36,7 +36,7 @@ def operator(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*given: Any) -> Any:
             tensors, arguments = zip(numbers, given, strict=False), given[len(numbers) :]
-            values = {place: _value_of(tensor) for place, tensor in tensors if tensor is not None}
+            values = {place: as_numbers(tensor) for place, tensor in tensors if tensor is not None}
             results = function(*(values.get(place, each) for place, each in enumerate(arguments)))
             return _as_described(results, describe(*arguments))
 
@@ -76,7 +76,3 @@ def _fits_schema(value: Any, is_float: bool) -> bool:
     if not is_float:
         return isinstance(value, int)
     return not is_dynamo_compiling() or (_IS_RECENT and torch.fx.experimental.symbolic_shapes.has_static_value(value))
-
-
-def _value_of(tensor: Tensor) -> Any:
-    return as_array(tensor.cpu()) if tensor.ndim else tensor.item()
