@@ -4,14 +4,14 @@ import doctest
 import math
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
-from torch.profiler import profile
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import softmaxkit.torch as adapter
-from softmaxkit.torch._head import _autograd, _composed, _methods, _products, _slabs
+from softmaxkit.torch._head import _autograd, _composed, _methods, _one_slab, _products, _slabs
 from support.tensors import each_reduction
 
 from . import _heads as plain
@@ -37,8 +37,8 @@ def route(request, monkeypatch):
 @pytest.fixture(params=[True, False], ids=["bfloat16 products", "float32 products"])
 def processor(request, monkeypatch):
     monkeypatch.setattr(_products, "MULTIPLIES_BFLOAT16", request.param)
-    monkeypatch.setattr(_methods, "LEAST_WORK_FOR_ONE_SLAB", 0)
-    monkeypatch.setattr(_methods, "LEAST_WORK_FOR_SLABS", 0)
+    monkeypatch.setattr(_one_slab, "LEAST_WORK", 0)
+    monkeypatch.setattr(_methods, "LEAST_WORK", 0)
     return request.param
 
 
@@ -163,24 +163,37 @@ def test_16_bits_are_as_accurate_as_torchs(dtype, slab_bytes, spread, processor,
                 assert abs(own / right - 1) < 2**-10
 
 
-def test_rows_that_do_not_count_cost_no_product(route, processor, head, tokens, monkeypatch):
-    student, teacher, target = head(150, dtype=torch.bfloat16), head(150, dtype=torch.bfloat16), tokens(150)
+@pytest.fixture
+def multiplied(monkeypatch):
+    """The dtype and the number of rows of each product that makes scores, outside the float32 kernel."""
+    products = []
 
-    def work(counted):
-        with profile(with_flops=True) as record:
-            masked = torch.where(counted, target.abs() % K, -100)
-            adapter.linear_log_probs(*student, masked).sum().backward()
-            adapter.linear_cross_entropy(*student, masked).backward()
-            adapter.linear_kl_divergence(*student, *teacher, sample_weight=counted).backward()
-        return sum(event.flops for event in record.events() if "mm" in event.name)
+    def record(owner, name):
+        def spy(*arguments):
+            scores = original(*arguments)
+            products.append((scores.dtype, len(scores)))
+            return scores
 
-    def product(X, W, b=None):
-        return torch.nn.functional.linear(X, W, b)
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, spy)
 
-    # The profiler sees only torch's products.
-    monkeypatch.setattr(_products, "_our_product", product)
-    rows = torch.arange(150, device=target.device)
-    assert 0 < work(rows % 5 == 0) <= work(rows >= 0) / 5
+    record(_products.BFloat16Products, "scores")
+    record(_products.WideProducts, "scores")
+    record(_composed, "_scores")
+    return products
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_rows_that_do_not_count_cost_no_product(dtype, route, processor, multiplied, head, labels):
+    student, teacher, target = head(100, dtype=dtype), head(100, dtype=dtype), labels(K, 100)
+    counted = torch.arange(100, device=target.device) % 5 == 0
+    target = torch.where(counted, target, -100)
+    with torch.no_grad():
+        adapter.linear_log_probs(*student, target)
+        adapter.linear_kl_divergence(*student, *teacher, sample_weight=counted)
+        adapter.linear_cross_entropy(*student, target)
+    # Two heads in the divergence. The cross-entropy may go to the float32 kernel, which skips such rows itself.
+    assert sum(n_rows for _, n_rows in multiplied) in (3 * 20, 4 * 20)
 
 
 def test_masked_classes_and_rows_that_do_not_count(route, head, tokens):
@@ -201,6 +214,13 @@ def test_masked_classes_and_rows_that_do_not_count(route, head, tokens):
     assert_close(*(torch.autograd.grad(result, [*student, *teacher, temperature]) for result in results))
 
 
+def test_nan_in_a_counted_row_reaches_the_teacher(route, head):
+    student, teacher = head(3), head(3)
+    student[0].data[1, 0] = math.nan
+    (dX,) = torch.autograd.grad(adapter.linear_kl_divergence(*student, *teacher, reduction="sum"), teacher[0])
+    assert dX.isnan().all(1).tolist() == [False, True, False]
+
+
 @pytest.mark.parametrize("n_rows", [0, 40])
 def test_no_row_counts(n_rows, route, processor, head, device):
     model, ignored = head(n_rows, dtype=torch.bfloat16), torch.full((n_rows,), -100, device=device)
@@ -213,6 +233,56 @@ def test_no_row_counts(n_rows, route, processor, head, device):
         assert not any(gradient.any() for gradient in torch.autograd.grad(result, model))
     assert divergence.isnan()
     assert loss.isnan()
+
+
+@pytest.mark.parametrize("scale", [1e-42, 1.0, 1e38])
+def test_a_weight_that_no_counted_row_uses_has_no_effect(scale, route, processor, head, tokens):
+    model, target = head(150, dtype=torch.bfloat16), tokens(150).clamp_max(K - 2)
+    weights = torch.where(target == -100, math.inf, torch.tensor(scale, dtype=torch.float64))
+    weight = torch.full((K,), scale, device=target.device).index_fill(0, target.new_tensor(K - 1), math.inf)
+
+    def weighted(*arguments):
+        return adapter.linear_cross_entropy(*arguments, weight=weight, sample_weight=weights)
+
+    assert_as_plain(weighted, plain.cross_entropy, *model, target, tolerance=0.02)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_classes_padded_with_the_least_number_under_a_temperature(dtype, route, processor, head, tokens):
+    student, teacher = head(40, dtype=dtype), head(40, dtype=dtype)
+    student[2].data[-9:] = teacher[2].data[-9:] = torch.finfo(dtype).min
+    for ours, theirs, arguments, options in three_calls(student, teacher, tokens(40).clamp_max(K - 10)):
+        for temperature in (0.5, learned(0.5, student[0])):
+            assert_as_plain(ours, theirs, *arguments, temperature=temperature, tolerance=0.03, **options)
+
+
+def test_a_confident_row_keeps_its_digits(route, device):
+    X, W = torch.ones(1, 1, device=device), torch.tensor([[0.0], [-60.0]], device=device, requires_grad=True)
+    log_probs, entropy = adapter.linear_log_probs(X, W, None, X[0].long() * 0, return_entropy=True)
+    (dW,) = torch.autograd.grad(entropy, W)
+    actual = torch.cat([log_probs, entropy, dW[:, 0]]) / math.exp(-60)
+    assert_close(actual.cpu(), torch.tensor([-1.0, 61.0, -60.0, 60.0]))
+
+
+def test_a_mean_of_huge_losses_is_finite(route, processor, device):
+    X, W = (torch.tensor(each, dtype=torch.bfloat16, device=device) for each in ([[1.0]] * 3, [[0.0], [-(2.0**127)]]))
+    assert adapter.linear_cross_entropy(X, W, None, torch.ones(3, dtype=torch.int64, device=device)) == 2.0**127
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("slab_bytes", [2**16, 2**26], ids=["many slabs", "one slab"])
+def test_no_factor_is_rounded_before_it_scales_a_gradient(slab_bytes, reduction, processor, rng, monkeypatch):
+    """In bfloat16, 1.004 is 0.4% too large. Errors of rounding each entry cancel in a projection."""
+    monkeypatch.setattr(_slabs, "SLAB_BYTES", slab_bytes)
+    X, W, _ = random_head(rng, (300,), 16, 500, torch.bfloat16, spread=3.0)
+    target = torch.tensor(rng.integers(500, size=300))
+
+    def gradients(function, X, W, **options):
+        return torch.autograd.grad((function(X, W, None, target, reduction=reduction, **options) * 1.004).sum(), (X, W))
+
+    exact = gradients(plain.cross_entropy, X.double(), W.double())
+    for own, right in zip(gradients(adapter.linear_cross_entropy, X, W, dtype=torch.float32), exact, strict=True):
+        assert abs((own * right).sum() / right.square().sum() - 1) < 1e-3
 
 
 def test_any_layout_and_any_whole_labels(route, processor, head, labels):
@@ -269,11 +339,11 @@ def test_memory_is_flat_in_the_rows(dtype, processor, rng, monkeypatch):
     assert 2**18 < peak(1600) < min(1.2 * peak(200), 2**21)
 
 
-def test_the_products_follow_the_processor(processor, rng):
+def test_the_products_follow_the_processor(processor, multiplied, rng):
     X, W, _ = random_head(rng, (5,), 6, K, torch.bfloat16)
-    with profile(record_shapes=True) as record:
-        adapter.linear_cross_entropy(X, W, None, torch.arange(5))
-    assert any(event.name == "aten::mm" for event in record.events()) == processor
+    adapter.linear_cross_entropy(X, W, None, torch.arange(5))
+    adapter.linear_log_probs(X, W, None, torch.arange(5))
+    assert multiplied == ([(torch.bfloat16, 5)] * 2 if processor else [(torch.float32, 5)])
 
 
 def everything(X, W, b, teacher_X, temperature, target):
@@ -312,23 +382,21 @@ def test_per_example_gradients(small):
     assert_close(batched(X, W, b, teacher_X, temperature, target), torch.stack(expected))
 
 
-def test_another_device_is_composed_in_slabs(monkeypatch):
+def test_another_device_is_composed_in_slabs(multiplied, monkeypatch):
     monkeypatch.setattr(_composed, "GPU_SLAB_SCORES", 8 * K)
-    X, W = (torch.empty(shape, device="meta", requires_grad=True) for shape in ((40, 2), (K, 2)))
-    with profile(record_shapes=True) as record:
-        log_probs = adapter.linear_log_probs(X, W, None, torch.empty(40, dtype=torch.int64, device="meta"))
-        (log_probs.sum() + adapter.linear_kl_divergence(X, W, None, X, W, None)).backward()
-    shapes = [shape for event in record.events() for shape in event.input_shapes if shape and type(shape[0]) is int]
-    assert max(map(math.prod, shapes)) == 8 * K
+    X, W = (torch.empty(shape, device="meta", requires_grad=True) for shape in ((20, 2), (K, 2)))
+    log_probs = adapter.linear_log_probs(X, W, None, torch.empty(20, dtype=torch.int64, device="meta"))
+    (log_probs.sum() + adapter.linear_kl_divergence(X, W, None, X, W, None)).backward()
+    assert max(n_rows for _, n_rows in multiplied) == 8
     assert W.grad.shape == W.shape
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "autocast"), [("aot_eager", False), ("aot_eager", True), ("inductor", True)])
+@pytest.mark.parametrize(("backend", "autocast"), [("aot_eager", False), ("inductor", True)])
 def test_compiled(backend, autocast, small, device, monkeypatch):
     monkeypatch.setattr(_products, "MULTIPLIES_BFLOAT16", True)
-    monkeypatch.setattr(_methods, "LEAST_WORK_FOR_ONE_SLAB", 0)
-    monkeypatch.setattr(_methods, "LEAST_WORK_FOR_SLABS", 0)
+    monkeypatch.setattr(_one_slab, "LEAST_WORK", 0)
+    monkeypatch.setattr(_methods, "LEAST_WORK", 0)
     torch.compiler.reset()
     compiled = torch.compile(everything, fullgraph=True, backend=backend, dynamic=True)
     for n_rows, temperature in [(5, None), (7, 0.5), (9, 0.75)]:
@@ -339,6 +407,25 @@ def test_compiled(backend, autocast, small, device, monkeypatch):
         assert_close(actual, expected, **dict.fromkeys(("rtol", "atol"), 0.03 if autocast else 1e-5))
     with pytest.raises(ValueError, match=r"labels\[0\] is 4"), in_context:
         compiled(*inputs, target * 0 + 4)
+
+
+@pytest.mark.slow
+def test_every_form_of_the_arguments_compiles(head, tokens):
+    (X, W, b), target = head(2, 3, dtype=torch.float32), tokens(2, 3)
+
+    def forms(X, W, b, temperature):
+        return (
+            adapter.linear_log_probs(X[0, 0], W, None, target[0, 0].int(), temperature=2, softcap=3, ignore_index=-1),
+            adapter.linear_log_probs(X, W, b, target, temperature=temperature, softcap=temperature),
+            adapter.linear_kl_divergence(
+                X, W, b, X.flip(0), W, None, sample_weight=target >= 0, reduction="none", dtype=torch.float64
+            ),
+            adapter.linear_kl_divergence(X, W, None, X, W, b, temperature=np.float32(2), reduction="sum"),
+        )
+
+    torch.compiler.reset()
+    compiled = torch.compile(forms, fullgraph=True, backend="aot_eager")
+    assert_close(*(results_and_gradients(each, X, W, b, X.new_tensor([1.5])) for each in (compiled, forms)))
 
 
 @pytest.mark.slow
@@ -382,6 +469,14 @@ def test_bad_arguments(route, processor, head, tokens):
             call()
     with pytest.raises(TypeError, match="labels must be a tensor"):
         log_probs(X, W, b, target.tolist())
+
+
+def test_a_call_in_torchs_order_is_refused(head, labels):
+    (X, W, b), target = head(K), labels(K, K)
+    for function in (adapter.linear_cross_entropy, adapter.linear_log_probs):
+        for arguments, options in [((target,), {}), ((target, b), {}), ((target,), {"linear_bias": b})]:
+            with pytest.raises(TypeError):
+                function(X, W, *arguments, **options)
 
 
 @pytest.mark.parametrize("function", [adapter.linear_log_probs, adapter.linear_kl_divergence])

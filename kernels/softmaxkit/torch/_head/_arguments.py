@@ -8,12 +8,13 @@ from .._criterion import Criterion, LossOptions
 from .._routes import has_kernels, must_compose
 from . import _autograd, _composed
 from ._call import Call, Operands
+from ._one_slab import loss_if_usual
 from ._products import product_dtype
 
 
 def of_linear_scores(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterion, dtype: torch.dtype | None) -> Tensor:
     """The cross-entropy of `X Wᵀ + b`."""
-    operands, (target, weight, sample_weight, options, l2) = Operands(*flat_head("", X, W, b)), criterion
+    head, (target, weight, sample_weight, options, l2) = flat_head("", X, W, b), criterion
     rows, dtype = X.shape[:-1], result_dtype("W", W, dtype)
     check_tensor("target", target)
     if weight is not None:
@@ -25,7 +26,9 @@ def of_linear_scores(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterio
             raise _other_rows("target", target, rows)
         criterion = Criterion(_flat(target, len(rows)), weight, sample_weight, options, l2)
     products = product_dtype(X, W, torch.float64 in (dtype, W.dtype))
-    loss = evaluate(Call(criterion, "cross_entropy", rows, dtype, products), operands)
+    if products == torch.bfloat16 and W.is_cpu and (loss := loss_if_usual(*head, criterion, dtype)) is not None:
+        return loss
+    loss = evaluate(Call(criterion, "cross_entropy", rows, dtype, products), Operands(*head))
     return loss.reshape(rows) if len(rows) != 1 and options.reduction == "none" else loss
 
 
@@ -33,8 +36,9 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
     """By the route that the call needs."""
     target, weight, sample_weight, options, l2 = call.criterion
     composed = must_compose(operands.W) or not (operands.W.is_cpu or _suits_the_gpu(call, operands))
-    composed = composed or is_learned(target) or is_learned(weight) or is_learned(sample_weight)
-    if type(l2) not in PLAIN or not _are_plain(options):
+    if target.requires_grad or weight is not None or sample_weight is not None:
+        composed = composed or is_learned(target) or is_learned(weight) or is_learned(sample_weight)
+    if type(l2) not in PLAIN or not PLAIN.issuperset(map(type, options)):
         composed = composed or True in [is_learned(each) for each in (l2, *options._replace(temperature=1.0))]
         if is_learned(options.temperature):
             operands = operands._replace(learned_temperature=as_scalar("temperature", options.temperature))
@@ -49,10 +53,6 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
 def _suits_the_gpu(call: Call, operands: Operands) -> bool:
     tensors = operands.X, operands.b, *call.criterion[:3]
     return call.function == "cross_entropy" and False not in [each is None or has_kernels(each) for each in tensors]
-
-
-def _are_plain(options: LossOptions) -> bool:
-    return False not in [type(option) in PLAIN for option in options]
 
 
 def flat_head(prefix: str, X: Tensor, W: Tensor, b: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:

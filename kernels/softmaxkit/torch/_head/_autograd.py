@@ -12,21 +12,23 @@ from .._library import operator
 from .._routes import is_final, must_dispatch
 from .._torch import direct_apply
 from . import _composed
-from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Gradients, Operands
-from ._checks import check_call
+from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Gradients, Operands, chosen, with_gaps
 from ._methods import finished, method_for, start
 
 _N_OPERANDS, _N_SETTINGS = len(Operands._fields), len(Call._fields) - 1
-# The operands, and the criterion's target and two weights.
+# The criterion's target and two weights, and the operands.
 _N_SAVED = _N_OPERANDS + 3
-_Request = tuple[Call, list[bool]]
 
 
 def evaluate(call: Call, operands: Operands) -> Tensor:
     recording = torch.is_grad_enabled()
     wanted = [recording and tensor is not None and tensor.requires_grad for tensor in operands]
     if not must_dispatch():
-        return _apply_directly((call, wanted), *operands) if True in wanted else start(call, operands, wanted)[0]
+        if True not in wanted:
+            return start(call, operands, wanted)[0]
+        # Autograd takes time over each argument, even if it is None.
+        is_one_head = operands.teacher_X is None and operands.learned_temperature is None
+        return _apply_directly((call, wanted, operands), *(operands[:3] if is_one_head else operands))
     if True not in wanted:
         return _as_operator(None, wanted, call, operands)[0]
     # TorchDynamo refuses one tensor in two places, as when the teacher shares the student's W.
@@ -40,7 +42,7 @@ def _unpacked(fields: Sequence[Any]) -> tuple[Call, Operands]:
 
 def _describe(upstream: Tensor | None, wanted: Sequence[bool], *fields: Any) -> list[Tensor]:
     call, operands = _unpacked(fields)
-    trained = _chosen(wanted, operands)
+    trained = chosen(wanted, operands)
     if upstream is not None:
         return [tensor.new_empty(tensor.shape) for tensor in trained]
     rows = () if call.is_reduced() else operands.X.shape[:1]
@@ -57,11 +59,7 @@ def _operator(upstream: Tensor | None, wanted: Sequence[bool], *fields: Any) -> 
     call, operands = _unpacked(fields)
     if True not in wanted:
         return [start(call, operands, wanted)[0]]
-    try:
-        result, gradients = method_for(call, operands, wanted).gradients(upstream)
-    except ValueError:
-        check_call(call, operands)
-        raise
+    result, gradients = method_for(call, operands, wanted).gradients(upstream)
     results = [result, *gradients] if upstream is None else finished(gradients, operands)
     return [each for each in results if each is not None]
 
@@ -72,9 +70,9 @@ def _as_operator(upstream: Tensor | None, wanted: Sequence[bool], call: Call, op
 
 class _Direct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, request: _Request, *tensors: Any) -> Tensor:
-        _save(ctx, request, tensors)
-        (call, wanted), operands = request, Operands._make(tensors)
+    def forward(ctx: Any, request: tuple[Call, list[bool], Operands], *tensors: Any) -> Tensor:
+        call, wanted, operands = request
+        _save(ctx, call, wanted, tensors)
         result, ctx.finish = start(call, operands, wanted)
         # Rounding here spares autograd a node, which a small call notices.
         return cast(result, call.result_dtype)
@@ -85,8 +83,7 @@ class _Direct(torch.autograd.Function):
         saved, finish, ctx.finish = ctx.saved_tensors, ctx.finish, None
         if finish is None or not is_final(upstream):
             return None, *_from_the_start(ctx, saved, upstream)
-        gradients = finish(upstream)
-        return None, *gradients, *[None] * (_N_OPERANDS - len(gradients))
+        return None, *finish(upstream)
 
 
 _apply_directly = direct_apply(_Direct)
@@ -96,11 +93,11 @@ class _Dispatched(torch.autograd.Function):
     """Nothing but tensors of known shapes passes between two operators, so no slab is kept."""
 
     @staticmethod
-    def forward(ctx: Any, request: _Request, *tensors: Any) -> Tensor:
+    def forward(ctx: Any, request: tuple[Call, list[bool]], *tensors: Any) -> Tensor:
         call, wanted = request
         early = wanted if call.is_reduced() else [False] * _N_OPERANDS
         result, *gradients = _as_operator(None, early, call, Operands(*tensors))
-        _save(ctx, request, tensors, *gradients)
+        _save(ctx, call, wanted, tensors, *gradients)
         return result
 
     @staticmethod
@@ -108,36 +105,20 @@ class _Dispatched(torch.autograd.Function):
         saved = ctx.saved_tensors
         if len(saved) == _N_SAVED or not is_final(upstream):
             return None, *_from_the_start(ctx, saved, upstream)
-        return None, *_with_gaps(ctx.request[0], [gradient * upstream for gradient in saved[_N_SAVED:]])
+        return None, *with_gaps(ctx.request[0], [gradient * upstream for gradient in saved[_N_SAVED:]])
 
 
-def _save(ctx: Any, request: _Request, operands: Sequence[Any], *gradients: Tensor) -> None:
-    call, wanted = request
+def _save(ctx: Any, call: Call, wanted: list[bool], operands: Sequence[Any], *gradients: Tensor) -> None:
     target, weight, sample_weight, options, l2 = call.criterion
     ctx.request = wanted, options, l2, call[1:]
-    tensors = [None if each is None else savable(each) for each in (*operands, target, weight, sample_weight)]
+    tensors = [None if each is None else savable(each) for each in (target, weight, sample_weight, *operands)]
     ctx.save_for_backward(*tensors, *gradients)
 
 
 def _from_the_start(ctx: Any, saved: Sequence[Any], upstream: Tensor) -> Gradients:
-    operands, (target, weight, sample_weight) = Operands(*saved[:_N_OPERANDS]), saved[_N_OPERANDS:_N_SAVED]
+    operands, (target, weight, sample_weight) = Operands(*saved[3:_N_SAVED]), saved[:3]
     wanted, options, l2, settings = ctx.request
     call = Call(Criterion(target, weight, sample_weight, options, l2), *settings)
-    upstream = cast(upstream, call.dtype())
     if is_final(upstream):
-        return _with_gaps(wanted, _as_operator(upstream, wanted, call, operands))
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views keep the gradients partial where one operand was computed from another, as with tied embeddings.
-        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in operands]
-        result = _composed.at_once(call, Operands(*views))
-    return _with_gaps(wanted, torch.autograd.grad(result, _chosen(wanted, views), upstream, create_graph=create_graph))
-
-
-def _chosen(wanted: Sequence[bool], operands: Sequence[Any]) -> list[Tensor]:
-    return [tensor for tensor, flag in zip(operands, wanted, strict=True) if flag]
-
-
-def _with_gaps(wanted: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
-    remaining = iter(gradients)
-    return [next(remaining) if flag else None for flag in wanted]
+        return with_gaps(wanted, _as_operator(cast(upstream, call.dtype()), wanted, call, operands))
+    return _composed.gradients(call, operands, wanted, upstream)

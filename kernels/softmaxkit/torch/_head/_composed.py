@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from .._composed_losses import capped, counted_rows, cross_entropy, denominator,
 from .._composed_rows import is_off, number_for, shifted
 from .._criterion import Criterion
 from .._routes import can_read_values, is_inspected
-from ._call import Call, Head, Operands
+from ._call import Call, Gradients, Head, Operands, chosen, with_gaps
 from ._checks import check_call
 from ._weights import counted_row_numbers, unreduced
 
@@ -23,10 +24,20 @@ CPU_SLAB_SCORES, GPU_SLAB_SCORES = 2**21, 2**26
 
 def evaluate(call: Call, operands: Operands) -> Tensor:
     check_call(call, operands)
-    return at_once(call, operands) if is_inspected(operands.W) else _in_slabs(call, operands)
+    return _at_once(call, operands) if is_inspected(operands.W) else _in_slabs(call, operands)
 
 
-def at_once(call: Call, operands: Operands) -> Tensor:
+def gradients(call: Call, operands: Operands, wanted: Sequence[bool], upstream: Tensor) -> Gradients:
+    """For a backward pass that is itself differentiated or batched."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views keep the gradients partial where one operand was computed from another, as with tied embeddings.
+        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in operands]
+        result, upstream = _at_once(call, Operands(*views)), upstream.to(call.dtype())
+    return with_gaps(wanted, torch.autograd.grad(result, chosen(wanted, views), upstream, create_graph=create_graph))
+
+
+def _at_once(call: Call, operands: Operands) -> Tensor:
     """All the scores in one slab, and no product in 16 bits: this is what transforms and second derivatives see."""
     call = call._replace(product_dtype=call.dtype(), teacher_product_dtype=call.dtype())
     criterion = _unreduced(call, operands)

@@ -13,6 +13,7 @@ from .._arrays import as_array, as_tensor
 from .._criterion import Criterion
 from .._loss_kernels import row_factors
 from ._call import Call, Gradients, Operands
+from ._checks import check_call
 from ._products import converted
 
 
@@ -22,7 +23,7 @@ class Fused:
     is_early = True
 
     def __init__(self, call: Call, operands: Operands, wanted: Sequence[bool]) -> None:
-        self.criterion, self.wanted = call.criterion, wanted
+        self.call, self.operands, self.criterion, self.wanted = call, operands, call.criterion, wanted
         self.X, self.W, self.b = operands[:3]
         # The kernel computes in W's dtype, and returns every gradient in it.
         self.dtype = call.product_dtype if self.W.is_cuda else call.dtype()
@@ -71,15 +72,20 @@ class Fused:
 
     def _run(self, X: Tensor, criterion: Criterion, wanted: Sequence[bool]) -> tuple[Tensor, Gradients]:
         target, weight, sample_weight, options, l2 = criterion
-        loss, dW, db, dX = api.linear_gradients(
-            as_array(cast(X, self.dtype) if self.dtype == torch.bfloat16 else X),
-            as_array(converted(self.W, self.dtype)),
-            as_array(self.b),
-            as_array(target),
-            wanted=(FLOAT64 if self.dtype == torch.float64 else FLOAT32, wanted[1], wanted[2], wanted[0]),
-            l2=l2,
-            weight=as_array(weight),
-            sample_weight=as_array(sample_weight),
-            **options._asdict(),
-        )
+        try:
+            loss, dW, db, dX = api.linear_gradients(
+                as_array(cast(X, self.dtype) if self.dtype == torch.bfloat16 else X),
+                as_array(converted(self.W, self.dtype)),
+                as_array(self.b),
+                as_array(target),
+                wanted=(FLOAT64 if self.dtype == torch.float64 else FLOAT32, wanted[1], wanted[2], wanted[0]),
+                l2=l2,
+                weight=as_array(weight),
+                sample_weight=as_array(sample_weight),
+                **options._asdict(),
+            )
+        except ValueError:
+            # The kernel has seen the rows flattened, so the rules word the error.
+            check_call(self.call, self.operands)
+            raise
         return as_tensor(loss), [None if each is None else as_tensor(each) for each in (dX, dW, db)]

@@ -5,6 +5,7 @@ only D operations a row, so they are computed in float32 beside the products.
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from ._call import Head
 from ._products import BFloat16Products, WideProducts, allocate, converted
 
 # Rows of X: a range of them, or their numbers.
-Rows = slice | Tensor
+Rows: TypeAlias = slice | Tensor
 
 
 class Layer:
@@ -31,7 +32,7 @@ class Layer:
 
     def fill_slab(self, rows: Rows) -> None:
         X = self.features(rows)
-        self.products.write_scores(X, self.slab[: len(X)])
+        self.products.scores(X, self.slab[: len(X)])
 
     def strip(self, within: slice, rows: Rows, labels: Tensor | None) -> Tensor:
         """The scores `within` the slab, in the dtype that is computed in."""
@@ -56,29 +57,32 @@ class LayerGradients:
 
     def __init__(self, layer: Layer, wanted: Sequence[bool], final: bool) -> None:
         self.layer, self.wants_dW, self.final = layer, wanted[1], final and layer.rounds
+        self.at_labels: list[tuple[Tensor, Tensor]] = []
         self.dX, self.dW, self.db = (
             allocate(tensor.shape, layer.dtype, zeroed=True) if tensor is not None and flag else None
             for tensor, flag in ((layer.X, wanted[0]), (layer.W, wanted[1] and not self.final), (layer.b, wanted[2]))
         )
 
-    def take_strip(self, G: Tensor, within: slice, rows: Rows, labels: Tensor | None) -> None:
+    def take_strip(self, G: Tensor, within: slice, labels: Tensor | None) -> None:
         """Put the gradient with respect to a strip's scores in their place in the slab."""
-        layer = self.layer
         if self.db is not None:
             self.db += G.sum(0)
-        if not layer.rounds:
+        if not self.layer.rounds:
             return
         if labels is not None and not self.final:
-            at_label = G.gather(1, labels[:, None])
+            self.at_labels.append((labels, G.gather(1, labels[:, None])))
             G.scatter_(1, labels[:, None], 0.0)
+        self.layer.slab[within] = G
+
+    def take_slab(self, n_rows: int, rows: Rows) -> None:
+        layer, products = self.layer, self.layer.products
+        if self.at_labels:
+            labels, at_label = map(torch.cat, zip(*self.at_labels, strict=True))
+            self.at_labels.clear()
             if self.dX is not None:
                 self.dX[rows] = layer.weights_of(labels).mul_(at_label)
             if self.dW is not None:
                 self.dW.index_add_(0, labels, cast(layer.X[rows], layer.dtype) * at_label)
-        layer.slab[within] = G
-
-    def take_slab(self, n_rows: int, rows: Rows) -> None:
-        layer, products = self.layer, self.layer.products
         G = layer.slab[:n_rows]
         if self.dX is not None:
             self.dX[rows] += products.input_gradient(G)

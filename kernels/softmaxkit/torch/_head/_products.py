@@ -24,10 +24,11 @@ MULTIPLIES_BFLOAT16 = (
 
 # A thread's share of a block or a strip, in elements: 2 MB of float32, which stays in the caches between two passes.
 _CACHED_ELEMENTS = 2**19
-# From this size NumPy asks Linux for huge pages.
-_HUGE_BYTES = 2**22
+# From this size the C library never reuses memory. NumPy asks Linux for huge pages then, and torch does not.
+_HUGE_BYTES = 2**25
 _CACHE_LINE = 64
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
+_ZERO = torch.zeros((), dtype=torch.bfloat16, device=CPU)
 
 
 def product_dtype(X: Tensor, W: Tensor, is_double: bool) -> torch.dtype:
@@ -35,18 +36,25 @@ def product_dtype(X: Tensor, W: Tensor, is_double: bool) -> torch.dtype:
     if is_double:
         return torch.float64
     device = "cpu" if W.is_cpu and MULTIPLIES_BFLOAT16 else "cuda" if W.is_cuda else None
-    is_asked = device and (
-        X.dtype == W.dtype == torch.bfloat16
-        or (torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16)
-    )
+    if device is None:
+        return torch.float32
+    if torch.is_autocast_enabled(device):
+        is_asked = torch.get_autocast_dtype(device) == torch.bfloat16
+    else:
+        is_asked = X.dtype == W.dtype == torch.bfloat16
     return torch.bfloat16 if is_asked and (device == "cuda" or torch.backends.mkldnn.enabled) else torch.float32
+
+
+def gains_by_bfloat16(W: Tensor, n_rows: int, least_work: int) -> bool:
+    """The float32 kernel would also convert W and dW, which takes as long as the products of 32 rows."""
+    return W.numel() * (n_rows + 32) >= least_work
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype, *, zeroed: bool = False) -> Tensor:
     """torch's own large tensors lie on small pages, whose first use costs more than a product with a few rows."""
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes < _HUGE_BYTES:
-        return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=_CPU)
+        return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=CPU)
     memory = (np.zeros if zeroed else np.empty)(n_bytes + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return torch.from_numpy(memory[start : start + n_bytes]).view(dtype).view(shape)
@@ -78,25 +86,23 @@ class BFloat16Products:
     def __init__(self, W: Tensor, b: Tensor | None) -> None:
         self.W, self.b = converted(W, self.dtype), None if b is None else cast(b, self.dtype)
 
-    def write_scores(self, X: Tensor, out: Tensor) -> None:
-        if self.b is None:
-            torch.mm(X, self.W.t(), out=out)
-        else:
-            torch.addmm(self.b, X, self.W.t(), out=out)
+    def scores(self, X: Tensor, out: Tensor | None = None) -> Tensor:
+        out = _if_huge(X.shape[0], self.W.shape[0]) if out is None else out
+        return torch.mm(X, self.W.t(), out=out) if self.b is None else torch.addmm(self.b, X, self.W.t(), out=out)
 
     def input_gradient(self, G: Tensor, factor: float = 1.0) -> Tensor:
-        return _multiply(G, self.W, allocate((G.shape[0], self.W.shape[1]), self.dtype), factor)
+        return _multiply(G, self.W, factor, _if_huge(G.shape[0], self.W.shape[1]))
 
     def weight_gradient(self, G: Tensor, X: Tensor, dtype: torch.dtype, factor: float = 1.0) -> Tensor:
+        if dtype == self.dtype or self.W.numel() <= _CACHED_ELEMENTS * torch.get_num_threads():
+            return converted(_multiply(G.t(), X, factor, _if_huge(*self.W.shape)), dtype)
         dW = allocate(self.W.shape, dtype)
-        if dtype == self.dtype:
-            return _multiply(G.t(), X, dW, factor)
         for block, part in self._weight_gradient_blocks(G, X, factor):
             dW[block] = part
         return dW
 
     def bias_gradient(self, G: Tensor, factor: float) -> Tensor:
-        return _multiply(G.new_ones((1, len(G))), G, G.new_empty((1, G.shape[1])), factor)[0]
+        return _multiply(G.new_ones((1, len(G))), G, factor, None)[0]
 
     def add_weight_gradient(self, G: Tensor, X: Tensor, total: Tensor) -> None:
         wide = None
@@ -109,13 +115,18 @@ class BFloat16Products:
         part = None
         for block in blocks(self.W):
             columns = G[:, block].T
-            part = X.new_empty((len(columns), X.shape[1])) if part is None else part[: len(columns)]
-            yield block, _multiply(columns, X, part, factor)
+            part = _multiply(columns, X, factor, None if part is None else part[: len(columns)])
+            yield block, part
 
 
-def _multiply(A: Tensor, B: Tensor, out: Tensor, factor: float = 1.0) -> Tensor:
-    """The factor comes before the rounding. Autocast leaves a call with `out` alone."""
-    return torch.mm(A, B, out=out) if factor == 1 else torch.addmm(out, A, B, beta=0, alpha=factor, out=out)
+def _if_huge(n_rows: int, n_columns: int) -> Tensor | None:
+    """Memory for a bfloat16 product, unless torch's own will do."""
+    return None if 2 * n_rows * n_columns < _HUGE_BYTES else allocate((n_rows, n_columns), torch.bfloat16)
+
+
+def _multiply(A: Tensor, B: Tensor, factor: float, out: Tensor | None) -> Tensor:
+    """The factor comes before the rounding."""
+    return torch.mm(A, B, out=out) if factor == 1 else torch.addmm(_ZERO, A, B, beta=0, alpha=factor, out=out)
 
 
 class WideProducts:
@@ -127,10 +138,11 @@ class WideProducts:
     def __init__(self, W: Tensor, b: Tensor | None, dtype: torch.dtype) -> None:
         self.W, self.b, self.dtype = W, None if b is None else cast(b, dtype), dtype
 
-    def write_scores(self, X: Tensor, out: Tensor) -> None:
+    def scores(self, X: Tensor, out: Tensor) -> Tensor:
         for block in blocks(self.W, len(X)):
             b = None if self.b is None else self.b[block]
             out[:, block] = _our_product(X, cast(self.W[block], self.dtype), b)
+        return out
 
     def input_gradient(self, G: Tensor) -> Tensor:
         dX = allocate((len(G), self.W.shape[1]), self.dtype, zeroed=True)

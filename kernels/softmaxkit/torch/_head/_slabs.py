@@ -15,33 +15,32 @@ from ._layer import Layer, LayerGradients, Rows
 from ._products import allocate, rows_in_cache
 from ._weights import counted_row_numbers, unreduced
 
-# Each slab costs a few passes over W, so a slab is as large as is modest beside a language model.
-SLAB_BYTES = 48 * 2**20
+SLAB_BYTES = 2**25
 # What a row's features and their gradient take while they are gathered and converted.
 _BYTES_A_FEATURE = 8
 
 
-def fits_one_slab(call: Call, operands: Operands, wanted: Sequence[bool], n_rows: int) -> bool:
-    """One slab needs no float32 sum for a bfloat16 product's dW, so it may take that memory too."""
-    n_bytes = n_rows * operands.W.shape[0] * sum([dtype.itemsize for dtype in call.product_dtypes()])
-    if n_bytes <= SLAB_BYTES:
-        return True
-    sums = _bytes_of_sums(call, operands, wanted)
-    return n_bytes <= max(SLAB_BYTES, sums // 2) + sums
+def fits_one_slab(scores_bytes: int, n_weights: int, sums_bytes: int) -> bool:
+    """With many slabs, a bfloat16 product's dW is summed in float32. One slab may take the memory of those sums too."""
+    return scores_bytes <= _slab_bytes(n_weights, sums_bytes) + sums_bytes
 
 
-def _slab_rows(call: Call, operands: Operands, wanted: Sequence[bool]) -> int:
-    """Adding to those sums takes as long as the products of dozens of rows, so a slab may be half their size."""
-    heads = zip(operands.heads(), call.product_dtypes(), strict=True)
-    row_bytes = sum(len(head.W) * dtype.itemsize + head.W.shape[1] * _BYTES_A_FEATURE for head, dtype in heads)
-    n_rows = max(max(SLAB_BYTES, _bytes_of_sums(call, operands, wanted) // 2) // max(row_bytes, 1), 1)
+def _slab_bytes(n_weights: int, sums_bytes: int) -> int:
+    """Each slab costs passes over W and the sums, which take as long as dozens of rows do. So it grows with them."""
+    return max(SLAB_BYTES, min(n_weights, 4 * SLAB_BYTES), sums_bytes // 2)
+
+
+def _slab_rows(call: Call, operands: Operands, wanted: Sequence[bool], n_rows: int) -> int:
+    scores_bytes = features_bytes = sums_bytes = 0
+    for (_, W, _), dtype, wants_dW in zip(operands.heads(), call.product_dtypes(), wanted[1::3], strict=False):
+        scores_bytes += len(W) * dtype.itemsize
+        features_bytes += W.shape[1] * _BYTES_A_FEATURE
+        sums_bytes += 4 * W.numel() if wants_dW and dtype == torch.bfloat16 else 0
+    if fits_one_slab(n_rows * scores_bytes, operands.W.numel(), sums_bytes):
+        return max(n_rows, 1)
+    height = max(_slab_bytes(operands.W.numel(), sums_bytes) // (scores_bytes + features_bytes), 1)
     # Whole register tiles of the products.
-    return n_rows - n_rows % 32 or n_rows
-
-
-def _bytes_of_sums(call: Call, operands: Operands, wanted: Sequence[bool]) -> int:
-    heads = zip(operands[1::3], call.product_dtypes(), wanted[1::3], strict=False)
-    return sum(4 * W.numel() for W, dtype, flag in heads if W is not None and flag and dtype == torch.bfloat16)
+    return height - height % 32 or height
 
 
 class _Strip(NamedTuple):
@@ -63,9 +62,9 @@ class Slabs:
         self.shares, self.divisor = self._shares(criterion)
         options = criterion.options._replace(z_loss=float(criterion.options.z_loss))
         self.criterion = criterion._replace(sample_weight=None, options=options)
+        self.height = _slab_rows(call, operands, wanted, self.n_counted)
         # With many slabs, a reduced loss finds its gradients in the forward pass.
-        self.is_early = not fits_one_slab(call, operands, wanted, self.n_counted)
-        self.height = min(_slab_rows(call, operands, wanted), self.n_counted) if self.is_early else self.n_counted or 1
+        self.is_early = self.n_counted > self.height
         # Enough rows to share among the threads, and to repay the calls.
         widest = max(max(head.W.shape) for head in operands.heads())
         self.strip_height = min(max(rows_in_cache(widest), 2 * torch.get_num_threads()), self.height)
@@ -101,7 +100,7 @@ class Slabs:
                 )
                 of_temperature += part
                 for i in trained:
-                    sums[i].take_strip(strip.scores[i], strip.within, strip.rows, strip.labels)
+                    sums[i].take_strip(strip.scores[i], strip.within, strip.labels)
             self.held, n_rows = -1, min(self.height, self.n_counted - start)
             for i in trained:
                 sums[i].take_slab(n_rows, self._rows(start, n_rows))

@@ -14,7 +14,7 @@ import softmaxkit
 
 from ... import api
 from .._arrays import as_array, as_tensor
-from .._criterion import Criterion
+from .._criterion import Criterion, LossOptions
 
 # Scratch space: two tensors of the strip's shape.
 Spares = Sequence[Tensor]
@@ -26,12 +26,12 @@ def values(scores: list[Tensor], criterion: Criterion, entropy: bool) -> Tensor:
     if len(scores) == 2:
         return as_tensor(softmaxkit.kl_divergence(*map(as_array, scores), **_divergence_options(criterion)))
     if not entropy:
-        return as_tensor(cross_entropy(z, criterion, gradient=False))
+        return _row_losses(z, criterion, gradient=False)
     if criterion.options.softcap is not None:
         z = z.clone()
         criterion = _cap(z, criterion)
     entropies = softmaxkit.entropy(as_array(z), temperature=criterion.options.temperature)
-    return torch.stack([as_tensor(cross_entropy(z, criterion, gradient=False)), as_tensor(entropies)])
+    return torch.stack([_row_losses(z, criterion, gradient=False), as_tensor(entropies)])
 
 
 def differentiate(
@@ -50,7 +50,7 @@ def differentiate(
     logits = [_centred(z, criterion) for z in scores] if temperature else []
 
     if len(scores) == 2:
-        losses = _divergence_gradients(*scores, criterion, factors[0, :, None], spares, teacher or temperature)
+        losses = _divergence_gradients(scores, criterion, factors[0, :, None], spares, teacher or temperature)
     else:
         losses = _cross_entropy_gradient(scores[0], criterion, factors[..., None], spares)
 
@@ -64,8 +64,11 @@ def differentiate(
 def _cross_entropy_gradient(z: Tensor, criterion: Criterion, factors: Tensor, spares: Spares) -> Tensor:
     if with_entropy := len(factors) == 2:
         # Minus the entropy is Σ p log p, whose gradient is that of Σ p u at u = log p.
-        of_minus_entropy = _through_softmax(z, _log_softmax(z, criterion, spares[0]), criterion, spares[1])
-    losses = as_tensor(cross_entropy(z, criterion, gradient=True))
+        # A masked class's 0 · ∞ is 0.
+        log_p = _into(spares[0], softmaxkit.log_softmax, criterion, z).clamp_min_(torch.finfo(z.dtype).min)
+        p = _into(spares[1], softmaxkit.softmax, criterion, z)
+        of_minus_entropy = _into(p, softmaxkit.softmax_backward, criterion, p, log_p)
+    losses = _row_losses(z, criterion, gradient=True)
     z.mul_(factors[0])
     if with_entropy:
         z.addcmul_(of_minus_entropy, factors[1], value=-1)
@@ -73,12 +76,15 @@ def _cross_entropy_gradient(z: Tensor, criterion: Criterion, factors: Tensor, sp
 
 
 def _divergence_gradients(
-    z: Tensor, teacher: Tensor, criterion: Criterion, factors: Tensor, spares: Spares, both: bool
+    scores: list[Tensor], criterion: Criterion, factors: Tensor, spares: Spares, both: bool
 ) -> Tensor:
+    z, teacher = scores
     if both:
         # The gradient of Σ q (log q − log p) is that of Σ q u at u = log q − log p.
-        log_ratio = _log_softmax(teacher, criterion, spares[0]).sub_(_log_softmax(z, criterion, spares[1]))
-        of_teacher = _through_softmax(teacher, log_ratio, criterion, spares[1])
+        log_ratio = _into(spares[0], softmaxkit.log_softmax, criterion, teacher)
+        log_ratio -= _into(spares[1], softmaxkit.log_softmax, criterion, z)
+        q = _into(spares[1], softmaxkit.softmax, criterion, teacher)
+        of_teacher = _into(q, softmaxkit.softmax_backward, criterion, q, log_ratio.masked_fill_(q == 0, 0.0))
     logits = _writable(z)
     losses, _ = softmaxkit.kl_divergence_grad(logits, as_array(teacher), out=logits, **_divergence_options(criterion))
     z.mul_(factors)
@@ -87,11 +93,15 @@ def _divergence_gradients(
     return as_tensor(losses)
 
 
-def cross_entropy(scores: Tensor, criterion: Criterion, *, gradient: bool) -> Any:
-    """The loss, as NumPy holds it, in at least float32. The scores become its gradient, if that is asked for."""
-    z, (target, weight, sample_weight, options, _) = _writable(scores), criterion
-    arrays = z, as_array(target), z if gradient else None, as_array(weight), as_array(sample_weight)
-    return api.wide_loss(arrays, options, gradient)[0]
+def cross_entropy(scores: Tensor, target: Any, options: LossOptions, weight: Any = None, *, gradient: bool) -> Any:
+    """The loss against an array, in at least float32. The scores become its gradient, if that is asked for."""
+    z = _writable(scores)
+    return api.wide_loss((z, target, z if gradient else None, weight, None), options, gradient)[0]
+
+
+def _row_losses(z: Tensor, criterion: Criterion, *, gradient: bool) -> Tensor:
+    target, weight = as_array(criterion.target), as_array(criterion.weight)
+    return as_tensor(cross_entropy(z, target, criterion.options, weight, gradient=gradient))
 
 
 def _writable(scratch: Tensor) -> Any:
@@ -116,17 +126,6 @@ def _centred(z: Tensor, criterion: Criterion) -> Tensor:
 
 def _divergence_options(criterion: Criterion) -> dict[str, Any]:
     return {"temperature": criterion.options.temperature, "reduction": "none"}
-
-
-def _log_softmax(z: Tensor, criterion: Criterion, out: Tensor) -> Tensor:
-    return _into(out, softmaxkit.log_softmax, criterion, z)
-
-
-def _through_softmax(z: Tensor, u: Tensor, criterion: Criterion, spare: Tensor) -> Tensor:
-    """Overwrite `u` with the gradient of Σ softmax(z) · u with respect to `z`."""
-    # A masked class's 0 · ∞ is 0.
-    u.nan_to_num_(nan=0.0, posinf=math.inf, neginf=0.0)
-    return _into(u, softmaxkit.softmax_backward, criterion, _into(spare, softmaxkit.softmax, criterion, z), u)
 
 
 def _into(out: Tensor, function: Callable[..., Any], criterion: Criterion, *tensors: Tensor) -> Tensor:
