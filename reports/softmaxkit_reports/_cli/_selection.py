@@ -33,7 +33,7 @@ def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> l
     for operation in (OPERATIONS[name] for name in operations or installed_operations()):
         points += [point for dtype in dtypes or DTYPES[:1] for point in operation.points(effort, dtype)]
         if not dtypes and effort > Effort.QUICK:
-            points += operation.points(Effort(effort - 1), "float64", lambda size: size.variant in _IN_FLOAT64)
+            points += operation.points(Effort.QUICK, "float64", lambda size: size.variant in _IN_FLOAT64)
         if not dtypes and find_spec("ml_dtypes"):
             points += operation.points(effort, "bfloat16", lambda size: size.half)
     return [point for point in points if point.variant not in TORCH_VARIANTS or find_spec("torch")]

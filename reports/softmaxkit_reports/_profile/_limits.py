@@ -36,7 +36,7 @@ class BareWork:
         # A processor may have faster instructions for products of 16-bit numbers than the bare loop's.
         self._cost = cost._replace(flops=0) if dtype in HALVES else cost
         self._dtype = "float64" if dtype == "float64" else "float32"
-        self.watches = [Stopwatch(_traffic(cost)), Stopwatch(_arithmetic(self._dtype)[0])]
+        self.watches = [Stopwatch(call, is_limit=True) for call in (_traffic(cost), _arithmetic(self._dtype)[0])]
 
     def limit(self) -> tuple[float, str]:
         """The least time, as if the two overlapped fully, and what sets it. No contender's time enters."""

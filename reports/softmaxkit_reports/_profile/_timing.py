@@ -41,6 +41,7 @@ class Stopwatch:
     is_peer: bool = False
     clock: Callable[[Call, int], float] = host_seconds
     batch_seconds: float = _BATCH_SECONDS
+    is_limit: bool = False
     rounds: list[float] = field(default_factory=list)
     least: float = math.inf  # of any sample in any round, which is what a limit needs
 
@@ -79,8 +80,9 @@ class Stopwatch:
 def race(watches: Sequence[Stopwatch], rounds: int, ours: Sequence[Stopwatch] = ()) -> None:
     """Run the rounds. Each call must have run once already, so that nothing compiles.
 
-    If the first of `ours` is close to the best peer, or to another of `ours`, all get the extra rounds.
+    If the first of `ours` is close to the best peer, or to another of `ours`, all but the limits get the extra rounds.
     """
+    usual_rounds = rounds
     gc.disable()
     try:
         for done in range(rounds + _EXTRA_ROUNDS):
@@ -89,7 +91,8 @@ def race(watches: Sequence[Stopwatch], rounds: int, ours: Sequence[Stopwatch] = 
                 rivals = [best_peer, *(watch.seconds for watch in ours[1:])]
                 rounds += _EXTRA_ROUNDS * any(1 / _CLOSE < seconds / ours[0].seconds < _CLOSE for seconds in rivals)
             for watch in watches:
-                may_stop = done >= rounds or (done and watch.is_peer and watch.seconds > _HOPELESS * best_peer)
+                is_hopeless = done and watch.is_peer and watch.seconds > _HOPELESS * best_peer
+                may_stop = is_hopeless or done >= (usual_rounds if watch.is_limit else rounds)
                 if not (may_stop and watch.is_trusted):
                     watch.run_round()
     finally:

@@ -21,7 +21,9 @@ def size(count: float | None) -> str:
 
 
 def ratio(value: float | None) -> str:
-    return MISSING if value is None else f"{_three_digits(value)}×"
+    if value is None:
+        return MISSING
+    return f"{value:.2g}×" if value < 0.095 else f"{_three_digits(value)}×"
 
 
 def percent(share: float | None) -> str:
