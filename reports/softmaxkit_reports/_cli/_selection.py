@@ -9,7 +9,7 @@ from typing import Any
 from .._arrays import DTYPES
 from .._errors import UsageError
 from .._operations._table import OPERATIONS
-from .._operations._workloads import TORCH_VARIANTS
+from .._operations._workloads import NOT_FOR_CANDIDATES
 from .._profile._contenders import CANDIDATE_VARIANTS, Field
 from .._profile._peers import CPU_PEERS, GPU_PEERS, PEERS, installed
 from .._profile._sizes import timed_shapes
@@ -18,8 +18,6 @@ from .._results._summaries import ROW_OPERATIONS
 
 _DEFAULT_BATCH = 32
 _MAIN_OPERATIONS = (*ROW_OPERATIONS, "sgd_update", "linear_cross_entropy_grad", "sgd_epoch")
-# A candidate gets dense NumPy arrays, and labels as its target.
-_NOT_FOR_CANDIDATES = (*TORCH_VARIANTS, "soft", "sparse")
 _IN_FLOAT64 = ("", "masked", "spread", "sparse")
 
 
@@ -36,12 +34,12 @@ def sweep(operations: Sequence[str], dtypes: Sequence[str], effort: Effort) -> l
             points += operation.points(Effort.QUICK, "float64", lambda size: size.variant in _IN_FLOAT64)
         if not dtypes and find_spec("ml_dtypes"):
             points += operation.points(effort, "bfloat16", lambda size: size.half)
-    return [point for point in points if point.variant not in TORCH_VARIANTS or find_spec("torch")]
+    return points
 
 
 def selected_points(options: Namespace) -> list[Point]:
     variants = _variants(options)
-    if options.candidate and (refused := set(variants) & set(_NOT_FOR_CANDIDATES)):
+    if options.candidate and (refused := set(variants) & set(NOT_FOR_CANDIDATES)):
         raise UsageError(f"--variant {min(refused)} does not go with --candidate, which gets dense arrays and labels")
     if options.shape:
         points = _of_own_shapes(options, variants or [""])
