@@ -12,6 +12,7 @@ COMMITS ?= 12
 history: .venv/installed-dev
 	$(BIN)/asv run ALL --steps $(COMMITS) --bench history --skip-existing-successful
 	$(BIN)/asv publish
+	$(BIN)/python asv_bench/draw_history.py .asv/html .asv/html/history.png
 
 # Compiling takes most of the tests' time, so they run side by side. Idle OpenMP threads must then sleep, not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile -p support.skipped
