@@ -12,7 +12,7 @@ import steps
 from softmaxkit_reports import verify
 
 NAMES = [name for name in vars(steps) if name.startswith("step")]
-PROFILE = ["profile", "--op", "softmax", "--no-peers"]
+PROFILE = ["profile", "--op", "softmax", "--no-peers", "--ndim", "2"]
 
 
 def verdict(name: str) -> dict[str, str]:
@@ -21,7 +21,8 @@ def verdict(name: str) -> dict[str, str]:
     runs = {level: verify(softmax, "softmax", level, dtypes=["float32"], ndim=2) for level in ("usual", "strict")}
     print(f"{name}: {runs['usual']}", flush=True)
     passed = {level: "passes" if run.ok else "fails" for level, run in runs.items()}
-    return {"worst error, ULP": f"{runs['usual'].worst_ulp:,.0f}", **passed}
+    error = runs["usual"].worst_ulp
+    return {"worst error, ULP": f"{error:,.{int(error < 100)}f}", **passed}
 
 
 def profile(*options: str) -> list[dict]:

@@ -55,6 +55,7 @@ def test_the_faults_on_the_page_are_real(steps):
 @pytest.mark.slow
 def test_the_command_times_and_verifies(steps, capsys):
     runpy.run_path(str(LADDER / "__main__.py"))["climb"](["step1_numpy"], ["--shape", "8x10", "--threads", "1"])
-    header, row = capsys.readouterr().out.splitlines()[-2:]
+    printed, *_, header, row = capsys.readouterr().out.splitlines()
     assert re.fullmatch(r"step +8x10, threads=1 +worst error, ULP +usual +strict", header)
-    assert re.fullmatch(r"step1_numpy +[\d,]+ µs +\d+ +passes +fails", row)
+    error = re.fullmatch(r"step1_numpy +[\d,]+ µs +([\d.]+) +passes +fails", row)[1]
+    assert f"worst error {error} ULP" in printed
