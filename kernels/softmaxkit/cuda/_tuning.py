@@ -23,7 +23,7 @@ class RegisterBudget(NamedTuple):
     chunk_values: int
 
 
-# By the dtype computed in, and by what else an operation needs registers for: nothing, its options, a target for each
+# By the dtype computed in, and by what else a formula needs registers for: nothing, its options, a target for each
 # class, or a second input. With these, ptxas spills nothing.
 REGISTER_BUDGETS = {
     ("float32", "plain"): RegisterBudget(1024, 32, 16, 16),

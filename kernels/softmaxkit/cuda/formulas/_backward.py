@@ -79,7 +79,7 @@ def _log_softmax_terms(dtype: str) -> tuple[Any, Any, Any]:
 
 
 @functools.cache
-def _operation(dtype: str, name: str, tempered: bool) -> RowFormula:
+def _formula(dtype: str, name: str, tempered: bool) -> RowFormula:
     numbers, logarithm = precision(dtype), name == "log_softmax_backward"
     unit, per_unit, zero, one, infinity = numbers.unit, numbers.per_unit, numbers.zero, numbers.one, numbers.infinity
     terms, gradient, shrunk = (_log_softmax_terms if logarithm else _softmax_terms)(dtype)
@@ -138,5 +138,5 @@ def backward(
 ) -> None:
     """`result` is what softmax or log_softmax gave. The three matrices have one dtype."""
     adjustment = adjustment_for(result.dtype, temperature)
-    operation = _operation(result.dtype, name, adjustment.tempered)
-    map_rows(queue, operation, adjustment, RowJob(result, upstream, out, absent(result.dtype)))
+    formula = _formula(result.dtype, name, adjustment.tempered)
+    map_rows(queue, formula, adjustment, RowJob(result, upstream, out, absent(result.dtype)))

@@ -33,7 +33,7 @@ from ._survey import LossVariant, Targets
 
 
 @functools.cache
-def loss_operation(dtype: str, variant: LossVariant) -> RowFormula:
+def loss_formula(dtype: str, variant: LossVariant) -> RowFormula:
     """Unless there is a target `per_class`, only the label's class is looked at twice."""
     numbers, (per_class, tempered, capped, has_z_loss) = precision(dtype), variant
     real, unit, per_unit, zero, one = numbers.real, numbers.unit, numbers.per_unit, numbers.zero, numbers.one
@@ -146,8 +146,8 @@ def loss_operation(dtype: str, variant: LossVariant) -> RowFormula:
     summing = exponential_sums(dtype, adjusting, keeps_logit=capped, target=target if per_class else None)
     needs = "targets" if per_class else "options" if any(variant) else "plain"
     steps = summing, begin, evaluate, normalise, emit, anticipate
-    operation = RowFormula(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
-    return operation._replace(read=read) if tempered or capped else operation
+    formula = RowFormula(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
+    return formula._replace(read=read) if tempered or capped else formula
 
 
 def row_losses(
@@ -160,9 +160,9 @@ def row_losses(
     if not logits.size:
         queue.zero(losses)
         return absent("float64")
-    operation = loss_operation(logits.dtype, targets.variant)
+    formula = loss_formula(logits.dtype, targets.variant)
     return map_rows(
-        queue, operation, targets, RowJob(logits, absent(logits.dtype), gradient, losses, total=not losses.present)
+        queue, formula, targets, RowJob(logits, absent(logits.dtype), gradient, losses, total=not losses.present)
     )
 
 

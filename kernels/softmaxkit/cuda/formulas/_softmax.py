@@ -61,7 +61,7 @@ def _reader(dtype: str, adjust: Any, masked: bool) -> Any:
 
 
 @functools.cache
-def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowFormula:
+def _formula(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int] | None) -> RowFormula:
     """Only "softmax" gives no value for a row. The others give its logsumexp, or its entropy."""
     numbers, adjusting = precision(dtype), adjustment_steps(dtype, tempered, False)
     per_unit, zero, one, finish = numbers.per_unit, numbers.zero, numbers.one, adjusting.finish
@@ -96,12 +96,12 @@ def _operation(dtype: str, name: str, tempered: bool, mask_axes: tuple[int, int]
 
     summing = exponential_sums(dtype, adjusting, keeps_logit=logarithm, masked=masked, entropy=entropy)
     variant, needs = f"{name}, {tempered=}, {mask_axes=}", "options" if masked else "plain"
-    operation = RowFormula(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
+    formula = RowFormula(variant, dtype, needs, summing, no_context(dtype), evaluate, normalise, emit)
     if masked:
-        operation = operation._replace(locate=_locate)
+        formula = formula._replace(locate=_locate)
     if masked or tempered:
-        operation = operation._replace(read=_reader(dtype, adjusting.adjust, masked))
-    return operation._replace(may_write=never) if entropy else operation
+        formula = formula._replace(read=_reader(dtype, adjusting.adjust, masked))
+    return formula._replace(may_write=never) if entropy else formula
 
 
 def forward(
@@ -117,5 +117,5 @@ def forward(
     adjustment = adjustment_for(x.dtype, temperature)
     mask_axes = None if mask is None else (len(mask.rows.lengths), len(mask.classes.lengths))
     # logsumexp is log_softmax with nowhere to write, which saves compiling another kernel.
-    operation = _operation(x.dtype, "log_softmax" if name == "logsumexp" else name, adjustment.tempered, mask_axes)
-    map_rows(queue, operation, _Arguments(adjustment, mask or _NO_MASK), RowJob(x, absent(x.dtype), out, values))
+    formula = _formula(x.dtype, "log_softmax" if name == "logsumexp" else name, adjustment.tempered, mask_axes)
+    map_rows(queue, formula, _Arguments(adjustment, mask or _NO_MASK), RowJob(x, absent(x.dtype), out, values))

@@ -41,7 +41,7 @@ class PackSteps(NamedTuple):
     """Device functions on the registers `held`: a thread's packs of a row, and after them those of the second input.
 
     `offset` is the class at which the share's positions begin.
-    admit(seen, (arguments, place, held, share, offset)) -> seen, having applied the operation's `read`
+    admit(seen, (arguments, place, held, share, offset)) -> seen, having applied the formula's `read`
     maximum(held, share, top) -> the greater of `top` and the values, made finite
     absorb(sums, (arguments, context, held, share, offset, top)) -> sums, having left what `emit` needs
     write(arguments, state, row, held, share, offset)
@@ -54,12 +54,12 @@ class PackSteps(NamedTuple):
 
 
 @functools.cache
-def pack_steps(operation: RowFormula, values: int, aligned: bool) -> PackSteps:
-    numbers = precision(operation.dtype)
-    zero, largest, width = numbers.zero, numbers.largest, PACK_BYTES // ITEMSIZE[operation.dtype]
-    packs, read, absorb, emit = values // width, operation.read, operation.summing.absorb, operation.emit
-    # An operation with one input ignores u, so any register will do.
-    second = values if operation.paired else 0
+def pack_steps(formula: RowFormula, values: int, aligned: bool) -> PackSteps:
+    numbers = precision(formula.dtype)
+    zero, largest, width = numbers.zero, numbers.largest, PACK_BYTES // ITEMSIZE[formula.dtype]
+    packs, read, absorb, emit = values // width, formula.read, formula.summing.absorb, formula.emit
+    # A formula with one input ignores u, so any register will do.
+    second = values if formula.paired else 0
     store_pack, pack_registers = pack_mover(width, aligned, False), registers(numbers.name, width)
 
     @device
@@ -106,5 +106,5 @@ def pack_steps(operation: RowFormula, values: int, aligned: bool) -> PackSteps:
     def write(arguments: Any, state: Any, row: DevicePointer, held: DevicePointer, share: Share, offset: int) -> None:
         write_packs(pinned(row + share.own), (arguments, state, held, share, offset))
 
-    admit = unrolled(packs if operation.changes_input else 0, admit_pack)
+    admit = unrolled(packs if formula.changes_input else 0, admit_pack)
     return PackSteps(admit, maximum, unrolled(packs, absorb_pack), write)

@@ -47,15 +47,15 @@ def _loader(dtype: str, values: int, aligned: bool) -> Any:
 
 
 @functools.cache
-def _resident_kernel(operation: RowFormula, aligned: bool) -> Kernel:
-    numbers = precision(operation.dtype)
+def _resident_kernel(formula: RowFormula, aligned: bool) -> Kernel:
+    numbers = precision(formula.dtype)
     zero, largest, infinity = numbers.zero, numbers.largest, numbers.infinity
-    absorb, _, merge, conclude, needs_top = operation.summing
-    anticipate, locate, read, begin = operation.anticipate, operation.locate, operation.read, operation.begin
-    evaluate, normalise, emit, may_write = operation.evaluate, operation.normalise, operation.emit, operation.may_write
-    paired, totals, values = operation.paired, operation.totals, operation.budget.resident_values
-    split, load = row_splitter(operation.dtype), _loader(operation.dtype, values, aligned)
-    admit, maximum, absorb_packs, write = pack_steps(operation, values, aligned)
+    absorb, _, merge, conclude, needs_top = formula.summing
+    anticipate, locate, read, begin = formula.anticipate, formula.locate, formula.read, formula.begin
+    evaluate, normalise, emit, may_write = formula.evaluate, formula.normalise, formula.emit, formula.may_write
+    paired, totals, values = formula.paired, formula.totals, formula.budget.resident_values
+    split, load = row_splitter(formula.dtype), _loader(formula.dtype, values, aligned)
+    admit, maximum, absorb_packs, write = pack_steps(formula, values, aligned)
     group_max, row_registers = group_reductions(numbers.name)[0], registers(numbers.name, values * (1 + paired))
     shared_totals = shared("float64")
 
@@ -119,19 +119,19 @@ def _resident_kernel(operation: RowFormula, aligned: bool) -> Kernel:
         if totals:
             store_partial(partials, total[0])
 
-    return Kernel(resident, f"{operation.name}, {operation.dtype}, {aligned=}", operation.budget.threads)
+    return Kernel(resident, f"{formula.name}, {formula.dtype}, {aligned=}", formula.budget.threads)
 
 
-def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
-    (rows, classes), tuning, width = job.x.shape, queue.tuning, PACK_BYTES // ITEMSIZE[operation.dtype]
+def run(queue: Queue, formula: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
+    (rows, classes), tuning, width = job.x.shape, queue.tuning, PACK_BYTES // ITEMSIZE[formula.dtype]
     if rows > MAX_ROWS:
         raise ValueError(f"the GPU kernels take at most {MAX_ROWS} rows of {classes} classes at once, got {rows}")
     # The values around a row's aligned packs need a lane each.
     least = 2 * width if classes % width else 1
-    group = max(ceil_div(classes, operation.budget.resident_values), least, tuning.least_group)
+    group = max(ceil_div(classes, formula.budget.resident_values), least, tuning.least_group)
     group = power_of_two_above(group) if group <= WARP else ceil_div(group, WARP) * WARP
     threads = group if group > WARP else tuning.group_threads
     grid, arrays = row_grid(queue, job, ceil_div(rows, threads // group), threads, 8 * threads)
     layout = group, (group - 1).bit_length(), threads // group
-    queue.launch(_resident_kernel(operation, job.aligned), grid, *arrays, arguments, rows, classes, *layout)
+    queue.launch(_resident_kernel(formula, job.aligned), grid, *arrays, arguments, rows, classes, *layout)
     return arrays[-1]

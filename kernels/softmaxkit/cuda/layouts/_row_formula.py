@@ -1,6 +1,6 @@
-"""What a layout needs to know about an operation on rows, and about the arrays to run it on.
+"""What a layout needs to know about a formula on rows, and about the arrays to run it on.
 
-Every operation reads a row, reduces it to a few sums, and then gives a value for the row, an output for each class, or
+Every formula reads a row, reduces it to a few sums, and then gives a value for the row, an output for each class, or
 both. The layouts decide which thread takes which classes, and know none of the arithmetic.
 """
 
@@ -14,7 +14,7 @@ from ..simt._exp import precision
 from ..simt._primitives import DevicePointer, Real, device
 from ..simt._reduce import REDUCTION_BYTES
 
-# An operation gives these its own meaning, and what it leaves at 0 costs nothing. The third starts as `seen`.
+# A formula gives these its own meaning, and what it leaves at 0 costs nothing. The third starts as `seen`.
 Sums = tuple[Real, Real, Real, Real]
 
 
@@ -56,7 +56,7 @@ def _unchanged(arguments: Any, place: int, k: int, x: Real, seen: Real) -> tuple
 
 @functools.cache
 def no_context(dtype: str) -> Any:
-    """The `begin` of an operation that has no labels."""
+    """The `begin` of a formula that has no labels."""
     zero = precision(dtype).zero
 
     @device
@@ -67,7 +67,7 @@ def no_context(dtype: str) -> Any:
 
 
 class RowFormula(NamedTuple):
-    """Device functions that say what to compute, in the order of their use. `arguments` is the operation's own tuple.
+    """Device functions that say what to compute, in the order of their use. `arguments` is the formula's own tuple.
 
     anticipate(arguments, row) asks for what `begin` will read of this row and the next 31
     locate(arguments, row) -> place, where the row's mask begins

@@ -37,12 +37,12 @@ STAGED_PACKS = 4
 
 
 @functools.cache
-def short_row(operation: RowFormula) -> Any:
+def short_row(formula: RowFormula) -> Any:
     """A device function with which one thread computes a whole row in shared memory, in place."""
-    numbers = precision(operation.dtype)
-    zero, largest, (absorb, _, _, conclude, needs_top) = numbers.zero, numbers.largest, operation.summing
-    locate, read, changes_input, begin = operation.locate, operation.read, operation.changes_input, operation.begin
-    evaluate, normalise, emit = operation.evaluate, operation.normalise, operation.emit
+    numbers = precision(formula.dtype)
+    zero, largest, (absorb, _, _, conclude, needs_top) = numbers.zero, numbers.largest, formula.summing
+    locate, read, changes_input, begin = formula.locate, formula.read, formula.changes_input, formula.begin
+    evaluate, normalise, emit = formula.evaluate, formula.normalise, formula.emit
 
     @device
     def compute(
@@ -111,11 +111,11 @@ def _tile_movers(dtype: str, aligned: bool) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _tiled_kernel(operation: RowFormula, aligned: bool, known_classes: int) -> Kernel:
+def _tiled_kernel(formula: RowFormula, aligned: bool, known_classes: int) -> Kernel:
     """`known_classes` is built into the kernel, unless it is 0."""
-    compute, anticipate, may_write = short_row(operation), operation.anticipate, operation.may_write
-    paired, totals = operation.paired, operation.totals
-    (fill, drain), shared_values = _tile_movers(operation.dtype, aligned), shared(computed_in(operation.dtype))
+    compute, anticipate, may_write = short_row(formula), formula.anticipate, formula.may_write
+    paired, totals = formula.paired, formula.totals
+    (fill, drain), shared_values = _tile_movers(formula.dtype, aligned), shared(computed_in(formula.dtype))
 
     def tiled(
         x: DevicePointer,
@@ -154,17 +154,17 @@ def _tiled_kernel(operation: RowFormula, aligned: bool, known_classes: int) -> K
         if totals:
             store_partial(partials, total)
 
-    return Kernel(tiled, f"{operation.name}, {operation.dtype}, {aligned=}, {known_classes=}", 128)
+    return Kernel(tiled, f"{formula.name}, {formula.dtype}, {aligned=}, {known_classes=}", 128)
 
 
-def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
+def run(queue: Queue, formula: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
     (rows, classes), tuning = job.x.shape, queue.tuning
-    class_bytes = ITEMSIZE[computed_in(operation.dtype)] * (1 + operation.paired)
+    class_bytes = ITEMSIZE[computed_in(formula.dtype)] * (1 + formula.paired)
     # A tile must fit in the 48 KB of shared memory that a block gets without asking.
     threads = max(tuning.tile_threads * 4 // class_bytes, WARP)
     filled = min(tuning.tile_values * 4 // class_bytes // classes, rows // tuning.multiprocessors)
     tile_rows = max(filled // threads, 1) * threads
-    kernel = _tiled_kernel(operation, job.aligned, classes if classes <= UNROLLED_CLASSES else 0)
+    kernel = _tiled_kernel(formula, job.aligned, classes if classes <= UNROLLED_CLASSES else 0)
     grid, arrays = row_grid(queue, job, ceil_div(rows, tile_rows), threads, tile_rows * classes * class_bytes)
     queue.launch(kernel, grid, *arrays, arguments, rows, classes, tile_rows, math.gcd(classes, WARP))
     return arrays[-1]

@@ -41,18 +41,18 @@ PART_VALUES = 5
 
 
 @functools.cache
-def _passes(operation: RowFormula, aligned: bool) -> tuple[Any, Any]:
+def _passes(formula: RowFormula, aligned: bool) -> tuple[Any, Any]:
     """The two passes over a `part`: the tuple (x, second, start, offset, length, parked).
 
     That is the `length` classes from class `offset` on, which lie at x[start].
     """
-    dtype, numbers, paired = operation.dtype, precision(operation.dtype), operation.paired
-    zero, largest, read, emit = numbers.zero, numbers.largest, operation.read, operation.emit
-    absorb, rebase, _, _, needs_top = operation.summing
-    _, _, packs, values = operation.budget
+    dtype, numbers, paired = formula.dtype, precision(formula.dtype), formula.paired
+    zero, largest, read, emit = numbers.zero, numbers.largest, formula.read, formula.emit
+    absorb, rebase, _, _, needs_top = formula.summing
+    _, _, packs, values = formula.budget
     kept = packs * PACK_BYTES // ITEMSIZE[dtype]
     split, (load_and_park, reload) = row_splitter(dtype), segment_steps(dtype, packs, aligned)
-    admit, maximum, absorb_packs, write = pack_steps(operation, values, aligned)
+    admit, maximum, absorb_packs, write = pack_steps(formula, values, aligned)
     chunk_registers, pick = registers(numbers.name, values * (1 + paired)), chunk_picker(values, kept // values)
     parking_lot = shared(dtype)
 
@@ -127,14 +127,14 @@ def _passes(operation: RowFormula, aligned: bool) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _two_pass_kernel(operation: RowFormula, aligned: bool) -> Kernel:
-    numbers = precision(operation.dtype)
-    zero, largest, totals = numbers.zero, numbers.largest, operation.totals
-    _, rebase, merge, conclude, needs_top = operation.summing
-    locate, begin, evaluate = operation.locate, operation.begin, operation.evaluate
-    normalise, may_write = operation.normalise, operation.may_write
-    (scan, revisit), group_max = _passes(operation, aligned), group_reductions(numbers.name)[0]
-    segment_registers = registers(operation.dtype, _values_in_registers(operation) * (1 + operation.paired))
+def _two_pass_kernel(formula: RowFormula, aligned: bool) -> Kernel:
+    numbers = precision(formula.dtype)
+    zero, largest, totals = numbers.zero, numbers.largest, formula.totals
+    _, rebase, merge, conclude, needs_top = formula.summing
+    locate, begin, evaluate = formula.locate, formula.begin, formula.evaluate
+    normalise, may_write = formula.normalise, formula.may_write
+    (scan, revisit), group_max = _passes(formula, aligned), group_reductions(numbers.name)[0]
+    segment_registers = registers(formula.dtype, _values_in_registers(formula) * (1 + formula.paired))
 
     @device
     def scan_parts(arguments: Any, parts: DevicePointer, count: int) -> tuple[Real, Sums]:
@@ -200,36 +200,36 @@ def _two_pass_kernel(operation: RowFormula, aligned: bool) -> Kernel:
         if totals:
             store_partial(partials, total)
 
-    return Kernel(two_pass, f"{operation.name}, {operation.dtype}, {aligned=}", TWO_PASS_THREADS)
+    return Kernel(two_pass, f"{formula.name}, {formula.dtype}, {aligned=}", TWO_PASS_THREADS)
 
 
-def _values_in_registers(operation: RowFormula) -> int:
+def _values_in_registers(formula: RowFormula) -> int:
     """Of one input, for each thread."""
-    return operation.budget.two_pass_packs * PACK_BYTES // ITEMSIZE[operation.dtype]
+    return formula.budget.two_pass_packs * PACK_BYTES // ITEMSIZE[formula.dtype]
 
 
-def _block_and_parking(tuning: Tuning, operation: RowFormula, rows: int, classes: int) -> tuple[int, int]:
+def _block_and_parking(tuning: Tuning, formula: RowFormula, rows: int, classes: int) -> tuple[int, int]:
     """The threads in a block, and how many of a row's values it parks in shared memory.
 
     Smaller blocks are better if the row fits and there are rows enough, since one can compute while another waits.
     """
-    itemsize = ITEMSIZE[operation.dtype]
+    itemsize = ITEMSIZE[formula.dtype]
     width, largest = PACK_BYTES // itemsize, min(TWO_PASS_THREADS, tuning.max_threads)
     for neighbours in 4, 2, 1:
         threads = largest // neighbours
         room = (tuning.shared_bytes + RESERVED_SHARED_BYTES) // neighbours - RESERVED_SHARED_BYTES - REDUCTION_BYTES
-        parkable = max(room, 0) // (itemsize * (1 + operation.paired)) // width * width
-        excess = max(ceil_div(classes, width) * width - threads * _values_in_registers(operation), 0)
+        parkable = max(room, 0) // (itemsize * (1 + formula.paired)) // width * width
+        excess = max(ceil_div(classes, width) * width - threads * _values_in_registers(formula), 0)
         if threads >= WARP and excess <= parkable and rows >= neighbours * tuning.multiprocessors:
             break
     return threads, min(excess, parkable)
 
 
-def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
-    (rows, classes), tuning, dtype = job.x.shape, queue.tuning, computed_in(operation.dtype)
-    threads, parked = _block_and_parking(tuning, operation, rows, classes)
-    chunk = threads * operation.budget.chunk_values
-    longest = max(chunk * tuning.most_chunks, threads * _values_in_registers(operation) + parked)
+def run(queue: Queue, formula: RowFormula, arguments: Any, job: RowJob) -> DeviceArray:
+    (rows, classes), tuning, dtype = job.x.shape, queue.tuning, computed_in(formula.dtype)
+    threads, parked = _block_and_parking(tuning, formula, rows, classes)
+    chunk = threads * formula.budget.chunk_values
+    longest = max(chunk * tuning.most_chunks, threads * _values_in_registers(formula) + parked)
     span = ceil_div(classes, max(tuning.multiprocessors // rows, ceil_div(classes, longest)) * chunk) * chunk
     row_parts = ceil_div(classes, span)
     passes, parts, picked = [BOTH_PASSES], absent(dtype), absent(dtype)
@@ -238,9 +238,9 @@ def run(queue: Queue, operation: RowFormula, arguments: Any, job: RowJob) -> Dev
         parts, picked = queue.scratch((rows * row_parts, PART_VALUES), dtype), queue.scratch((rows,), dtype)
     if row_parts > 1 or not job.y.present:
         parked = 0
-    parked_bytes = parked * ITEMSIZE[operation.dtype] * (1 + operation.paired)
+    parked_bytes = parked * ITEMSIZE[formula.dtype] * (1 + formula.paired)
     grid, arrays = row_grid(queue, job, rows * row_parts, threads, parked_bytes)
-    kernel = _two_pass_kernel(operation, job.aligned)
+    kernel = _two_pass_kernel(formula, job.aligned)
     for which in passes:
         queue.launch(kernel, grid, which, *arrays, arguments, rows, classes, parked, span, row_parts, parts, picked)
     return arrays[-1]

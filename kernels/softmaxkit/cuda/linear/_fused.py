@@ -11,7 +11,7 @@ import functools
 from typing import Any, NamedTuple
 
 from .._tuning import CLASS_GROUPS, WARP, WARP_ROWS, ceil_div, power_of_two_above
-from ..formulas._loss import loss_operation
+from ..formulas._loss import loss_formula
 from ..formulas._survey import LossVariant, Targets
 from ..layouts._tiled import short_row
 from ..runtime._arrays import ITEMSIZE, DeviceArray, absent
@@ -135,7 +135,7 @@ def _gradient_kernel(dtype: str, group: int, variant: LossVariant) -> Kernel:
     numbers = precision(dtype)
     real, zero, one = numbers.real, numbers.zero, numbers.one
     score_tile, score = _scoring(dtype, group)
-    row_loss = short_row(loss_operation(dtype, variant))
+    row_loss = short_row(loss_formula(dtype, variant))
     shared_values, shared_starts = shared(dtype), shared("int64")
     class_registers, row_registers = registers(dtype, group), registers(dtype, ROWS_AHEAD)
     load, carry_entry = pack_mover(group, False, True), entry_carrier(dtype)

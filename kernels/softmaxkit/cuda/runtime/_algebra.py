@@ -84,7 +84,8 @@ def borrowed_algebra(device: Device, stream: int) -> Iterator[Algebra]:
         ):
             yield TorchAlgebra(device)
     else:
-        raise ImportError(
+        raise ModuleNotFoundError(
             f"a model of more than {device.tuning.few_classes} classes or {device.tuning.fused_weights} weights needs "
-            "cuBLAS; install CuPy (pip install cupy-cuda13x, or cupy-cuda12x) or a CUDA build of torch"
+            "cuBLAS; install CuPy (pip install cupy-cuda13x, or cupy-cuda12x) or a CUDA build of torch",
+            name="cupy",
         )
