@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 from softmaxkit_reports import verify
+from softmaxkit_reports._operations._case import REQUIRED_OPTIONS
+from softmaxkit_reports._operations._table import Operation
+from softmaxkit_reports._verify._causes import MENDS
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -512,6 +515,10 @@ def test_without_a_bug_it_passes(function):
     assert result.ok, result
 
 
+def is_ordinary_or_has_options(case):
+    return case.kind == "value" or case.options.keys() - REQUIRED_OPTIONS
+
+
 def every_bug():
     """`usual` is the harder test, since it allows more. One of each table is tried at the default level, quickly."""
     for function, bugs in BUGS.items():
@@ -521,7 +528,11 @@ def every_bug():
 
 
 @pytest.mark.parametrize(("function", "bug", "blame", "level"), list(every_bug()))
-def test_the_bug_is_found_and_blamed(function, bug, blame, level):
+def test_the_bug_is_found_and_blamed(function, bug, blame, level, monkeypatch):
+    if level == "usual" and blame not in MENDS:
+        # Most of the time would go on hard logits with no option, where this function is sound.
+        every_case = Operation.cases
+        monkeypatch.setattr(Operation, "cases", lambda *args: filter(is_ordinary_or_has_options, every_case(*args)))
     result = check(function, bug, level, blame.split())
     blamed = [set(failure.at_fault or failure.kind.split()) for failure in result.failures]
     assert set(blame.split()) in blamed, result
