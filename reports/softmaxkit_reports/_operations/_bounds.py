@@ -126,10 +126,15 @@ def kl_divergence_grad(case: Case, exact: Exact, outputs: list[Array]) -> list[E
 
 def sample(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
     shape = case.args[0].shape[:-1]
-    if len(outputs) != 1 or outputs[0].shape != shape or outputs[0].dtype.kind not in "iu":
-        return exactly(case, exact, outputs)
-    problem = unlikely(outputs[0], *_distributions(case))
-    return [Expected("result", outputs[0].astype(np.int64), 0, strict_factor=0, problem=problem)]
+    with_log_prob = case.options.get("return_log_prob", False)
+    if len(outputs) != 1 + with_log_prob or outputs[0].shape != shape or outputs[0].dtype.kind not in "iu":
+        return [Expected("result", value, 0, strict_factor=0) for value in exact()]
+    drawn, (p, repeats) = outputs[0].astype(np.int64), _distributions(case)
+    classes = Expected("result", drawn, 0, strict_factor=0, problem=unlikely(drawn, p, repeats))
+    if not with_log_prob:
+        return [classes]
+    log_p = np.log(p[np.arange(len(p)).repeat(repeats), drawn.ravel().clip(0, p.shape[1] - 1)]).reshape(shape)
+    return [classes, Expected("log-probability", log_p, _sum_ulp(case), 1, 1, may_be_float32=True)]
 
 
 def sgd_update(case: Case, exact: Exact, outputs: list[Array]) -> list[Expected]:
@@ -208,9 +213,12 @@ def allowing_for_options(case: Case, expected: Expected, logits: int) -> Expecte
 def _distributions(case: Case) -> tuple[Array, Array]:
     """The distribution of each run of equal rows, and the runs' lengths."""
     x = case.args[0].reshape(-1, case.args[0].shape[-1])
-    options = {name: value for name, value in case.options.items() if name != "rng"}
+    options = {name: value for name, value in case.options.items() if name not in ("rng", "return_log_prob")}
     x = np.where(options.pop("where", True), x, -np.inf)
-    starts = np.flatnonzero(np.append(True, (x[1:] != x[:-1]).any(-1))[: len(x)])
+    by_row = {name: value for name, value in options.items() if np.ndim(value)}
+    rows = np.column_stack([x, *by_row.values()]) if by_row else x
+    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(-1))[: len(x)])
+    options |= {name: value[starts] for name, value in by_row.items()}
     return reference.sampling_distribution(x[starts], **options), np.diff(starts, append=len(x))
 
 
@@ -254,7 +262,8 @@ def _logits(case: Case, position: int = 0) -> Array:
     """As the softmax sees them: after the cap, the temperature and the mask."""
     z, cap = case.args[position], case.options.get("softcap")
     z = np.where(np.isneginf(z), z, cap * np.tanh(z / cap)) if cap else z
-    return np.where(case.options.get("where", True), z / case.options.get("temperature", 1), -np.inf)
+    temperature = np.expand_dims(case.options.get("temperature", 1.0), -1)
+    return np.where(case.options.get("where", True), z / temperature, -np.inf)
 
 
 def _top(case: Case, z: Array) -> Array:

@@ -390,4 +390,9 @@ SAMPLING = (
         _values("min_p", 0.12, 0.4),
         _each(_values("min_p", 0.0, 0.03, 1.0), _values("min_p", None, library_only=True)),
     ),
+    Option(
+        "return_log_prob",
+        "adds the drawn class's log-probability in the distribution that it was drawn from, after every cut",
+        _values("return_log_prob", True),
+    ),
 )

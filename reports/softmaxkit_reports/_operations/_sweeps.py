@@ -113,6 +113,8 @@ DRAWS: Sweep = (
     Size(FULL, (1, 128_000), "min-p"),
     Size(FULL, (32, 32_000), "top-p"),
     Size(USUAL, (1, 150_000), "chain", rival="NumPy"),
+    Size(FULL, (1, 150_000), "log-prob", rival="NumPy"),
+    Size(FULL, (32, 32_000), "per-row", rival="torch"),
 )
 
 HARD_LOGITS: Sweep = (
@@ -135,6 +137,8 @@ UPDATE: Sweep = (
     Size(USUAL, (100, 1_000), "momentum", rival="Numba loop"),
     Size(FULL, (1_000, 1_024), "momentum", rival="Numba loop"),
     Size(FULL, (20_000, 1_024), "momentum", rival="Numba loop"),
+    Size(USUAL, (200, 256), "optimizer", rival="torch"),
+    Size(FULL, (4, 2_000_000), "optimizer", rival="torch"),
 )
 
 SCORES: Sweep = (Size(QUICK, (10_000, 128, 10)), Size(FULL, (1_024, 256, 1_000)))

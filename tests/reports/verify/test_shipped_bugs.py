@@ -396,11 +396,12 @@ def draw(bug, z, rng):
 ORDER = ("where", "temperature", "top_k", "top_p", "min_p")
 
 
-def sample(bug, x, rng, temperature=1.0, where=True, top_k=None, top_p=1.0, min_p=0.0):
+def sample(bug, x, rng, temperature=1.0, where=True, top_k=None, top_p=1.0, min_p=0.0, return_log_prob=False):
     z = x.astype(float)
     if temperature == 0 and bug != "temperature 0 is 1":
         z = z if bug == "temperature 0 lacks the mask" else np.where(where, z, -np.inf)
-        return z.shape[1] - 1 - z[:, ::-1].argmax(-1) if bug == "temperature 0 takes the last tie" else z.argmax(-1)
+        drawn = z.shape[1] - 1 - z[:, ::-1].argmax(-1) if bug == "temperature 0 takes the last tie" else z.argmax(-1)
+        return (drawn, np.zeros(len(x), x.dtype)) if return_log_prob else drawn
     for step in bug.split(", ") if ", " in bug else ORDER:
         if step == "where":
             z = np.where(where, z, -1e9 if bug == "the mask is -1e9" else -np.inf)
@@ -414,7 +415,9 @@ def sample(bug, x, rng, temperature=1.0, where=True, top_k=None, top_p=1.0, min_
             z = np.where(z >= keep_top_p(bug, z, top_p, uncut if "renormalised" in bug else z), z, -np.inf)
         elif step == "min_p" and min_p:
             z = np.where(z >= keep_min_p(bug, z, min_p), z, 0 if bug == "min_p cuts to a logit of 0" else -np.inf)
-    return draw(bug, z, rng)
+    drawn = draw(bug, z, rng)
+    z = {"the log-probability precedes the cuts": uncut, "the log-probability lacks the temperature": x}.get(bug, z)
+    return (drawn, log_probabilities(z)[np.arange(len(x)), drawn].astype(x.dtype)) if return_log_prob else drawn
 
 
 SAMPLING_BUGS = {
@@ -444,6 +447,8 @@ SAMPLING_BUGS = {
     "min_p is a share of the logit": "min_p",
     "min_p excludes its bound": "min_p",
     "min_p cuts to a logit of 0": "min_p",
+    "the log-probability precedes the cuts": "top_k return_log_prob",
+    "the log-probability lacks the temperature": "temperature return_log_prob",
     # The steps in a wrong order. Each swaps one pair that does not commute.
     "where, top_k, top_p, temperature, min_p": "temperature top_p",
     "where, temperature, top_p, top_k, min_p": "top_k top_p",
