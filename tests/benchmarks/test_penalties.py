@@ -1,7 +1,8 @@
-"""L1 fits beside saga, glmnet and cyanure, and cross-validation beside `LogisticRegressionCV`.
+"""L1 fits beside scikit-learn's solvers, glmnet and cyanure, and cross-validation beside `LogisticRegressionCV`.
 
-glmnet (R's package) and cyanure take part if they are installed. Each peer runs at the loosest of its tolerances that
-ends within 1e-4 of the optimum. If none does, it runs at the tightest, and `extra_info` says how far above it ended.
+glmnet (R's package), cyanure and scikit-learn 1.10's newton-cd solvers take part if they are installed. Each peer runs
+at the loosest of its tolerances that ends within 1e-4 of the optimum. If none does, it runs at the tightest, and
+`extra_info` says how far above it ended.
 SOFTMAXKIT_DATA names further data sets, as in test_estimators.py. Untimed, only iris is run, with saga.
 """
 
@@ -48,6 +49,17 @@ def saga(X, y, C, l1_ratio, **_):
         if model.get_params().get("penalty") == "l2":
             model.set_params(penalty="elasticnet")
         yield functools.partial(model.fit, X, y)
+
+
+def newton_cd(X, y, C, l1_ratio, solver="newton-cd", **_):
+    for tol in 1e-2, 1e-3, 1e-4, 1e-5, 1e-6:
+        yield functools.partial(LogisticRegression(alpha=1 / C, l1_ratio=l1_ratio, solver=solver, tol=tol).fit, X, y)
+
+
+def newton_cd_gram(X, y, C, l1_ratio, **_):
+    if X.shape[1] * (y.max() + 1) > 20_000:
+        pytest.skip("its Hessian would take gigabytes")
+    return newton_cd(X, y, C, l1_ratio, "newton-cd-gram")
 
 
 def cyanure(X, y, C, l1_ratio, **_):
@@ -120,7 +132,8 @@ def glmnet(X, y, C, l1_ratio, folder, stack):
 
 def installed_peers():
     has_glmnet = shutil.which("Rscript") and not subprocess.call(["Rscript", "-e", "suppressMessages(library(glmnet))"])
-    return [glmnet] * bool(has_glmnet) + [cyanure] * bool(importlib.util.find_spec("cyanure"))
+    newer = [newton_cd, newton_cd_gram] * ("alpha" in LogisticRegression().get_params())
+    return newer + [glmnet] * bool(has_glmnet) + [cyanure] * bool(importlib.util.find_spec("cyanure"))
 
 
 def pytest_generate_tests(metafunc):

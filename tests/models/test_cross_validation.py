@@ -227,3 +227,12 @@ def test_no_fold_copies_X(l1_ratio, rng):
         assert tracemalloc.get_traced_memory()[1] < X.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("heavy", [1e9, 1e200])
+def test_a_held_out_rows_weight_does_not_change_the_folds_fit(heavy, l1_ratio):
+    X, y = noisy_classes()
+    fold, weight = (np.arange(9, 400), np.arange(9)), np.append(heavy, np.ones(399))
+    model = SoftmaxRegressionCV([1], l1_ratios=[l1_ratio], cv=[fold], refit=False).fit(X, y, weight)
+    assert_allclose(model.coef_, SoftmaxRegression(l1_ratio=l1_ratio).fit(X[9:], y[9:]).coef_, atol=1e-2)

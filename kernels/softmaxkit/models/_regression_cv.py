@@ -19,6 +19,7 @@ from ._progress import progress, silence
 from ._sklearn import Hidden, Interval, StrOptions
 from .data import _inputs
 from .data._blocks import Array, Dataset, LocalDataset, is_dask
+from .data._containers import in_memory
 from .data._moments import coefficient_dtype
 from .data._used_columns import widened
 from .solvers._exact import Optimiser, Report
@@ -205,7 +206,7 @@ class SoftmaxRegressionCV(OptimalClassifier):
 
     def _routed(self, method: str, metadata: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The keyword arguments of the splitter, and of the scorer."""
-        given = {name: value for name, value in metadata.items() if value is not None}
+        given = {name: in_memory(value, name) for name, value in metadata.items() if value is not None}
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, method, **given)
             return routed.splitter.split if method == "fit" else {}, routed.scorer.score

@@ -216,10 +216,34 @@ def test_outliers_among_two_classes_of_many_rows(sentinel, n_features, monkeypat
     assert model.objective_ == pytest.approx(SoftmaxRegression(tol=1e-12).fit(X, y).objective_, rel=1e-5)
 
 
-def test_an_outlier_too_large_to_balance_in_float64_is_named():
-    X, y = datasets.load_iris(return_X_y=True)
-    with pytest.warns(ConvergenceWarning, match=r"column 3 of X holds an outlier \(1e\+36\)"):
-        SoftmaxRegression().fit(with_value(X, ([39, 120], 3), 1e36), y)
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("sentinel", [1e12, 9.96921e36])
+def test_the_largest_outliers_give_the_probabilities_that_smaller_ones_tend_to(sentinel, n_classes):
+    X, y = noisy_classes(150, 4, n_classes)
+    places = [3, 20, 39, 77, 120], [0, 0, 1, 1, 1]
+    limit = SoftmaxRegression().fit(near := with_value(X, places, 1e5), y).predict_proba(near)
+    model = SoftmaxRegression().fit(far := with_value(X, places, sentinel), y)
+    assert_allclose(model.predict_proba(far), limit, atol=2e-3)
+
+
+def test_a_contradicting_outlier_ends_with_no_loss_of_its_own():
+    X, y = noisy_classes(150, 4, 2)
+    row = np.flatnonzero(y != (newton(X, y).coef_[0, 0] > 0))[0]
+    # In the limit the column's weight is 0 for the other rows, and yet makes this one certain.
+    rest = np.delete(X, row, 0)[:, 1:], np.delete(y, row)
+    limit = objective(newton(*rest), *rest, 1 / 149) * 149 / 150
+    assert SoftmaxRegression().fit(with_value(X, (row, 0), 1e13), y).objective_ == pytest.approx(limit, rel=2e-8)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_row_of_weight_zero_may_hold_the_largest_numbers(container, n_classes, l1_ratio, either_solver):
+    X, y = noisy_classes(200, 5, n_classes)
+    expected = SoftmaxRegression(l1_ratio=l1_ratio).fit(X[1:] / 9, y[1:]).coef_
+    X = with_value(X / 9, 0, np.finfo(float).max * np.array([1, -1, 1, 1, -1]))
+    model = SoftmaxRegression(l1_ratio=l1_ratio).fit(container(X), y, np.arange(200) > 0)
+    assert_allclose(model.coef_, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

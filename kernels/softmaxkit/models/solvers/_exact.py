@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,12 @@ _OUTLIER_GAP = 1e5
 _PULLED_IN_ERROR = 2e-4
 # A class whose score is this far behind has no probability worth keeping.
 _DECISIVE_SCORE = 50
+# One that is this far behind at the fence is held there by the other rows, and falls further as the outlier grows.
+_CLEAR_SCORE = 5
+# Weights that were shifted for float64's sake answer for only this share of what that adds to the penalty.
+_SHIFT_CHARGE = 1e-4
+# A fold with less than this share of the weight may have columns of quite another scale.
+_LEAST_FOLD_SHARE = 1e-3
 
 Report = Callable[[float], None]
 Start = tuple[Array, Array] | None
@@ -56,11 +62,13 @@ class Optimiser:
         self._find_step = StepFinder()
 
     def reweighted(self, weight: Array) -> "Optimiser":
-        """The same local X with other weights, such as a fold's. It is not measured or copied again."""
+        """The same local X with other weights, such as a fold's. It is seldom measured or copied again."""
         assert isinstance(self.data, LocalDataset)
+        data = LocalDataset(self.data.rows._replace(weight=weight))
+        if weight.sum() < _LEAST_FOLD_SHARE * self.moments.weight:
+            return Optimiser(data, self.settings)
         other = copy.copy(self)
-        other.data = LocalDataset(self.data.rows._replace(weight=weight))
-        other.moments = self.moments.weighing(float(weight.sum()))
+        other.data, other.moments = data, self.moments.weighing(float(weight.sum()))
         for cached in "_likelihood", "_prior":
             vars(other).pop(cached, None)
         return other
@@ -73,7 +81,7 @@ class Optimiser:
 
     def objective(self, goal: Goal, coef: Array, intercept: Array) -> float:
         loss = mean_loss(self.data, coef, intercept, self.settings.label_smoothing)
-        value = loss + goal.l1 * float(abs(coef).sum()) + goal.l2 / 2 * float(np.square(coef).sum())
+        value = loss + _penalty(goal, coef)
         return value if np.isfinite(value) else np.inf
 
     def cold_start(self) -> tuple[Array, Array]:
@@ -114,7 +122,7 @@ class Optimiser:
         assert isinstance(self.data, LocalDataset)
         with blas_threads_for():
             if "design" not in self._shared:
-                self._shared["design"] = Design(self.data.rows.X, self.moments, self.settings.fit_intercept)
+                self._shared["design"] = Design(self.data.rows, self.moments, self.settings.fit_intercept)
             design = self._shared["design"]
             theta = design.standardised(*(start or self.cold_start()))
             tol = goal.tol
@@ -139,7 +147,7 @@ class Optimiser:
         First the outliers' rows are left out, which is right if the model gets them right anyway. Then the outliers
         are pulled in, where they still forbid the same weights. Last comes the data as it is.
         """
-        fits: list[Fit] = []
+        found: list[tuple[float, Fit]] = []
         least = 0.0
         for change in without_outliers, pulled_in, None:
             eased = self if change is None else Optimiser(self.data.map(change, fences), self.settings, None)
@@ -148,27 +156,43 @@ class Optimiser:
             fit = eased._solve(goal._replace(l1=goal.l1 / share, l2=goal.l2 / share), None, report)
             if change is not None and fit.converged:
                 least = max(least, share * fit.objective)
-            coefs = [fit.coef, _pushed_out(fit.coef, fences, self.moments)] if change is pulled_in else [fit.coef]
-            fits += [fit._replace(coef=coef, objective=self.objective(goal, coef, fit.intercept)) for coef in coefs]
-            best = min(fits, key=lambda fit: fit.objective)
-            gain = (best.objective - least) / max(best.objective, goal.negligible)
+            pushed = _pushed_out(fit.coef, fences, self.moments) if change is pulled_in else []
+            for coef, unshifted in (fit.coef, fit.coef), *pushed:
+                value = self.objective(goal, coef, fit.intercept)
+                merit = value - (1 - _SHIFT_CHARGE) * (_penalty(goal, coef) - _penalty(goal, unshifted))
+                found.append((merit, fit._replace(coef=coef, objective=value)))
+            merit, best = min(found, key=lambda each: each[0])
+            gain = (merit - least) / max(merit, goal.negligible)
             if is_optimal := gain <= (10 * goal.tol + 1e-12 if change is without_outliers else _PULLED_IN_ERROR):
                 break
         return best._replace(gain=gain, converged=is_optimal)
 
 
-def _pushed_out(coef: Array, fences: Fences, moments: Moments) -> Array:
+def _penalty(goal: Goal, coef: Array) -> float:
+    return goal.l1 * float(abs(coef).sum()) + goal.l2 / 2 * float(np.square(coef).sum())
+
+
+def _pushed_out(coef: Array, fences: Fences, moments: Moments) -> Iterator[tuple[Array, Array]]:
     """Weights that treat each column's furthest outlier as `coef` treats it at the fence.
 
-    Classes that it leaves close together there must be that much closer in their weights.
+    Classes that it leaves close together there must be that much closer in their weights. float64 may not hold so
+    small a difference, so they are also given shifted alike until the largest is 0, which changes no probability. Each
+    result comes with its unshifted form.
     """
+
+    def whole(weights: Array) -> Array:
+        pushed = coef.copy()
+        pushed[:, fences.columns] = as_published(weights * np.sign(reach))
+        return pushed
+
     reach = fences.furthest(moments) - fences.centre
     weights = row_for_each_class(coef[:, fences.columns]) * np.sign(reach)
     top = weights.max(0)
-    behind = top - weights
-    # The last digits of the weights must still tell the classes apart.
-    closer = np.maximum(behind * fences.distance / abs(reach), (behind > 0) * 1e-14 * abs(top))
-    weights = top - np.where(behind * fences.distance < _DECISIVE_SCORE, closer, behind)
-    pushed = coef.copy()
-    pushed[:, fences.columns] = as_published(weights * np.sign(reach))
-    return pushed
+    margin = (top - weights) * fences.distance
+    is_close = margin < _DECISIVE_SCORE
+    for further in 0, np.log(abs(reach) / fences.distance):
+        behind = np.where(is_close, (margin + further * (margin > _CLEAR_SCORE)) / abs(reach), top - weights)
+        # The last digits of the weights must still tell the classes apart.
+        unshifted = whole(top - np.maximum(behind, (behind > 0) * 1e-14 * abs(top)))
+        yield unshifted, unshifted
+        yield whole(top * (is_close.sum(0) == 1) - behind), unshifted

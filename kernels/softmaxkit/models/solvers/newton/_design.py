@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ...data._blocks import Array
+from ...data._blocks import Array, DataBlock
 from ...data._column_passes import dense, gather
 from ...data._moments import BUFFER_VALUES, Moments, offset_ratio
 from .. import _log_odds
@@ -19,6 +19,8 @@ from ._copies import ColumnCopies, batches
 TABLE_VALUES = 1 << 18
 # Columns whose means are at most this many deviations lose no digits that matter if they are centred after a product.
 _SMALL_OFFSET = 100
+# A row that counts holds nothing this large, since its squares must be finite.
+_LARGEST_VALUE = 1e160
 
 
 class Entries(NamedTuple):
@@ -34,8 +36,18 @@ class Entries(NamedTuple):
         return cls(classes, columns, classes.searchsorted(np.arange(len(chosen) + 1)))
 
 
+def _clipped(X: Any) -> Any:
+    """A row of weight 0 may hold values whose products overflow, and 0 times infinity is NaN."""
+    values = X.data if sparse.issparse(X) else X
+    if values.dtype.char != "d" or max(values.max(initial=0), -values.min(initial=0)) <= _LARGEST_VALUE:
+        return X
+    values = values.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+    return sparse.csr_array((values, X.indices, X.indptr), X.shape) if sparse.issparse(X) else values
+
+
 class Design:
-    def __init__(self, X: Any, moments: Moments, fit_intercept: bool) -> None:
+    def __init__(self, rows: DataBlock, moments: Moments, fit_intercept: bool) -> None:
+        X = rows.X if rows.weight is None or rows.weight.all() else _clipped(rows.X)
         self.X, (self.n_rows, n_features) = X, X.shape
         variance, n_values = moments.variance, self.n_rows * n_features
         is_table = n_values <= TABLE_VALUES and n_values <= max(8 * X.size, TABLE_VALUES // 8)

@@ -47,7 +47,7 @@ def minimise(
     allowed = np.where(l1 > 0, 10 * np.sqrt(goal.tol) * l1 + _GRADIENT_NOISE, np.inf)
     always = np.broadcast_to(design.live & (l1 == 0), theta.shape)
     gain, n_iter, is_stuck = np.inf, 0, False
-    if goal.l1 and design.table is not None and design.n_rows * theta.size**2 <= _small_table.SMALL_HESSIAN:
+    if goal.l1 and design.table is not None and _small_table.suits(design.n_rows, theta.size):
         data = design.table, likelihood.weighted_target, likelihood.weight, (np.where(design.live, l1, np.inf), l2)
         n_iter, gain = _small_table.head_start(*data, theta, goal.tol / 10, goal.max_iter)
     entries = Entries.of(always | (theta != 0))
