@@ -59,7 +59,7 @@ class Optimiser:
         self.data, self.settings, self.moments = data, settings, measure(data)
         self.fences: Fences | None = find_fences(data, self.moments, gap) if gap else None
         self._shared: dict[str, Design] = {}
-        self._find_step = StepFinder()
+        self._find_step = StepFinder(settings.n_classes)
 
     def reweighted(self, weight: Array) -> "Optimiser":
         """The same local X with other weights, such as a fold's. It is seldom measured or copied again."""

@@ -21,9 +21,6 @@ from ._copies import DOUBLES, INTEGERS, SUMMING, TABLE, VECTOR, ColumnCopies, ba
 from ._design import Entries
 from ._likelihood import Derivatives
 
-# A class leaves out the rows whose curvature is below this share of its mean, both as it is and for their
-# weight. Light rows must not go for that alone, since they may be all that a rare column has.
-FAINT = 0.03
 # Beyond this many packed values (128 MB) and the number that X holds, only every second, third, … row is packed.
 _ROOM = 1 << 25
 # Rows that are left out can hold all of a rare column. An entry keeps at least this share of its true curvature.
@@ -61,7 +58,11 @@ class Packed(NamedTuple):
 
 
 def counted_pairs(derivatives: Derivatives, faint: float, stride: int) -> Pairs:
-    """Of every `stride`th row, which then stands for the others."""
+    """Of every `stride`th row, which then stands for the others.
+
+    A class leaves out the rows whose curvature is below the share `faint` of its mean, both as it is and for their
+    weight. Light rows must not go for their lightness alone, since they may be all that a rare column has.
+    """
     h, weight = derivatives.curvature, derivatives.weight
     floor, lightness = faint * h.mean(1), np.minimum(weight * len(weight), 1)
     room = h[:, ::stride].size

@@ -14,8 +14,8 @@ from ._step import Quadratic, StepFinder
 
 _SUFFICIENT_DECREASE = 1e-4
 _TRIALS = 60
-# A step may bring in this many zero weights for each class, or this share of the non-zero ones if that is more.
-_NEW_FOR_EACH_CLASS, _GROWTH = 50, 3
+# A step may bring in this many zero weights, or this many for each class or for each non-zero one if that is more.
+_NEW, _NEW_FOR_EACH_CLASS, _GROWTH = 250, 50, 3
 # A confident mistake has a gradient but hardly any curvature, and would ask for a huge step. Caution against that
 # grows after a step that had to be cut, and eases after a whole one.
 _MOST_CAUTION, _EASING = 0.25, 0.5
@@ -141,7 +141,7 @@ def _search_line(
 def _working_set(chosen: Array, violation: Array) -> Array:
     """Add the zero weights that miss their conditions most. Most of the others would only return to 0."""
     violation[chosen] = 0
-    room = max(_NEW_FOR_EACH_CLASS * len(chosen), int(_GROWTH * np.count_nonzero(chosen)))
+    room = max(_NEW, _NEW_FOR_EACH_CLASS * len(chosen), _GROWTH * int(np.count_nonzero(chosen)))
     candidates = np.flatnonzero(violation > 0)
     if len(candidates) > room:
         candidates = candidates[violation.flat[candidates].argpartition(-room)[-room:]]

@@ -23,6 +23,8 @@ _LEAST_SWEEPS, _MOST_SWEEPS = 20, 200
 _CHEAP_HESSIAN = 1e7
 # The Hessian and its factor may take 200 MB.
 _MOST_EXACT_ENTRIES = 3500
+# Descent leaves out the rows with less than this share of the mean curvature. Two classes have few to save.
+_FAINT, _FAINT_OF_TWO = 0.03, 0.002
 # Descent ends when a sweep gains less than a share of what all have gained. Far from the optimum the quadratic model
 # is rough itself, so the share is the root of the last step's gain, within these limits.
 _SETTLED, _ROUGHLY_SETTLED = 3e-4, 5e-2
@@ -56,11 +58,11 @@ class Quadratic(NamedTuple):
 
 
 class StepFinder:
-    """Remembers how many sweeps descent has needed, which changes little from step to step."""
+    """Remembers how many sweeps descent has needed and how many rows, which change little from step to step."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_classes: int) -> None:
         self._sweeps_needed = float(_LEAST_SWEEPS)
-        self._faint = _coordinate_descent.FAINT
+        self._faint = _FAINT_OF_TWO if n_classes == 2 else _FAINT
 
     def overshot(self, gain: float) -> None:
         """Near the optimum a step is too long only if the rows that descent left out did matter."""
