@@ -14,7 +14,7 @@ DOUBLES, INTEGERS, TABLE = reads(types.float64), reads(types.int64), reads(types
 VECTOR = types.float64[::1]
 SUMMING = {*FASTMATH, "reassoc"}
 # A compiled call passes over about this many values before it returns to Python, which then sees a Ctrl-C.
-VALUES_PER_CALL = 1 << 26
+VALUES_PER_CALL = 1 << 24
 
 
 def batches(sizes: Array) -> Iterator[slice]:

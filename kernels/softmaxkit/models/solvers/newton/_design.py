@@ -87,7 +87,7 @@ class Design:
             if len(residual) == 1:
                 gradient[0, :-1] = _log_odds.column_sums(self.X, residual[0])
             else:
-                for some in batches(np.full(len(residual), self.X.size // 4)):
+                for some in batches(np.full(len(residual), self.X.size // 16)):
                     gradient[some, :-1] = (self.X.T @ residual[some].T).T
             gradient[:, :-1] -= gradient[:, -1:] * self.centre
             gradient[:, :-1] *= self.inverse_scale
