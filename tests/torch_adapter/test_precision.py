@@ -62,7 +62,13 @@ def test_the_deferred_float16_gradient_takes_every_weight(reduction, ignored, le
 
 @pytest.mark.parametrize(
     ("dtype", "upstream", "bytes_a_logit"),
-    [(torch.bfloat16, 1.0, 4), (torch.bfloat16, 0.5, 8), (torch.float16, 1.0, 6), (torch.float16, 1024.0, 6)],
+    [
+        (torch.bfloat16, 1.0, 4),
+        (torch.bfloat16, 0.5, 8),
+        (torch.bfloat16, 0.3, 8),
+        (torch.float16, 1.0, 6),
+        (torch.float16, 1024.0, 6),
+    ],
     ids=str,
 )
 def test_the_traffic_of_a_loss_under_autocast(dtype, upstream, bytes_a_logit):

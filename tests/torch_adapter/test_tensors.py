@@ -121,3 +121,25 @@ def test_docstring_examples(name):
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted
     assert not result.failed
+
+
+@pytest.mark.parametrize("layout", ["images", "channels last", "shifted"])
+def test_logits_are_read_where_they_lie_and_the_gradient_is_not_copied(layout, monkeypatch):
+    seen, original = [], _loss_kernels.api.wide_loss
+
+    def spy(arrays, *options):
+        seen.extend([arrays[0], *original(arrays, *options)])
+        return seen[-2:]
+
+    monkeypatch.setattr(_loss_kernels.api, "wide_loss", spy)
+    images = torch.linspace(-3, 3, 2 * 5 * 8 * 40).sin().view(2, 5, 8, 40)
+    logits, dim = {
+        "images": (images, 1),
+        "channels last": (images.contiguous(memory_format=torch.channels_last), 1),
+        "shifted": (images[:, :-1], -1),
+    }[layout]
+    target = logits.argmin(dim)
+    adapter.cross_entropy(logits.requires_grad_(), target, dim=dim).backward()
+    assert (logits.data_ptr(), logits.grad.data_ptr()) == (seen[0].ctypes.data, seen[2].ctypes.data)
+    expected = torch.nn.functional.cross_entropy(logits.movedim(dim, 1), target)
+    assert_close(logits.grad, torch.autograd.grad(expected, logits)[0])

@@ -13,16 +13,18 @@ from ._arguments import widened
 from ._torch import is_zeros_by_flag
 
 
-class _Exported:
+class _Exported(tuple[Tensor]):
     """`Tensor.numpy` would mark the caller's storage as not resizable, for good, and `Tensor.__dlpack__` is slow."""
 
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    __slots__ = ()
 
     def __dlpack__(self, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None) -> Any:
-        return to_dlpack(self.tensor)
+        return to_dlpack(self[0])
+
+
+def ordinary_array(tensor: Tensor) -> Any:
+    """`as_array`, for float32 or float64 on the CPU."""
+    return from_dlpack(_Exported((tensor,))) if tensor.data_ptr() and not tensor.is_neg() else as_array(tensor)
 
 
 def as_array(tensor: Tensor | None) -> Any:
@@ -38,9 +40,9 @@ def as_array(tensor: Tensor | None) -> Any:
     if tensor.is_cuda:
         return tensor.detach()
     if tensor.dtype is bfloat16:
-        return from_dlpack(_Exported(tensor.view(torch.int16))).view(BFLOAT16)
+        return from_dlpack(_Exported((tensor.view(torch.int16),))).view(BFLOAT16)
     try:
-        return from_dlpack(_Exported(tensor))
+        return from_dlpack(_Exported((tensor,)))
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"softmaxkit.torch cannot read a tensor of dtype {tensor.dtype} on {tensor.device}") from error
 

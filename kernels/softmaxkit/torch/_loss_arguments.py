@@ -116,7 +116,7 @@ def _must_defer(dtype: torch.dtype, options: LossOptions) -> bool:
     if dtype not in HALVES:
         return False
     # float16 would underflow before a loss scale could reach it. A bfloat16 gradient is found again unless the
-    # upstream one is 1, which is likely only for a scalar, and which a compiled graph cannot ask.
+    # upstream one is a power of two, which is likely only for a scalar, and which a compiled graph cannot ask.
     return dtype == torch.float16 or options.reduction == "none" or is_dynamo_compiling()
 
 

@@ -4,6 +4,7 @@ A loss finds its gradient in the forward pass, while the data is in cache, and t
 Where scaling afterwards would not do, the backward pass computes it. A second derivative is composed.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,7 +78,7 @@ class EarlyGradient(torch.autograd.Function):
         counted, gradients, arguments = saved[0], saved[1:n_results], saved[n_results:]
         is_batched = must_compose_backward(upstream)
         is_last_use = not (is_dynamo_compiling() or is_batched or keeps_graph())
-        if gradients[0].dtype in HALVES and arguments and (is_batched or upstream.item() != 1):
+        if gradients[0].dtype in HALVES and arguments and (is_batched or not _scales_exactly(upstream.item())):
             # Scaling would round a second time. These gradients make room for new ones.
             for gradient in gradients if is_last_use else ():
                 gradient.set_()
@@ -92,8 +93,7 @@ def ordinary_cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
     """`fused_loss`, for ordinary logits and a plain criterion. With nothing left to decide, it takes half as long."""
     if not (logits.requires_grad and torch.is_grad_enabled()):
         return cross_entropy((logits,), [False], criterion)[0]
-    apply = _apply_early if criterion.options.reduction == "none" else _apply_ordinary
-    return apply(("cross_entropy", [True], criterion), logits)
+    return _apply_ordinary(("cross_entropy", [True], criterion), logits)
 
 
 class OrdinaryGradient(torch.autograd.Function):
@@ -105,18 +105,30 @@ class OrdinaryGradient(torch.autograd.Function):
         target, weight, sample_weight, options, l2 = criterion
         loss, gradient = cross_entropy((logits,), wanted, criterion)
         ctx.call = name, wanted, options, l2
-        ctx.save_for_backward(None, gradient, target, weight, sample_weight, logits)
+        counted = counted_rows(criterion, loss.ndim) if options.reduction == "none" else None
+        ctx.save_for_backward(counted, gradient, target, weight, sample_weight, logits)
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if not is_ordinary_gradient(upstream) or keeps_graph():
+        if not is_ordinary_gradient(upstream) or keeps_graph() or not upstream.numel():
             return EarlyGradient.backward(ctx, upstream)
-        gradient, factor = _saved_tensors(ctx, 2)[1], upstream.item()
-        return None, gradient if factor == 1 else gradient.mul_(factor)
+        counted, gradient = _saved_tensors(ctx, 2)[:2]
+        if not upstream.ndim:
+            factor = upstream.item()
+            return None, gradient if factor == 1 else gradient.mul_(factor)
+        least, largest = map(float, upstream.aminmax())
+        if not math.isfinite(least + largest):
+            upstream = counted_only(counted, upstream)
+        return None, gradient if least == largest == 1 else gradient.mul_(upstream.unsqueeze(-1))
 
 
 _apply_deferred, _apply_early, _apply_ordinary = map(direct_apply, (DeferredGradient, EarlyGradient, OrdinaryGradient))
+
+
+def _scales_exactly(factor: float) -> bool:
+    """A power of two does."""
+    return abs(math.frexp(factor)[0]) == 0.5
 
 
 def _saved_tensors(ctx: Any, n_results: int) -> Sequence[Any]:

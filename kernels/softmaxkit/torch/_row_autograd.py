@@ -12,7 +12,7 @@ import softmaxkit
 from .._operations import ROW_OPERATIONS
 from ..api import LossOptions
 from ._arguments import HALVES, PLAIN, as_scalar, is_learned, plain_number, savable, widened
-from ._arrays import as_array, as_tensor
+from ._arrays import as_array, as_tensor, ordinary_array
 from ._composed_rows import masked, number_for
 from ._library import operator
 from ._routes import is_final, is_ordinary_gradient, must_compose
@@ -133,7 +133,7 @@ def ordinarily(name: str, x: Tensor, dim: int, temperature: float) -> Tensor:
     """`along`, for an ordinary tensor and no mask. With nothing left to decide, it takes half as long."""
     function, temperature = _FUNCTIONS[name], _NO_TEMPERATURE if temperature == 1 else temperature
     if not (x.requires_grad and torch.is_grad_enabled()):
-        return as_tensor(function.on_arrays(as_array(x), dim, temperature=temperature))
+        return as_tensor(function.on_arrays(ordinary_array(x), dim, temperature=temperature))
     if function.backward_on_arrays is None:
         return _apply(x, (name, dim, temperature, None))
     return _apply_from_result(x, (function, dim, temperature))
@@ -143,7 +143,7 @@ class FromResult(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: tuple[RowFunction, int, float]) -> Tensor:
         function, dim, temperature = ctx.call = call
-        result = as_tensor(function.on_arrays(as_array(x), dim, temperature=temperature))
+        result = as_tensor(function.on_arrays(ordinary_array(x), dim, temperature=temperature))
         ctx.save_for_backward(result)
         return result
 
@@ -152,8 +152,8 @@ class FromResult(torch.autograd.Function):
         (result,), (function, dim, temperature) = ctx.saved_tensors, ctx.call
         if not is_ordinary_gradient(upstream):
             return function.derivative(result, upstream, dim, temperature, None), None
-        gradient = function.backward_on_arrays(as_array(result), as_array(upstream), dim, temperature=temperature)
-        return as_tensor(gradient), None
+        result, upstream = ordinary_array(result), ordinary_array(upstream)
+        return as_tensor(function.backward_on_arrays(result, upstream, dim, temperature=temperature)), None
 
 
 _apply, _apply_from_result = direct_apply(AlongRows), direct_apply(FromResult)

@@ -61,5 +61,9 @@ def constant_when_compiled(function: _Function) -> _Function:
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, less the Python that prepares for torch.func and torch.compile."""
+    """An autograd function's `apply`, less the Python that prepares for torch.func and torch.compile.
+
+    Its backward pass, too, skips the Python that chooses between `backward` and `vjp`.
+    """
+    function._backward_cls.apply = function.backward
     return super(torch.autograd.Function, function).apply
