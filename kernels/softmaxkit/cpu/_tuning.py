@@ -139,6 +139,8 @@ INTERLEAVED_CLASSES = range(6, 129) if VECTOR_BYTES > 16 else range(0)
 # For fewer classes than this, packing W is repaid only if a thread then scores so many rows.
 FEW_CLASSES, PACKED_ROWS = 11, 128
 SPARSE_REGISTERS = 6
+# A feature's weights that span so many bytes fill the processor's window, so a later row's are asked for ahead.
+SPARSE_PREFETCH_BYTES, SPARSE_PREFETCH_ROWS = 6 * CACHE_LINE, 2
 # What a score's horizontal sum, and transposing a register of W, cost in multiply-adds.
 DOT_SUM_CYCLES = 2.5
 PACK_CYCLES = 8
@@ -203,7 +205,7 @@ def repays_boost(n_rows: int, model_size: int) -> bool:
 SCRATCH_BYTES = 40 << 20
 # The same for a large dense model, which has no totals, and whose weights are packed again for each block.
 LARGE_SCRATCH_BYTES = 54 << 20
-# The largest W that gets padding when transposed, and float64 totals for its gradient.
+# The most padding that a transposed W gets, and the largest W that has float64 totals for its gradient.
 COPIED_MODEL_BYTES = 4 << 20
 # A float32 running sum of this many terms loses less than a BLAS product does.
 ADDITIONS_PER_TOTAL = 64

@@ -61,8 +61,10 @@ def layout_for(features: Features, n_classes: int, dtype: np.dtype, reused: bool
     n_rows, n_columns = (features.n_features, n_classes) if transposed else (n_classes, features.n_features)
     stride = n_columns + -n_columns % lanes_of(dtype) if transposed else _padded(n_columns, dtype)
     # A transposed W is a copy anyway, so only the padding's memory limits it.
-    limit = _tuning.COPIED_MODEL_BYTES if transposed else _tuning.SMALL_MODEL_BYTES
-    aligned = reused and n_rows * stride * dtype.itemsize <= limit
+    extra, limit = (
+        (stride - n_columns, _tuning.COPIED_MODEL_BYTES) if transposed else (stride, _tuning.SMALL_MODEL_BYTES)
+    )
+    aligned = reused and n_rows * extra * dtype.itemsize <= limit
     return Layout(n_rows, n_columns, stride if aligned else n_columns, transposed, aligned)
 
 

@@ -30,6 +30,14 @@ class _Strip:
     def load(self, row: Pointer) -> Value:
         return join([(row + self.first + i * self.width).load(self.width, mask=m) for i, m in enumerate(self._masks)])
 
+    def prefetch(self, X: "_Entries", block: RowBlock, i: Value, model: Model) -> None:
+        """The weights that a later row will meet. For a small model or few classes, asking costs more than waiting."""
+        row_bytes, later = model.stride * model.W.dtype.itemsize, i + _tuning.SPARSE_PREFETCH_ROWS
+        is_large = (row_bytes >= _tuning.SPARSE_PREFETCH_BYTES) & (row_bytes * X.n_columns > _tuning.SMALL_MODEL_BYTES)
+        with when(is_large & (later < block.count)):
+            for _, feature in X.between(*X.extent(block.rows[later]), model.W.dtype):
+                (model.W + feature * model.stride + self.first).prefetch(self.registers * self.width, level=2)
+
     def store(self, row: Pointer, values: Value) -> None:
         for i, (register, mask) in enumerate(zip(values.registers(), self._masks, strict=True)):
             (row + self.first + i * self.width).store(register, mask)
@@ -48,6 +56,7 @@ class _Entries(NamedTuple):
     indices: Pointer
     values: Pointer
     stored: np.dtype
+    n_columns: Value
 
     def extent(self, row: Value) -> tuple[Value, Value]:
         entry = Pointer.at(row, self.indices.dtype)
@@ -65,6 +74,7 @@ def _scores(X: _Entries, block: RowBlock, model: Model, scores: Pointer) -> None
             upcoming, _ = X.extent(block.upcoming[i])
             (X.indices + upcoming).prefetch()
             (X.values + upcoming * X.stored.itemsize).prefetch()
+            strip.prefetch(X, block, i, model)
             zero = constant(0, scores.dtype, strip.width, strip.registers)
             total, (start, stop) = Variable(zero), X.extent(block.rows[i])
             # Short sums first, as a dense product's lanes are, so that a long row is as accurate.
@@ -90,6 +100,7 @@ def _scores_by_class(X: _Entries, block: RowBlock, model: Model, scores: Pointer
 def _gradient(X: _Entries, block: RowBlock, residuals: Pointer, into: Model, factor: Value) -> None:
     for strip in _strips(into):
         for i in loop(0, block.count):
+            strip.prefetch(X, block, i, into)
             step = strip.load(residuals + i * into.n_classes) * factor
             for value, feature in X.between(*X.extent(block.rows[i]), residuals.dtype):
                 weights = into.W + feature * into.stride
@@ -111,7 +122,7 @@ def scores_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transposed
 
     @traced()
     def apply(X: Matrix, block: RowBlock, model: Model, out: Pointer) -> None:
-        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored)
+        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored, X.n_columns)
         (_scores if transposed else _scores_by_class)(entries, block, model, out)
 
     def scores(X: Matrix, block: RowBlock, model: Model, out: Any) -> None:
@@ -126,7 +137,7 @@ def gradient_kernel(dtype: np.dtype, index: np.dtype, stored: np.dtype, transpos
     def apply(X: Matrix, block: RowBlock, residuals: Pointer, into: Model, update: Update) -> None:
         with when(update.overwrite):
             into.W.clear((X.n_columns if transposed else into.n_classes) * into.stride)
-        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored)
+        entries = _Entries(Pointer.at(X.indices.number(), index), X.values, stored, X.n_columns)
         factor = (update.scaling.factor / into.scale).to(dtype)
         (_gradient if transposed else _gradient_by_class)(entries, block, residuals, into, factor)
 
