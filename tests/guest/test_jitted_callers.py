@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pytest
+from numba.core.errors import TypingError
 
 import softmaxkit
 from softmaxkit import cross_entropy, cross_entropy_grad, log_softmax, logsumexp, sgd_update, softmax
@@ -252,3 +253,17 @@ def test_options_as_jitted_code_has_them():
     assert drawn.tolist() == [1, 0]
     with pytest.raises(TypeError, match="label_smoothing must be a real number"):
         calls(x, param, np.array(0.5), False)
+
+
+def test_a_keyword_that_numba_drops_is_not_taken_for_another():
+    @numba.njit
+    def likeliest(logits, rng):
+        try:
+            return softmaxkit.sample(logits, rng, top_k=1)
+        except Exception:
+            return np.full(len(logits), -1)
+
+    try:
+        assert likeliest(np.tile([0.0, 0.1], (50, 1)), np.random.default_rng(0)).tolist() == [1] * 50
+    except TypingError as error:
+        assert "at most 2 arguments by position" in str(error)

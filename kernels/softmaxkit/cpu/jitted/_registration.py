@@ -22,6 +22,10 @@ from ..runtime._pointers import narrow_stores
 # arithmetic, so it is inlined. For it to `refuse` is to leave the call to the first.
 Specialiser = Callable[[dict[str, Any], dict[str, Any]], tuple[Any, Any]]
 Public = TypeVar("Public", bound=Callable[..., Any])
+_TOO_MANY = (
+    "{} takes at most {} arguments by position. Directly inside `try:` Numba may drop the names of keywords, "
+    "so make such a call through a small jitted function"
+)
 
 
 def closure(function: Callable[..., Any], forceinline: bool = True) -> Any:
@@ -77,7 +81,7 @@ def implement(
         parameter.replace(kind=parameter.POSITIONAL_OR_KEYWORD)
         for parameter in inspect.signature(function).parameters.values()
     ]
-    signature = inspect.Signature(parameters)
+    signature, n_positional = inspect.Signature(parameters), function.__code__.co_argcount
 
     @functools.cache
     def compiled(given: tuple[tuple[str, Any], ...]) -> tuple[Any, Any, dict[str, Any]]:
@@ -99,6 +103,9 @@ def implement(
         return _compiled(general, record), short and _compiled(short, record, forceinline=True), constants
 
     def typer(*args: Any, **keywords: Any) -> Any:
+        # Numba also types a call again with every parameter in its place.
+        if n_positional < len(args) < len(parameters):
+            raise _numba.TypingError(_TOO_MANY.format(function.__name__, n_positional))
         bound = signature.bind(*args, **keywords).arguments
         given = {name: kind for name, kind in bound.items() if not isinstance(kind, types.Omitted)}
         # A number that is not an axis would only compile one more copy for each of its values.
