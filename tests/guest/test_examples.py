@@ -33,6 +33,13 @@ def test_torch_head(capsys):
     assert float(figures("torch_head.py", capsys)["held-out accuracy"]) >= 0.95
 
 
+@pytest.mark.slow
+def test_train_network(capsys):
+    pytest.importorskip("torch")
+    accuracies = [float(line.split()[-1]) for line in figures("train_network.py", capsys).values()]
+    assert 0.95 <= min(accuracies) >= max(accuracies) - 0.01
+
+
 @pytest.mark.parametrize("name", [*softmaxkit_reference.__all__, "warmup"])
 def test_docstring(name):
     names = {"np": np, "softmaxkit": softmaxkit, **vars(softmaxkit)}

@@ -86,6 +86,7 @@ CHANGES = {
     "a transposed gradient": lambda params: setattr(params[1], "grad", params[1].grad.T.contiguous().T),
     "a broadcast gradient": lambda params: setattr(params[1], "grad", torch.ones(301).expand(300, 301)),
     "a sparse gradient": lambda params: setattr(params[1], "grad", params[1].grad.to_sparse()),
+    "a narrower gradient": lambda params: setattr(params[1].grad, "data", params[1].grad.half()),
     "new memory": lambda params: setattr(params[1], "data", params[1].data + 1),
     "a gradient that is a parameter": lambda params: setattr(params[1], "grad", params[1].data),
 }

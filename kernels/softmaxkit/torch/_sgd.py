@@ -16,7 +16,8 @@ from ._routes import is_ordinary, is_plain_on_cpu
 _DTYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 _BUFFER = "momentum_buffer"
 _OPTIONS = "weight_decay", "momentum", "lr", "dampening", "nesterov", "maximize", "foreach", "fused"
-_grad, _kind = attrgetter("grad"), attrgetter("__class__", "dtype", "nbytes", "is_cpu")
+_grad = attrgetter("grad")
+_nbytes, _is_cpu = attrgetter("nbytes"), attrgetter("is_cpu")
 
 
 class SGD(torch.optim.SGD):
@@ -39,19 +40,18 @@ class SGD(torch.optim.SGD):
         # A gradient scaler leaves unscaling to a fused optimiser, through this attribute.
         only_torch = self.defaults["differentiable"] or hasattr(self, "found_inf") or not is_ordinary(_PROBE)
         for number, group in enumerate(self.param_groups):
-            params = [param for param in group["params"] if param.grad is not None]
-            if left := params if only_torch else self._step_with_kernels(number, group, params):
+            if left := _with_gradients(group["params"]) if only_torch else self._step_with_kernels(number, group):
                 with torch.set_grad_enabled(self.defaults["differentiable"]):
                     self._step_with_torch(group, left)
         return loss
 
-    def _step_with_kernels(self, number: int, group: dict[str, Any], params: list[Tensor]) -> list[Tensor]:
+    def _step_with_kernels(self, number: int, group: dict[str, Any]) -> list[Tensor]:
         """Returns the parameters that are left."""
         # Not made in `__init__`, which a copy or a pickle does not run.
         divisions, state = self.__dict__.setdefault("_divisions", {}), self.state if group["momentum"] else None
         division = divisions.get(number)
-        if not (division and division.refresh(params, state)):
-            division = divisions[number] = _Division(params, state)
+        if not (division and division.refresh(group["params"], state)):
+            division = divisions[number] = _Division(group["params"], state)
         numbers = float(group["lr"]), float(group["weight_decay"]), float(group["momentum"])
         step, sign = api.StepOptions(*numbers, bool(group["nesterov"])), -1.0 if group["maximize"] else 1.0
         for table in division.tables:
@@ -80,7 +80,9 @@ class _Division:
     """A group's parameters that have gradients: a table for each dtype of the kernels, and those `left` for torch."""
 
     def __init__(self, params: list[Tensor], state: Any) -> None:
-        self._params, self._has_state = params, state is not None
+        self._everyone, self._has_state = list(params), state is not None
+        self._ids, params = list(map(id, params)), _with_gradients(params)
+        self._idle = [param for param in self._everyone if param.grad is None]
         # torch's first step makes a buffer.
         self._is_settled = state is None or all(state[param].get(_BUFFER) is not None for param in params)
         sets = [(param, param.grad, *([] if state is None else [state[param].get(_BUFFER)])) for param in params]
@@ -98,7 +100,9 @@ class _Division:
         return (
             self._is_settled
             and self._has_state == (state is not None)
-            and list(map(id, params)) == list(map(id, self._params))
+            and list(map(id, params)) == self._ids
+            and not _with_gradients(self._idle)
+            and len(_with_gradients(self.left)) == len(self.left)
             and all(table.refresh(state) for table in self.tables)
         )
 
@@ -109,7 +113,12 @@ class _Table:
     def __init__(self, params: list[Tensor], state: Any) -> None:
         self.params, self.dtype = params, _DTYPES[params[0].dtype]
         grads, buffers = list(map(_grad, params)), _buffers(params, state)
-        self._facts = _facts(params, grads, buffers)
+        # A flag is quicker to get than strides are.
+        self._order = Tensor.is_contiguous if all(param.is_contiguous() for param in params) else Tensor.stride
+        # torch holds a gradient to its parameter's dtype and device, unless `.data` is assigned. Another dtype shows
+        # in the size.
+        self._looks = _nbytes, self._order, *[_is_cpu] * torch.accelerator.is_available()
+        self._first_facts = self._facts(grads, buffers)
         # While these are held, an address that is unchanged is not that of another, smaller tensor.
         self._memory = [tensor.untyped_storage() for tensor in (*params, *buffers)]
         ends, nowhere = np.cumsum([param.numel() for param in params]), [0] * len(params)
@@ -118,19 +127,22 @@ class _Table:
     def refresh(self, state: Any) -> bool:
         grads = list(map(_grad, self.params))
         try:
-            if _facts(self.params, grads, _buffers(self.params, state)) != self._facts:
+            if self._facts(grads, _buffers(self.params, state)) != self._first_facts:
                 return False
             self.rows[2] = addresses = _addresses(grads)
-        except (RuntimeError, TypeError):
-            # A gradient has become sparse, or a buffer has gone.
+        except (AttributeError, RuntimeError, TypeError):
+            # A gradient or a buffer has gone, or a gradient has become sparse.
             return False
         return all(addresses)
 
+    def _facts(self, grads: list[Tensor], buffers: list[Tensor]) -> tuple[Any, ...]:
+        """Each look at a tensor takes 50 ns, and those are most of a step on small ones."""
+        of_gradients = [list(map(look, grads)) for look in self._looks]
+        return _addresses(self.params), list(map(self._order, self.params)), _addresses(buffers), of_gradients
 
-def _facts(params: list[Tensor], grads: list[Tensor], buffers: list[Tensor]) -> tuple[Any, ...]:
-    """Each look at a tensor takes 50 ns, and those are most of a step on small ones."""
-    strides = list(map(Tensor.stride, params)), list(map(Tensor.stride, grads))
-    return _addresses(params), _addresses(buffers), strides, list(map(_kind, grads))
+
+def _with_gradients(params: list[Tensor]) -> list[Tensor]:
+    return [param for param in params if param.grad is not None]
 
 
 def _addresses(tensors: list[Tensor]) -> list[int]:
