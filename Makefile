@@ -81,10 +81,11 @@ gpu-first-kernel:
 	mkdir -p "$(RESULTS)"
 	$(GPU_PYTHON) -P tests/support/gpu/first_kernel.py $(LOGGED)
 
+# A conftest.py that uses the marker stands for its folder.
 gpu-tests: gpu-first-kernel
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(GPU_PYTHON) -m pytest -m gpu -v $(PYTEST_JOBS) \
 		--continue-on-collection-errors --junitxml="$(RESULTS)/tests.xml" \
-		$$(grep -rlE 'mark\.gpu|\(gpu\b' tests --include='test_*.py') $(LOGGED)
+		$$(grep -rl 'mark\.gpu' tests --include='*.py' | sed 's/conftest.py//') $(LOGGED)
 
 gpu-verify: gpu-first-kernel
 	$(GPU_PYTHON) -m softmaxkit_reports verify --backend cuda --json "$(RESULTS)/verify.json" $(LOGGED)

@@ -36,6 +36,10 @@ def test_each_part_runs_alone_after_the_first_kernel(make, part):
     assert set(logs) == {"first-kernel", part}
 
 
+def test_the_tests_include_those_that_a_fixture_marks(make):
+    assert {"tests/cuda/", "tests/torch_adapter/"} <= set(make("gpu-tests")[1]["tests"].split())
+
+
 @pytest.mark.parametrize("failure", ["exit 1", "sleep 60"])
 def test_a_part_that_fails_or_hangs_keeps_its_log_and_stops_no_other(make, failure):
     code, logs = make("gpu-check", f"*pytest*) {failure};;")

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import softmaxkit
 import softmaxkit_reference as reference
-from support.accuracy import assert_close, assert_same
+from support.accuracy import assert_close, assert_same, widen
 from support.gpu.checks import check_gradient
 from support.gpu.sizes import LINEAR_SHAPES
 from support.linear import LINEAR_ULP, linear_problem
@@ -65,6 +65,21 @@ def test_predict_takes_the_first_maximum(gpu):
     for planted, expected in ({}, 0), ({21: 1, 6: 1}, 6), ({29: np.inf, 3: 1}, 29):
         b = np.array([planted.get(k, -np.inf) for k in range(30)], np.float32)
         assert gpu.predict(X, W, b) == expected
+
+
+@pytest.mark.parametrize("nan_at", [0, 18, 29])
+def test_predict_refuses_a_row_whose_scores_hold_nan(gpu, nan_at):
+    X, W = np.float32([[1], [np.inf]]), np.ones((30, 1), np.float32)
+    W[nan_at] = 0
+    with pytest.raises(ValueError, match=r"\b1\b.*NaN|NaN.*\b1\b"):
+        gpu.predict(X, W)
+
+
+def test_a_model_of_one_row_holds_the_log_odds(gpu, rng):
+    X, W, b = linear_problem(rng, 9, 5, 1, np.float32)
+    log_odds = (widen(X) @ W.T + b)[:, 0]
+    np.testing.assert_array_equal(gpu.predict(X, W, b), log_odds > 0)
+    np.testing.assert_allclose(gpu.predict_proba(X, W, b), 1 / (1 + np.exp(np.outer(log_odds, [1, -1]))), rtol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (4, 0, 2), (0, 3, 40), (4, 0, 40)], ids=str)

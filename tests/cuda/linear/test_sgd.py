@@ -29,6 +29,12 @@ def test_update(gpu, rng, rule, dtype, part):
         assert_close(actual, expected, 2)
 
 
+def test_update_takes_lists(gpu):
+    params = [gpu.put(np.ones(shape, np.float32)) for shape in (3, (2, 5))]
+    softmaxkit.sgd_update(params, [gpu.put(np.full(param.shape, 2, np.float32)) for param in params], lr=0.25)
+    assert all((gpu.get(param) == 0.5).all() for param in params)
+
+
 def test_update_refuses_a_velocity_that_is_the_parameter(gpu):
     param = gpu.put(np.ones(4))
     with pytest.raises(ValueError, match="velocity shares memory with param"):
