@@ -52,4 +52,4 @@ def main(train: Path, test: Path, n_shuffles: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -24,7 +24,7 @@ fetched = []
 _device.to_host = lambda array, to_host=_device.to_host: fetched.append(array) or to_host(array)
 X = np.random.default_rng(0).integers(0, 200, (12, 2), np.uint8)
 y, weight = np.arange(12) % 3, np.arange(12) % 2 + 1
-exact, sgd = SoftmaxRegression(max_iter=2), SoftmaxSGD(max_iter=2, batch_size=6, random_state=0)
+exact, sgd = SoftmaxRegression(max_iter=2), SoftmaxSGD(max_iter=2, batch_size=8, random_state=0)
 for model, y in (exact, y), (sgd, y), (exact, y % 2):
     expected = model.set_params(device="cpu").fit(X, y, weight).predict_proba(X)
     np.testing.assert_allclose(model.set_params(device="cuda").fit(X, y, weight).predict_proba(X), expected, atol=1e-5)

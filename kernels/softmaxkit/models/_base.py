@@ -12,16 +12,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..cpu.runtime._notice import compile_notice
 from . import _prediction
 from ._logistic_regression import logistic_regression
 from ._prediction import LinearModel
 from ._sklearn import Interval, StrOptions, validate_parameter_constraints
-from .data import _inputs, _weights
+from .data import _inputs, _names, _weights
 from .data._blocks import Array, Dataset, LocalDataset, is_dask
-from .data._containers import header, unwrapped
+from .data._containers import unwrapped
 from .storage import _file
 
 SHARED_CONSTRAINTS: dict[str, list[Any]] = {
@@ -207,10 +207,11 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
         This comes before any look at the values, since a renamed column often arrives filled with NaN.
         """
-        table = None if type(X) is np.ndarray else header(X)
-        # scikit-learn's check takes longer than predicting a row.
-        if table is not None or hasattr(self, "feature_names_in_"):
-            validate_data(self, table, reset=model is None, skip_check_array=True, ensure_2d=False)
+        names = None if type(X) is np.ndarray else _names.feature_names(X)
+        if model is not None:
+            _names.check_same(names, getattr(self, "feature_names_in_", None), type(self).__name__)
+        elif names is not None:
+            self.feature_names_in_ = names
 
     def _check_width(self, X: Any, model: LinearModel | None) -> None:
         if model is not None and X.shape[1] != model.coef.shape[1]:

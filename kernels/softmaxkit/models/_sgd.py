@@ -22,8 +22,8 @@ from .solvers.sgd._basis import is_evenly_scaled, needs_centring
 from .solvers.sgd._epochs import Run, Settings, run_epochs
 from .solvers.sgd._stream import WHITENED_FEATURES, Stream, as_sparse, density
 
-# The optimum of the usual penalty fits text too loosely for any one pass to match a hinge loss's accuracy.
-_USUAL_ALPHA, _THIN_STREAM_ALPHA = 1e-4, 1e-6
+# The usual penalty's optimum fits text of many classes too loosely for one pass to match a hinge loss's accuracy.
+_USUAL_ALPHA, _TEXT_STREAM_ALPHA = 1e-4, 1e-6
 _AUTOMATIC_TOL = 1e-4
 
 
@@ -36,7 +36,8 @@ class SoftmaxSGD(SoftmaxClassifier):
     Parameters
     ----------
     alpha : float or "auto", default="auto"
-        The strength of the L2 penalty. "auto" is 1e-4, but 1e-6 in `partial_fit` on wide data that is mostly zeros.
+        The strength of the L2 penalty. "auto" is 1e-4, but 1e-6 in `partial_fit` with more than two classes on wide
+        data that is mostly zeros, such as text.
     max_iter : int, default=20
         The number of epochs that `fit` runs, unless `tol` or `early_stopping` ends it sooner.
     batch_size : int or "auto", default="auto"
@@ -214,11 +215,11 @@ class SoftmaxSGD(SoftmaxClassifier):
     def _penalty(self) -> tuple[float, float]:
         stream = getattr(self, "_stream", None)
         total_weight = stream.moments.weight * stream.weight_unit if stream else 1.0
-        strength = getattr(self, "alpha_", self._alpha(is_thin_stream=False)) * total_weight
+        strength = getattr(self, "alpha_", self._alpha(is_text_stream=False)) * total_weight
         return 1 / strength if strength else np.inf, 0.0
 
-    def _alpha(self, is_thin_stream: bool) -> float:
-        automatic = _THIN_STREAM_ALPHA if is_thin_stream else _USUAL_ALPHA
+    def _alpha(self, is_text_stream: bool) -> float:
+        automatic = _TEXT_STREAM_ALPHA if is_text_stream else _USUAL_ALPHA
         return 0.0 if self.penalty is None else automatic if self.alpha == "auto" else float(self.alpha)
 
     def _stream_classes(self, classes: Any, model: LinearModel | None) -> Array:
@@ -323,7 +324,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         self, data: Dataset, weighing: Weighing, stream: Stream, start: tuple[Array, Array], n_done: int | None
     ) -> Run:
         """A whole fit, or given the number of epochs done, one more."""
-        self.alpha_ = self._alpha(is_thin_stream=n_done is not None and stream.is_thin)
+        self.alpha_ = self._alpha(is_text_stream=n_done is not None and stream.is_thin and len(self.classes_) > 2)
         chosen: dict[str, Any] = {"alpha": self.alpha_, "eta0": self._eta0(), "n_done": n_done}
         if self.learning_rate in ("cosine", "optimal"):
             chosen["learning_rate"] = "cosine" if n_done is None else "invscaling"

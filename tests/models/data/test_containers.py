@@ -164,6 +164,17 @@ def test_column_names_are_recorded_and_checked(name, data):
             getattr(model, method)(reordered, *arguments)
 
 
+def test_names_that_cannot_be_compared_are_reported(data):
+    X, y, _ = data
+    table = pd.DataFrame(X, columns=NAMES)
+    with pytest.warns(UserWarning, match="X has feature names, but SoftmaxRegression was fitted without"):
+        SoftmaxRegression().fit(table, y).fit(pd.DataFrame(X), y).predict(table)
+    with pytest.warns(UserWarning, match="X does not have valid feature names"):
+        SoftmaxRegression().fit(table, y).predict(X)
+    with pytest.raises(TypeError, match="string names"):
+        SoftmaxRegression().fit(table.rename(columns={"a": 0}), y)
+
+
 @pytest.mark.parametrize("name", ["pandas nullable", "polars", "arrow batch", "arrow chunked dictionary", "xarray"])
 def test_soft_targets_bring_their_names_and_their_gaps(name, data):
     X, y, _ = data

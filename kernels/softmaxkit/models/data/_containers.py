@@ -55,22 +55,17 @@ def with_hidden_gaps(values: Any) -> tuple[Any, Any]:
     return values, np.isnat(values) if kinds & set("Mm") else []
 
 
-def header(X: Any) -> Any:
-    """A table from which scikit-learn can read the names of X's columns, or None if they have none."""
+def column_names(X: Any) -> list[Any] | None:
+    """None unless X is a table whose columns have names."""
     library = _library(X)
     if library == "xarray":
         array = _data_array(X)
         names = getattr(array, "indexes", {}).get(array.dims[1]) if array.ndim == 2 else None
-        return None if names is None else names.to_frame().T
-    # A LazyFrame warns when it is asked for its columns.
-    if not (hasattr(type(X), "shape") and hasattr(X, "columns")):
-        return None
-    return X.schema.empty_table() if library == "pyarrow" else X._meta if is_dask(X) else X
-
-
-def column_names(table: Any) -> Any:
-    """The names in a `header`."""
-    return getattr(table, "column_names" if _library(table) == "pyarrow" else "columns")
+    else:
+        # A LazyFrame has no shape, and warns when it is asked for its columns.
+        is_table = hasattr(type(X), "shape")
+        names = getattr(X, "column_names" if library == "pyarrow" else "columns", None) if is_table else None
+    return None if names is None else list(names)
 
 
 def _data_array(value: Any) -> Any:

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ...api import bad_entry, check_sparse_structure
 from ._blocks import Array, DataBlock
-from ._containers import column_names, header, in_memory, unwrapped, with_hidden_gaps
+from ._containers import column_names, in_memory, unwrapped, with_hidden_gaps
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
 _SUM_TOLERANCE = 0.02
@@ -128,11 +128,11 @@ def distinct(y: Array) -> Array:
 
 def soft_classes(P: Any, classes: Any) -> tuple[Array, Array]:
     """The sorted classes of soft targets, and the column of P that belongs to each."""
-    table, P = header(P), unwrapped(P, "P")
+    names, P = column_names(P), unwrapped(P, "P")
     shape = P.shape if hasattr(P, "shape") else np.shape(P)
     if len(shape) != 2:
         raise ValueError(f"P must have shape (n_samples, n_classes), got {shape}")
-    names = list(range(shape[1]) if table is None else column_names(table))
+    names = names or list(range(shape[1]))
     given = labels(np.asarray(names) if classes is None else classes, "classes")
     if given.dtype.kind in "OU" and set(names) == set(given) and names != given.tolist():
         raise ValueError(f"P's columns are {names}, but classes has them in the order {given.tolist()}; leave it out")

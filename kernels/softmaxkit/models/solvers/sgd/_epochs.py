@@ -170,7 +170,7 @@ def _recipe(stream: Stream, data: Dataset, weighing: Weighing, settings: Setting
         draw_share=draw_weight / row_weight,
         batch_size=int(batch_size),
         eta0=None if settings.eta0 == "auto" else float(settings.eta0),
-        row_rate=_THIN_STREAM_RATE * max(math.log(n_classes), 1) if basis.vocabulary else _ROW_RATE,
+        row_rate=_THIN_STREAM_RATE * math.log(n_classes) if basis.vocabulary else _ROW_RATE,
         schedule=settings.learning_rate,
         power_t=float(settings.power_t),
         horizon=round(settings.max_iter * epoch_rows) or 1,

@@ -23,6 +23,8 @@ from ._stream import Stream
 # A column's reach is the distance of its furthest ordinary value. A value is far at this many reaches, where it would
 # make the column too faint for SGD, and is pulled in to this many.
 _FAR, _PULLED_IN = 20, 2
+# A stream is stricter, since each value that it takes as ordinary extends the reach for the next.
+_FAR_IN_STREAM = 5
 # The range of this many rows says what a column is like, and a far value stands out among this few.
 _TRUSTED_ROWS, _FEWEST_ROWS = 30, 6
 # Far values are taken as they are once pulling them in has cost this many rows more than it has saved.
@@ -51,11 +53,11 @@ def find_bounds(stream: Stream | None, data: Dataset, batch: Moments) -> Fences 
         return fences and fences._replace(distance=fences.distance * (_PULLED_IN / _FAR))
     known = stream.moments
     reach, distance = _reach(known, known.mean), _reach(batch, known.mean)
-    columns = np.flatnonzero((distance > _FAR * reach) & (known.high > known.low))
+    columns = np.flatnonzero((distance > _FAR_IN_STREAM * reach) & (known.high > known.low))
     if len(columns):
         # The range of a rare column rests on few values.
         reach = np.maximum(reach, np.median(reach[reach > 0]) if stream.is_thin else 0)
-        columns = columns[(distance[columns] > _FAR * reach[columns]) & (known.variance[columns] > 0)]
+        columns = columns[(distance[columns] > _FAR_IN_STREAM * reach[columns]) & (known.variance[columns] > 0)]
     return Fences(columns, known.mean[columns], _PULLED_IN * reach[columns]) if len(columns) else None
 
 
