@@ -7,6 +7,11 @@ import pytest
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["*.py"]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA build of torch")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

@@ -8,11 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._arguments import HALVES, savable
+from ._arrays import ordinary_array
 from ._composed_losses import counted_rows
 from ._criterion import Criterion
 from ._loss_kernels import counted_only, cross_entropy, rescale
@@ -64,18 +66,18 @@ class EarlyGradient(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *inputs: Any) -> Tensor:
         name, wanted, criterion = call
         loss, *gradients = LOSSES[name].run(inputs, wanted, criterion)
-        counted = counted_rows(criterion, loss.ndim) if criterion.options.reduction == "none" else None
-        _save(ctx, call, inputs, [counted, *gradients])
+        _save(ctx, call, inputs, gradients)
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.call[1]
-        n_results = 1 + sum(wanted)
+        n_results = sum(wanted)
         if torch.is_grad_enabled():
             return _computed_now(ctx, ctx.saved_tensors[n_results:], upstream)
-        saved = _saved_tensors(ctx, n_results)
-        counted, gradients, arguments = saved[0], saved[1:n_results], saved[n_results:]
+        # Which rows count is read from the criterion's three tensors.
+        saved = _saved_tensors(ctx, n_results + (3 if upstream.ndim else 0))
+        gradients, arguments = saved[:n_results], saved[n_results:]
         is_batched = must_compose_backward(upstream)
         is_last_use = not (is_dynamo_compiling() or is_batched or keeps_graph())
         if gradients[0].dtype in HALVES and arguments and (is_batched or not _scales_exactly(upstream.item())):
@@ -83,14 +85,17 @@ class EarlyGradient(torch.autograd.Function):
             for gradient in gradients if is_last_use else ():
                 gradient.set_()
             return _computed_now(ctx, arguments, upstream)
-        factor = counted_only(counted, upstream).unsqueeze(-1) if upstream.ndim else upstream
+        factor = upstream
+        if upstream.ndim:
+            counted = counted_rows(_arguments_from(ctx, arguments)[2], upstream.ndim)
+            factor = counted_only(counted, upstream).unsqueeze(-1)
         if is_last_use:
             return _with_gaps(wanted, [rescale(gradient, factor) for gradient in gradients])
         return _with_gaps(wanted, [gradient * factor for gradient in gradients])
 
 
 def ordinary_cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
-    """`fused_loss`, for ordinary logits and a plain criterion. With nothing left to decide, it takes half as long."""
+    """`fused_loss`, for ordinary logits and a plain criterion. It has nothing left to decide."""
     if not (logits.requires_grad and torch.is_grad_enabled()):
         return cross_entropy((logits,), [False], criterion)[0]
     return _apply_ordinary(("cross_entropy", [True], criterion), logits)
@@ -105,22 +110,22 @@ class OrdinaryGradient(torch.autograd.Function):
         target, weight, sample_weight, options, l2 = criterion
         loss, gradient = cross_entropy((logits,), wanted, criterion)
         ctx.call = name, wanted, options, l2
-        counted = counted_rows(criterion, loss.ndim) if options.reduction == "none" else None
-        ctx.save_for_backward(counted, gradient, target, weight, sample_weight, logits)
+        ctx.save_for_backward(gradient, target, weight, sample_weight, logits)
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if not is_ordinary_gradient(upstream) or keeps_graph() or not upstream.numel():
+        if not is_ordinary_gradient(upstream) or keeps_graph():
             return EarlyGradient.backward(ctx, upstream)
-        counted, gradient = _saved_tensors(ctx, 2)[:2]
         if not upstream.ndim:
-            factor = upstream.item()
+            gradient, factor = _saved_tensors(ctx, 1)[0], upstream.item()
             return None, gradient if factor == 1 else gradient.mul_(factor)
-        least, largest = map(float, upstream.aminmax())
-        if not math.isfinite(least + largest):
-            upstream = counted_only(counted, upstream)
-        return None, gradient if least == largest == 1 else gradient.mul_(upstream.unsqueeze(-1))
+        factors = ordinary_array(upstream)
+        if not (factors.size and np.isfinite(factors).all()):
+            return EarlyGradient.backward(ctx, upstream)
+        # The backward pass of a sum sends a single 1, expanded.
+        gradient, is_one = _saved_tensors(ctx, 1)[0], not any(factors.strides) and factors.item(0) == 1
+        return None, gradient if is_one else gradient.mul_(upstream.unsqueeze(-1))
 
 
 _apply_deferred, _apply_early, _apply_ordinary = map(direct_apply, (DeferredGradient, EarlyGradient, OrdinaryGradient))
@@ -131,14 +136,14 @@ def _scales_exactly(factor: float) -> bool:
     return abs(math.frexp(factor)[0]) == 0.5
 
 
-def _saved_tensors(ctx: Any, n_results: int) -> Sequence[Any]:
-    """All of them, or only the results if an argument was changed in place. Scaling the gradients needs no more."""
+def _saved_tensors(ctx: Any, needed: int) -> Sequence[Any]:
+    """All of them, or only the first that are `needed`, if another was changed in place."""
     try:
         return ctx.saved_tensors
     except RuntimeError:
         if not unpacks_singly():
             raise
-        return first_saved_tensors(ctx, n_results)
+        return first_saved_tensors(ctx, needed)
 
 
 def _computed_now(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> tuple[Tensor | None, ...]:

@@ -130,7 +130,7 @@ class AlongRows(torch.autograd.Function):
 
 
 def ordinarily(name: str, x: Tensor, dim: int, temperature: float) -> Tensor:
-    """`along`, for an ordinary tensor and no mask. With nothing left to decide, it takes half as long."""
+    """`along`, for an ordinary tensor and no mask. It has nothing left to decide."""
     function, temperature = _FUNCTIONS[name], _NO_TEMPERATURE if temperature == 1 else temperature
     if not (x.requires_grad and torch.is_grad_enabled()):
         return as_tensor(function.on_arrays(ordinary_array(x), dim, temperature=temperature))
