@@ -97,7 +97,7 @@ def report(options: Namespace) -> bool:
             print_training(results.training)
 
     results = results.added_to(earlier, list(OPERATIONS)) if earlier else results
-    keeper.finish(results, {options.out / _HEADLINE: headline_plot} if options.effort == Effort.FULL else {})
+    keeper.finish(results, {options.out / _HEADLINE: headline_plot} if ours and options.effort == Effort.FULL else {})
     print_summary(results)
     return _conclude(results, options.out)
 

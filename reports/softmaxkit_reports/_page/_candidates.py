@@ -76,7 +76,7 @@ def _error_panels(errors: list[SizedError], lines: dict[str, Line]) -> Panels:
     }
     images = [
         (
-            f"{dtype}, where strict allows {values[part[0]][_BOUND]:g} ULP",
+            f"{dtype}, where strict allows {max(values[p][_BOUND] or 0 for p in part):g} ULP",
             _image(plots.error_by_size, part, values, lines),
         )
         for dtype, points in _grouped(values, lambda point: point.dtype).items()

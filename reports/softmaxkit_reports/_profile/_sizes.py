@@ -37,6 +37,6 @@ def error_points(timed: Sequence[Point], *, own_shapes: bool) -> list[Point]:
     for point in timed:
         longer = [(_MOST_ROWS, *row) for row in _LONGER_ROWS if len(row) == len(point.shape) - 1]
         for count, *row in [point.shape] if own_shapes else longer:
-            rows = min(count, max(1, _EXACT_WORK[len(row)] // math.prod(row)))
+            rows = min(count, max(2, _EXACT_WORK[len(row)] // math.prod(row)))
             points.append(replace(point, shape=(rows, *row), variant="", batch=timed[0].batch))
     return list(dict.fromkeys(points))
