@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .models import SoftmaxSGD as SoftmaxSGD
     from .models import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The estimators are left out, so that `import *` works without scikit-learn.
 __all__ = ["warmup"]
