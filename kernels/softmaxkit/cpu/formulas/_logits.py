@@ -16,19 +16,20 @@ MOST_GAIN = 2.0**24
 
 
 class Temperature(NamedTuple):
-    """`divisor / unit`, where the unit is a power of two and neither is below 1.
+    """The `whole` is `divisor / unit`, where the unit is a power of two and neither is below 1.
 
     Dividing by the divisor alone rounds as dividing by the temperature does, and cannot overflow.
     """
 
     divisor: Value
     unit: Value
+    whole: Value
 
     @classmethod
     def of(cls, temperature: Value) -> "Temperature":
         dtype = temperature.dtype
         power_below = (minimum(temperature, 1).view(integers_like(dtype)) & -1 << np.finfo(dtype).nmant).view(dtype)
-        return cls(temperature / power_below, 1 / power_below)
+        return cls(temperature / power_below, 1 / power_below, temperature)
 
 
 class Logits:
@@ -81,11 +82,13 @@ class Logits:
         """`otherwise` for a row whose mask allows nothing."""
         return per_row if self._empty is None else select(self._empty, otherwise, per_row)
 
-    def transformed(self, x: Value) -> Value:
+    def transformed(self, x: Value, in_full: bool = False) -> Value:
         if self._softcap is not None:
             x = select(x == -np.inf, x, scaled_tanh(x, self._softcap)[0])
+        if not self.temperature:
+            return x
         # A product with the reciprocal would round twice, and an ULP of a large logit is many of its probability.
-        return x / self.temperature.divisor if self.temperature else x
+        return x / (self.temperature.whole if in_full else self.temperature.divisor)
 
     def in_full(self, z: Value) -> Value:
         return z * self.unit.to(z.dtype) if self.temperature else z
@@ -103,6 +106,9 @@ class Logits:
     def exp(self, cell: Cell, z: Value | None = None) -> Value:
         """exp(z) times a factor common to the row."""
         offset, floor, rounder, unit = self.shift
+        if z is None and cell.usual:
+            # In such a row, only a logit that counts for nothing can overflow.
+            z, unit = self.transformed(self.read(cell), in_full=True), None
         offset = None if offset is None or cell.usual else cell.own(offset)
         shift = Shift(offset, cell.own(floor), cell.own(rounder), unit)
         return shifted_exp(self.of(cell) if z is None else z, shift)
