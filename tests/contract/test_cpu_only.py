@@ -82,3 +82,9 @@ def test_a_generator_for_each_row(writing_front, rng):
     assert generators[1].random() == np.random.default_rng(1).random()
     with pytest.raises(ValueError, match=r"^rng has shape \(3,\)"):
         writing_front.sample(x[:2], generators, temperature=temperature[:2])
+
+
+def test_a_tuple_with_an_option_for_each_row(writing_front):
+    x = np.tile(np.linspace(0, 1, 500), (2, 1))
+    drawn = writing_front.sample(x, np.random.default_rng(0), top_k=(1, 0))
+    assert drawn[0] == 499 != drawn[1]

@@ -103,6 +103,11 @@ class LossRules:
     def test_class_weights_divide_the_z_loss(self, way, batch, check, scale):
         check(*batch(way), weight=np.arange(1.0, 6) * scale, z_loss=0.1)
 
+    def test_weights_whose_extremes_cancel(self, way, batch, check):
+        logits, labels = batch(way)
+        weight = np.array([1e30, 1e-30, 1, 1e20, 1e-20])
+        check(logits, labels, weight=weight, sample_weight=1 / weight[labels])
+
     def test_a_huge_weight_that_no_row_takes(self, way, batch, check):
         logits, labels = batch(way)
         check(logits, np.maximum(labels, 1), weight=np.array([1e30, 1e-20, 2e-20, 3e-20, 4e-20]))

@@ -196,3 +196,15 @@ def test_an_epoch_does_not_depend_on_the_weights_scale(array_front, training, rn
         )
         results.append([loss, *trained.flat])
     np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("unused", [1e38, np.inf])
+def test_the_weights_of_rows_that_the_order_leaves_out(array_front, unused):
+    X, labels, W = np.ones((3, 1), np.float32), np.array([2, 1, 0]), np.zeros((2, 3, 1), np.float32)
+    options = {"lr": 0.1, "order": np.array([1, 2])}
+    expected = array_front.sgd_epoch(X, W[0], None, labels, **options)
+    weights = {"weight": np.array([1e-10, 1e-10, unused]), "sample_weight": np.array([unused, 1e-10, 1e-10])}
+    assert array_front.sgd_epoch(X, W[1], None, labels, **options, **weights) == pytest.approx(expected, 1e-6)
+    np.testing.assert_allclose(W[1], W[0], 1e-5)
+    with pytest.raises(ValueError, match=r"^sample_weight\[2\] is -1"):
+        array_front.sgd_epoch(X, W[1], None, labels, **options, sample_weight=np.array([unused, 1, -1]))

@@ -21,10 +21,9 @@ def linear_problem(rng, n_rows, n_features, n_classes, dtype):
 def check_predictions(X, W, b):
     scores = exactly(reference.linear_scores, X, W, b)
     note = f"with X {X.shape} and W {W.shape}"
-    for actual, exact in [
-        (softmaxkit.linear_scores(X, W, b), scores),
-        (softmaxkit.predict_proba(X, W, b), reference.softmax(scores)),
-    ]:
+    linear = softmaxkit.linear_scores(X, W, b), scores
+    scores = np.hstack([0 * scores, scores]) if len(W) == 1 else scores
+    for actual, exact in [linear, (softmaxkit.predict_proba(X, W, b), reference.softmax(scores))]:
         assert type(actual) is np.ndarray
         assert actual.dtype == W.dtype
         assert_close(actual, exact, LINEAR_ULP, note=note)

@@ -19,12 +19,12 @@ def options_table(given: Any, rows: Rows, limits: Limits) -> NDArray[np.float64]
     """`SampleOptions` along the last axis, which is the only one if all the rows have the same."""
     columns, varies = [], False
     for (name, check), value in zip(SAMPLE_RULES.items(), given, strict=True):
-        if type(value) in CONSTANTS or not np.ndim(value):
+        if type(value) in CONSTANTS or not (isinstance(value, list | tuple) or np.ndim(value)):
             columns.append(check(name, value, limits))
         else:
             columns.append(_for_each_row(name, check, value, rows, limits))
             varies = True
-    return np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float64) if varies else np.array(columns, np.float64)
+    return np.ascontiguousarray(np.stack(np.broadcast_arrays(*columns), -1) if varies else columns, np.float64)
 
 
 def _for_each_row(name: str, check: Any, given: Any, rows: Rows, limits: Limits) -> NDArray[Any]:

@@ -50,6 +50,13 @@ def bad_targets(form: LossForm, options: Any, target: Any, weight: Any = None, s
     return ValueError(_CHANGED)
 
 
+def only_visited(sample_weight: Any, order: Any, n_rows: int) -> Any:
+    """Sample weights of 0 for the rows that an epoch's `order` leaves out. A bad one stays, to be refused."""
+    weights, is_left_out = np.ones(n_rows) if sample_weight is None else _numbers(sample_weight), np.ones(n_rows, bool)
+    is_left_out[order] = False
+    return np.where(is_left_out & (weights > 0), 0, weights)
+
+
 def bad_indices(name: str, values: Any, limit: int) -> ValueError:
     return _bad_index(name, values, limit) or ValueError(_CHANGED)
 

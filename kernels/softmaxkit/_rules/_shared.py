@@ -27,7 +27,7 @@ def as_real(name: str, value: Any) -> float:
     try:
         # The subtraction turns away text, which float() would parse.
         return value if type(value) is float else float(value - 0)
-    except TypeError:
+    except (TypeError, OverflowError):
         raise OptionTypeError(f"{name} must be a real number, got {value!r}") from None
 
 

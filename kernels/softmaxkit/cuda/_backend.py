@@ -12,7 +12,7 @@ import numpy as np
 
 from .._calls import Form, LinearGradient, LossForm, Plan, RowCall
 from .._dtypes import name_of, result_dtype
-from .._rules._entries import bad_indices, bad_targets, diverged, has_no_class
+from .._rules._entries import bad_indices, bad_targets, diverged, has_no_class, only_visited
 from .._rules._options import LossOptions, StepOptions
 from ._transfers import on_host, open_queue, placed, to_device, to_host
 from .formulas import _backward, _loss, _multiply, _softmax, _survey
@@ -173,10 +173,12 @@ def epoch(X: Form, W: Form, form: LossForm) -> Plan:
         named = {"X": X, "W": W, "b": b, "target": target, "weight": weight, "sample_weight": sample_weight}
         with open_queue(**named, order=order, **{"velocity[0]": vW, "velocity[1]": vb}) as queue:
             model = _model(queue, X, W, b, dtype)
-            targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight, in_batches=True)
-            confirm()
             if order is not None:
                 model = model._replace(order=_indices(queue, "order", order, rows))
+                if weight is not None or sample_weight is not None:
+                    sample_weight = only_visited(on_host(queue, sample_weight), on_host(queue, model.order), rows)
+            targets, confirm = _surveyed(queue, form, options, target, weight, sample_weight, in_batches=True)
+            confirm()
             speeds = _velocity(queue, vW, model.W, step), _velocity(queue, vb, model.b, step)
             mark_written(W, b, vW, vb)
             count = rows if order is None else order.size

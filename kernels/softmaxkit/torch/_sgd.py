@@ -138,7 +138,8 @@ class _Table:
     def _facts(self, grads: list[Tensor], buffers: list[Tensor]) -> tuple[Any, ...]:
         """Each look at a tensor takes 50 ns, and those are most of a step on small ones."""
         of_gradients = [list(map(look, grads)) for look in self._looks]
-        return _addresses(self.params), list(map(self._order, self.params)), _addresses(buffers), of_gradients
+        written = self.params + buffers
+        return _addresses(written), list(map(self._order, written)), of_gradients
 
 
 def _with_gradients(params: list[Tensor]) -> list[Tensor]:

@@ -134,3 +134,24 @@ def test_options_and_seeds_as_lists():
         softmaxkit.sample(x, top_k=[1, 2.5])
     with pytest.raises(ValueError, match=r"^rng\[1\] must be"):
         softmaxkit.sample(x, [1, -1])
+
+
+def test_options_in_fortran_order(rng):
+    x, temperature = rng.normal(size=(2, 3, 50)), np.array([[0, 0, 0], [9, 9, 9]])
+    options = {
+        "temperature": temperature,
+        "top_k": 5 * temperature,
+        "top_p": temperature * 0 + 1,
+        "min_p": temperature * 0,
+    }
+    transposed = {name: np.asfortranarray(value) for name, value in options.items()}
+    np.testing.assert_array_equal(softmaxkit.sample(x, 0, **transposed), reference.sample(x, 0, **options))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("top", [30, -32, 2**24])
+def test_min_p_between_neighbouring_numbers(dtype, top):
+    row = np.array([top, np.nextafter(dtype(top), dtype(-np.inf))], dtype)
+    x, temperature = np.tile(row, (200, 1)), float(row[0] - row[1]) / 2
+    assert not softmaxkit.sample(x, 0, temperature=temperature, min_p=0.15).any()
+    assert softmaxkit.sample(x, 0, temperature=temperature, min_p=0.12).any()

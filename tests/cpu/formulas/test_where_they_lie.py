@@ -68,3 +68,11 @@ def test_classes_on_a_middle_axis(rng, shape, against):
     np.testing.assert_allclose(losses, exact[0], 1e-5, 1e-6)
     np.testing.assert_allclose(gradient, exact[1], 1e-5, 1e-6 * abs(exact[1]).max())
     assert np.moveaxis(gradient, -1, 1).flags.c_contiguous
+
+
+def test_the_sum_over_many_runs_does_not_drift(rng):
+    row, labels = rng.normal(size=200), np.zeros(20_000, int)
+    expected = softmaxkit.cross_entropy(row, 0)
+    assert softmaxkit.cross_entropy(np.broadcast_to(row, (20_000, 200)), labels) == pytest.approx(expected, 1e-15, 0)
+    row[0] = -np.inf
+    assert softmaxkit.cross_entropy(np.broadcast_to(row, (20_000, 200)), labels) == np.inf

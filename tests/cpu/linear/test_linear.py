@@ -1,5 +1,7 @@
 """Scores, predictions, the loss and its gradient on dense features."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -28,7 +30,9 @@ def check_all(rng, shape, dtype):
 @pytest.mark.parametrize("varied", ["rows", "features", "classes"])
 def test_every_tail(varied, dtype, rng):
     for size in [*range(1, 36), 47, 63, 64, 65, 127, 129, 257]:
-        check_all(rng, {"rows": (size, 19, 7), "features": (21, size, 7), "classes": (21, 19, size)}[varied], dtype)
+        check_all(
+            rng, {"rows": (size, 19, 7), "features": (21, size, 7), "classes": (21, 19, max(size, 2))}[varied], dtype
+        )
 
 
 @each_dtype
@@ -240,9 +244,10 @@ def test_one_row_at_a_time(n_classes, dtype, rng):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_classes", [1, 2, 7, 8, 16, 17, 40])
+@pytest.mark.parametrize("n_classes", [2, 7, 8, 16, 17, 40])
 def test_ties_and_special_scores_predict_as_argmax_does(rng, dtype, n_classes):
     X, W = np.zeros((1, 1), dtype), np.zeros((n_classes, 1), dtype)
     for values in ([0, 1], [-np.inf], [-np.inf, -1, np.inf], [-np.inf, 0, 1, 2, np.inf, np.nan]):
         for b in rng.choice(np.array(values, dtype), (20, n_classes)):
-            assert softmaxkit.predict(X, W, b)[0] == b.argmax()
+            with pytest.raises(ValueError, match="hold NaN") if np.isnan(b).any() else nullcontext():
+                assert softmaxkit.predict(X, W, b)[0] == b.argmax()

@@ -49,7 +49,7 @@ def test_batch_sizes_and_update_rules(batch_size, rule, dtype, rng):
 def test_every_tail(batch_size, rng):
     for size in [*range(1, 36), 65, 130]:
         check_epoch(*problem(rng, (13, size, 7)), lr=0.02, l2=0.25, batch_size=batch_size)
-        check_epoch(*problem(rng, (13, 19, size)), lr=0.02, l2=0.25, batch_size=batch_size)
+        check_epoch(*problem(rng, (13, 19, max(size, 2))), lr=0.02, l2=0.25, batch_size=batch_size)
 
 
 @pytest.mark.parametrize("rule", ["plain", "nesterov+l2"])

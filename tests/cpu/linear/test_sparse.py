@@ -25,7 +25,7 @@ def check_all(X, W, b, labels):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_count_of_classes(dtype, rng):
-    for n_classes in [*range(1, 20), 31, 32, 33, 64, 77, 129, 300]:
+    for n_classes in [*range(2, 20), 31, 32, 33, 64, 77, 129, 300]:
         check_all(*sparse_problem(rng, 23, 40, n_classes, dtype))
 
 

@@ -181,7 +181,11 @@ def _cut(row: Classes, spare: Classes, run_sums: Pointer, ends: Any, options: An
         goal = _weigh(row, cut.value, top, _rate(options, dtype), run_sums) * options.top_p * (1 - slack)
         low = maximum(cut.value, (top.to(np.float64) - reaches[0]).to(dtype))
         cut.value = highest_cut(row, spare, (low, top), size.value, goal, True)
-    return maximum((top.to(np.float64) - reaches[1] * (1 + slack)).to(dtype), cut.value)
+    reach = reaches[1] * (1 + slack)
+    least = maximum((top.to(np.float64) - reach).to(dtype), np.finfo(dtype).min)
+    # Rounding down would let in a class beyond the reach. This step is one unit in the last place.
+    is_too_low = top.to(np.float64) - least.to(np.float64) > reach * (1 + slack)
+    return maximum(select(is_too_low, fma(abs(least), 0.6 * np.finfo(dtype).eps, least), least), cut.value)
 
 
 def _rate(options: Any, dtype: np.dtype) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from ..runtime._compile import jit, kernel
-from ..runtime._pointers import DOUBLES, INDICES, PointerType, present
+from ..runtime._pointers import DOUBLES, PointerType, present
 from ..simd._tracing import traced
 from ..simd._values import Pointer, Value, constant, select
 from ._targets import INVALID, largest_of, targets_type
@@ -30,30 +30,16 @@ def _are_moderate(values: Pointer, size: Value, any_scale: Value, limit: Value) 
     return select(any_scale, (largest >= 2.0**-16) & (largest <= 2.0**16), (largest >= 0) & (largest <= limit))
 
 
-def _signature(real: Any) -> Any:
-    return types.float64(
-        targets_type(real), DOUBLES, DOUBLES, INDICES, *[types.int64] * 3, types.boolean, types.float64
-    )
-
-
-@kernel(_signature)
-def balance(
-    into: Any,
-    weight: Any,
-    by_row: Any,
-    order: Any,
-    n_positions: int,
-    n_rows: int,
-    n_classes: int,
-    mean: bool,
-    limit: float,
-) -> float:
+@kernel(
+    lambda real: types.float64(targets_type(real), DOUBLES, DOUBLES, *[types.int64] * 2, types.boolean, types.float64)
+)
+def balance(into: Any, weight: Any, by_row: Any, n_rows: int, n_classes: int, mean: bool, limit: float) -> float:
     """Fill the weights of `into`, which start at 0, with those that a counted row uses. `limit` is their dtype's.
 
     Weights in a mean's denominator are multiplied by a power of two. Class weights divide the z-loss but do not
     multiply it, so it takes their power, and is returned. The result is INVALID if a weight is bad.
     """
-    _mark_used(into, weight, by_row, order, n_positions, n_classes)
+    _mark_used(into, weight, by_row, n_rows, n_classes)
     n_classes, n_rows, free = n_classes * present(weight), n_rows * present(by_row), mean and present(into.labels)
     class_top, class_bottom = _exponents(weight, into.weight, n_classes, _LARGEST if free else limit)
     row_top, row_bottom = _exponents(by_row, into.sample_weight, n_rows, _LARGEST if mean else limit)
@@ -62,18 +48,22 @@ def balance(
     room = math.frexp(limit)[1] - _MARGIN
     by_class = _power(class_top, class_bottom, room, room) if free else 0
     _scale(into.weight, weight, n_classes, by_class, limit)
-    ceiling = room - (class_top + by_class if free else 0)
+    # No row's product of the two weights may pass the ceiling either.
+    ceiling = room
+    for row in range(n_rows if free and n_classes else 0):
+        if into.sample_weight[row] == _WEIGHED:
+            product = math.frexp(by_row[row])[1] + math.frexp(into.weight[into.labels[row]])[1]
+            ceiling = min(ceiling, room + row_top - product)
     _scale(into.sample_weight, by_row, n_rows, _power(row_top, row_bottom, room, ceiling) if mean else 0, limit)
     return math.ldexp(into.options.z_loss, by_class)
 
 
 @jit
-def _mark_used(into: Any, weight: Any, by_row: Any, order: Any, n_positions: int, n_classes: int) -> None:
+def _mark_used(into: Any, weight: Any, by_row: Any, n_rows: int, n_classes: int) -> None:
     """A row whose class weighs nothing is counted, but has no say in the scale. Bad labels are left to the survey."""
     labelled, options, any_counted = present(into.labels), into.options, False
     all_classes = options.label_smoothing > 0 or not (labelled or present(into.distributions))
-    for position in range(n_positions):
-        row = order[position] if present(order) else position
+    for row in range(n_rows):
         label = into.labels[row] if labelled else 0
         if (labelled and label == options.ignore_index) or not 0 <= label < n_classes:
             continue

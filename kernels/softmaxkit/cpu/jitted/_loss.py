@@ -70,9 +70,9 @@ def _specialise(teacher: bool, gradient: bool, kinds: dict[str, Any], constants:
         if weighted and not _are_moderate(weight, free_classes, limit) & _are_moderate(sample_weight, mean, limit):
             wide = ready(weight, np.float64), ready(sample_weight, np.float64)
             by_class, by_row = _zeros_like(by_class), _zeros_like(by_row)
-            into, order = targets_of(values, by_class, by_row, options), pointer_to(None, np.int64)
+            into = targets_of(values, by_class, by_row, options)
             first, second = pointer_to(wide[0], np.float64), pointer_to(wide[1], np.float64)
-            z_loss = call(balance(), (into, first, second, order, n_rows, n_rows, n_classes, mean, limit))
+            z_loss = call(balance(), (into, first, second, n_rows, n_classes, mean, limit))
             if z_loss == INVALID:
                 refuse("a weight is bad")
             options = _replaced(options, _Z_LOSS, z_loss)

@@ -13,7 +13,7 @@ from ..formulas._sample import SCRATCH_ARRAYS, SampleTask, scratch_size
 from ..layouts._shares import whole_rows
 from ..runtime._linking import linked
 from ..runtime._pointers import call
-from ._arrays import addresses, constant, dtype_of, form_of, keep, ready, rows_of
+from ._arrays import addresses, as_array, constant, dtype_of, form_of, keep, ready, rows_of
 from ._registration import Public, by_types, helper, implement
 from ._rows import described_mask
 
@@ -29,7 +29,7 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> tuple[Any, 
         raise TypeError(f"rng must be None, a NumPy Generator or a sequence of them in jitted code, got {rng}")
     check_booleans(form_of("where", kinds["where"]))
     routine, one_row = linked(_sample, "sample_routine", dtype.name, kinds["where"] != types.none), ndim == 1
-    step = len(SAMPLE_RULES) * any(getattr(kinds[name], "ndim", 0) for name in SAMPLE_RULES)
+    step = len(SAMPLE_RULES) * any(_varies(kinds[name]) for name in SAMPLE_RULES)
 
     def draw(a: Any) -> Any:
         logits, rows = ready(a.logits, real), a.logits.shape[:-1]
@@ -62,11 +62,19 @@ def _specialise(kinds: dict[str, Any], constants: dict[str, Any]) -> tuple[Any, 
 
 @by_types
 def _of_row(option: Any, rows: Any, row: Any) -> Any:
-    def entry(option: Any, rows: Any, row: int) -> Any:
-        check_shape("an option", option, rows)
-        return option.flat[row]
+    """For a number, or an array or a sequence with one for each row."""
 
-    return entry if getattr(option, "ndim", 0) else lambda option, rows, row: option
+    def entry(option: Any, rows: Any, row: int) -> Any:
+        values = as_array(option)
+        if len(rows) or values.shape != (1,):
+            check_shape("an option", values, rows)
+        return values.flat[row]
+
+    return entry if _varies(option) else lambda option, rows, row: option
+
+
+def _varies(kind: Any) -> bool:
+    return bool(getattr(kind, "ndim", isinstance(kind, types.BaseTuple | types.List | types.ListType)))
 
 
 def sample(function: Public) -> Public:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._calls import LossForm, record
 from ..._dtypes import FLOAT32, FLOAT64, INT64, compute_dtype, is_half
-from ..._rules._entries import bad_indices, bad_targets
+from ..._rules._entries import bad_indices, bad_targets, only_visited
 from ..._rules._options import CHECKED_DEFAULT, LossOptions
 from .. import _tuning
 from ..formulas._targets import INVALID, Targets, survey
@@ -61,7 +61,8 @@ def preparer(form: LossForm) -> Callable[..., tuple[Targets, float]]:
         labels, distributions = (read, None) if labelled else (None, read)
         targets = record(Targets, (labels, distributions, None, by_class, by_row, options))
         if not weights:
-            targets = _balanced(form, targets, target, weight, sample_weight, order)
+            sample_weight = sample_weight if order is None else only_visited(sample_weight, order, n_rows)
+            targets = _balanced(form, targets, target, weight, sample_weight)
         if (count := run(entry, parts_for(cycles, n_rows), targets, n_rows, n_classes)) == INVALID:
             raise bad_targets(form, options, target)
         return targets._replace(**{against: target}) if read is None else targets, count
@@ -69,15 +70,16 @@ def preparer(form: LossForm) -> Callable[..., tuple[Targets, float]]:
     return prepare
 
 
-def _balanced(form: LossForm, targets: Targets, target: Array, weight: Any, sample_weight: Any, order: Any) -> Targets:
+def _balanced(form: LossForm, targets: Targets, target: Array, weight: Any, sample_weight: Any) -> Targets:
     given = ready(weight, FLOAT64), ready(sample_weight, FLOAT64)
     used = [None if each is None else np.zeros(each.shape, form.dtype) for each in given]
     into = targets = targets._replace(weight=used[0], sample_weight=used[1])
     n_rows, limit, options = math.prod(form.shape[:-1]), float(np.finfo(form.dtype).max), targets.options
     if form.against == "distributions" and given[0] is not None and (given[0] > limit).any():
         into = targets._replace(distributions=ready(target, form.dtype))
-    sizes = n_rows if order is None else len(order), n_rows, form.shape[-1]
-    if (z_loss := balance(form.dtype).entry(into, *given, order, *sizes, form.reduction == "mean", limit)) == INVALID:
+    if (
+        z_loss := balance(form.dtype).entry(into, *given, n_rows, form.shape[-1], form.reduction == "mean", limit)
+    ) == INVALID:
         raise bad_targets(form, options, target, weight, sample_weight)
     return targets._replace(options=options._replace(z_loss=z_loss))
 

@@ -18,6 +18,7 @@ from .._instruction_set import CACHE_LINE, VECTOR_BYTES
 from ..runtime._compile import Kernel, inlined
 from ..runtime._pointers import DOUBLES, PackedType, RoutineType, record_type
 from ..runtime._threads import TEAM, parts_for
+from ..simd._elementary import CompensatedSum
 from ..simd._flow import Variable, loop, loop_while, when
 from ..simd._tracing import Routine, in_parts, share_of, traced
 from ..simd._values import Pointer, Value, constant, lanes_of, minimum, select
@@ -186,12 +187,13 @@ def _over_runs(rows: Routine, task: Any, own: Share, runs: Any) -> Value:
     """A routine counts rows as if there were no gaps, so for each run the inputs move by the gaps before it."""
     if runs is None:
         return rows(task, own)
-    total, run, start = Variable(constant(0, np.float64)), Variable(own.start // runs.length), Variable(own.start)
+    total = CompensatedSum(np.dtype(np.float64), 0, may_be_infinite=True)
+    run, start = Variable(own.start // runs.length), Variable(own.start)
     # A segment's share may name no row, and must still have its turn.
     is_first = Variable(constant(True, np.bool_))
     for _ in loop_while(lambda: is_first.value | (start.value < own.stop)):
         stop, moved = minimum((run.value + 1) * runs.length, own.stop), task.shifted(runs, run.value)
-        total.value = total.value + rows(moved, own._replace(start=start.value, stop=stop))
+        total.add(rows(moved, own._replace(start=start.value, stop=stop)))
         run.value, start.value, is_first.value = run.value + 1, stop, False
     return total.value
 
