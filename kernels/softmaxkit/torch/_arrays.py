@@ -13,8 +13,11 @@ from ._arguments import widened
 from ._torch import is_zeros_by_flag
 
 
-class _Exported(tuple[Tensor]):
-    """`Tensor.numpy` would mark the caller's storage as not resizable, for good, and `Tensor.__dlpack__` is slow."""
+class _Exported(list[Tensor]):
+    """`Tensor.numpy` would mark the caller's storage as not resizable, for good, and `Tensor.__dlpack__` is slow.
+
+    A list of one tensor is made without running any Python. NumPy 2.0 would unpack a tuple.
+    """
 
     __slots__ = ()
 
