@@ -17,7 +17,8 @@ from ._evidence import FEWEST_PAIRS, Evidence, Finding
 from ._revisions import Revision
 
 _MOST_PAIRS = 12
-# After this long, for each operation and number of threads, more than the fewest pairs go only to what looks slower.
+# After this long, for each operation and number of threads, more than the fewest pairs go only to what looks slower,
+# unless no point has been judged yet.
 _PATIENCE_SECONDS = 45
 # In each pair of processes, a point's arrays are placed anew this often, or until its rounds' best calls add up to this
 # time. The clock does not decide, since a busy machine would then get the fewest rounds, where it needs the most.
@@ -43,8 +44,8 @@ def duel(
         open_points = [Evidence(point, threads) for point in sound]
         deadline = time.monotonic() + _PATIENCE_SECONDS * len({point.op for point in sound})
         for done in range(_MOST_PAIRS):
-            if done >= FEWEST_PAIRS and time.monotonic() > deadline:
-                open_points = [each for each in open_points if each.looks_slower]
+            if time.monotonic() > deadline and len(outcome.having(Finding.UNDECIDED)) < len(outcome.evidence):
+                open_points = [each for each in open_points if done < FEWEST_PAIRS or each.looks_slower]
             if not open_points:
                 break
             say(f"{units.threads(threads)}, pair {done + 1} of processes: {units.counted(len(open_points), 'point')}")
