@@ -471,6 +471,13 @@ def test_bad_arguments(route, processor, head, tokens):
         log_probs(X, W, b, target.tolist())
 
 
+def test_a_w_of_one_row_is_refused(route, processor, head, labels):
+    X, W, _ = head(9, dtype=torch.bfloat16)
+    for function, _, arguments, _ in three_calls((X, W[:1], None), (X, W[:1], None), labels(1, 9)):
+        with pytest.raises(ValueError, match="W has one row"):
+            function(*arguments)
+
+
 def test_a_call_in_torchs_order_is_refused(head, labels):
     (X, W, b), target = head(K), labels(K, K)
     for function in (adapter.linear_cross_entropy, adapter.linear_log_probs):

@@ -1,4 +1,4 @@
-"""examples/fine_tune.py, on a tiny model that is built here."""
+"""The examples of a language model's head, on tiny models that are built here."""
 
 import runpy
 import string
@@ -27,7 +27,7 @@ def tiny_model(tmp_path):
     return tmp_path
 
 
-def test_it_learns_what_the_models_own_loss_does(tiny_model, monkeypatch, capsys):
+def test_fine_tuning_learns_what_the_models_own_loss_does(tiny_model, monkeypatch, capsys):
     def run(*flags):
         settings = "--steps", "12", "--batch", "4", "--length", "32", "--lr", "0.02"
         monkeypatch.setattr(sys, "argv", ["fine_tune.py", "--model", str(tiny_model), *settings, *flags])
@@ -40,3 +40,10 @@ def test_it_learns_what_the_models_own_loss_does(tiny_model, monkeypatch, capsys
         assert float(fused[figure]) == pytest.approx(float(own[figure]), abs=0.02)
     # The prompt has 9 letters. The decoder puts a space between each two tokens.
     assert len(fused["sample"].strip("'")) == 2 * (9 + 30) - 1
+
+
+@pytest.mark.parametrize("work", ["loss", "ignored", "log_probs", "divergence"])
+def test_the_measured_calls_agree_with_torchs(work):
+    measure = runpy.run_path(str(TESTS.parent / "examples/measure_head.py"))["measure"]
+    # It exits if the gradients differ.
+    assert "speedup" in measure(work, "float32", 12, 6, 70)
