@@ -33,17 +33,18 @@ def train(model: PreTrainedModel, text: Tensor, settings: argparse.Namespace) ->
     windows, losses, seconds = text.unfold(0, settings.length, 1), [], []
     model.train()
     for rows in torch.randint(len(windows), (settings.steps, settings.batch)):
-        start = time.perf_counter()
+        start = time.perf_counter(), time.process_time()
         with torch.autocast("cpu", torch.bfloat16, enabled=not settings.float32):
             loss = loss_of(model, windows[rows])
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
         losses.append(loss.item())
-        seconds.append(time.perf_counter() - start)
+        seconds.append((time.perf_counter() - start[0], time.process_time() - start[1]))
     print(f"first loss: {losses[0]:.3f}")
     print(f"last loss: {losses[-1]:.3f}")
-    print(f"median step: {statistics.median(seconds):.2f} s")
+    elapsed, busy = map(statistics.median, zip(*seconds, strict=True))
+    print(f"median step: {elapsed:.2f} s, with {busy:.2f} s of processor time")
 
 
 @torch.no_grad()

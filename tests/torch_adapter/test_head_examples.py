@@ -1,5 +1,6 @@
 """The examples of a language model's head, on tiny models that are built here."""
 
+import re
 import runpy
 import string
 import sys
@@ -47,3 +48,10 @@ def test_the_measured_calls_agree_with_torchs(work):
     measure = runpy.run_path(str(TESTS.parent / "examples/measure_head.py"))["measure"]
     # It exits if the gradients differ.
     assert "speedup" in measure(work, "float32", 12, 6, 70)
+
+
+def test_the_manuals_first_snippet():
+    page = (TESTS.parent / "docs/language-models.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    assert names["head"].weight.grad.any()
+    assert names["log_probs"].shape == names["entropy"].shape == (4, 32)
