@@ -37,7 +37,9 @@ def cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
     if target.ndim == x.ndim:
         t = target.to(x.dtype)
         t = t if is_off(smoothing, 0) else (1 - smoothing) * t + smoothing / n_classes
-        losses = cost(t if weights.by_class is None else weight * t, rows.halves)
+        # The slope at a padded class's target of 0 would overflow, and a teacher's softmax would spread that as NaN.
+        halves = torch.where((t == 0) & (rows.halves < torch.finfo(x.dtype).min / 4), 0.0, rows.halves)
+        losses = cost(t if weights.by_class is None else weight * t, halves)
     else:
         labels = _labels(target, options.ignore_index, n_classes).unsqueeze(-1)
         losses = cost((1 - smoothing) * _pick(weight, labels), rows.halves.gather(-1, labels))

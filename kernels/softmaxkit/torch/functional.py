@@ -1,6 +1,6 @@
 """`torch.nn.functional`, with softmaxkit's kernels in `cross_entropy`, `linear_cross_entropy` and the two softmaxes.
 
-Those keep torch's signatures, class axis, dtypes and errors, and every other name is torch's own. A call that the
+Those keep torch's signatures, class axis and dtypes, and every other name is torch's own. A call that the
 kernels cannot take, or that torch has deprecated, goes to torch's function.
 
 >>> import torch

@@ -16,6 +16,7 @@ from .._criterion import Criterion
 from .._routes import can_read_values, is_inspected
 from ._call import Call, Gradients, Head, Operands, chosen, with_gaps
 from ._checks import check_call
+from ._products import bias_as
 from ._weights import counted_row_numbers, unreduced
 
 # In a slab, with all its heads. torch's operations hold several float32 copies, and a GPU needs large products.
@@ -93,7 +94,8 @@ def _values(call: Call, criterion: Criterion, heads: list[Head]) -> Tensor:
     z = torch.where(counted.unsqueeze(-1), z, 0.0)
     z = z if options.softcap is None else capped(z, number_for(z, options.softcap))
     log_p = shifted(z, -1, number_for(z, options.temperature)).log_p()
-    entropy = (log_p.exp() * torch.where(log_p == -math.inf, 0.0, -log_p)).sum(-1)
+    # The exponential of the limit is 0 in every dtype, and its product with a gradient does not overflow.
+    entropy = (log_p.exp() * -log_p.clamp_min(-1000.0)).sum(-1)
     return torch.stack([losses, torch.where(counted, entropy, 0.0)])
 
 
@@ -101,7 +103,7 @@ def _scores(head: Head, dtype: torch.dtype, counted: Tensor | None) -> Tensor:
     """A row that does not count may hold NaN, which must reach no gradient."""
     X = head.X if counted is None else torch.where(counted.unsqueeze(-1) | head.X.isfinite(), head.X, 0)
     with torch.autocast(X.device.type, enabled=False) if is_autocasting(X) else contextlib.nullcontext():
-        return torch.nn.functional.linear(X.to(dtype), head.W.to(dtype), None if head.b is None else head.b.to(dtype))
+        return torch.nn.functional.linear(X.to(dtype), head.W.to(dtype), bias_as(dtype, head.b))
 
 
 def _reduced(call: Call, operands: Operands, criterion: Criterion, values: Tensor) -> Tensor:

@@ -78,13 +78,21 @@ def blocks(W: Tensor, n_rows: int = 0) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(W), step))
 
 
+def bias_as(dtype: torch.dtype, b: Tensor | None) -> Tensor | None:
+    """A finite bias, such as padding at `finfo.min`, must not be rounded to −inf, which would mask its class."""
+    if b is None or b.dtype == dtype:
+        return b
+    rounded = b.to(dtype)
+    return torch.where(b.isinf(), rounded, rounded.clamp_min(torch.finfo(dtype).min))
+
+
 class BFloat16Products:
     """torch's products. Each sums in float32 and rounds once. `G` is the gradient with respect to the scores."""
 
     dtype = torch.bfloat16
 
     def __init__(self, W: Tensor, b: Tensor | None) -> None:
-        self.W, self.b = converted(W, self.dtype), None if b is None else cast(b, self.dtype)
+        self.W, self.b = converted(W, self.dtype), bias_as(self.dtype, b)
 
     def scores(self, X: Tensor, out: Tensor | None = None) -> Tensor:
         out = _if_huge(X.shape[0], self.W.shape[0]) if out is None else out

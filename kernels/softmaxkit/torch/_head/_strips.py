@@ -111,7 +111,7 @@ def _writable(scratch: Tensor) -> Any:
 def _cap(z: Tensor, criterion: Criterion) -> Criterion:
     """Apply the soft cap in place, for the kernels that have none, and return the criterion without it."""
     softcap = criterion.options.softcap
-    masked = z == -math.inf if z.amin() == -math.inf else None
+    masked = None if z.amin() > -math.inf else z == -math.inf
     z.div_(softcap).tanh_().mul_(softcap)
     if masked is not None:
         z.masked_fill_(masked, -math.inf)
