@@ -116,7 +116,7 @@ def _draws_by_row(ordinary: Case) -> Iterator[Case]:
     """Each option with a value for each row, then all of them. A value that is off stands among the others."""
     turn = np.arange(len(ordinary.args[0])) // 200
     values = {"temperature": [0.6, 0, 2, 1], "top_k": [4, 2, 0], "top_p": [0.85, 1, 0.6, 0.7], "min_p": [0, 0.12, 0.4]}
-    by_row = {name: np.asarray(some).take(turn, mode="wrap") for name, some in values.items()}
+    by_row: dict[str, Any] = {name: np.asarray(some).take(turn, mode="wrap") for name, some in values.items()}
     for options in (*({name: value} for name, value in by_row.items()), by_row, by_row | {"return_log_prob": True}):
         title = f"{' and '.join(options)} for each row"
         yield replace(ordinary, title=title, options=ordinary.options | options, library_only=True)
