@@ -140,7 +140,7 @@ STREAMED = {
 
 @pytest.mark.parametrize("name", STREAMED)
 def test_an_output_that_is_written_past_the_caches(rng, monkeypatch, name):
-    monkeypatch.setattr(_tuning, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(_tuning, "PROCESSOR", _tuning.PROCESSOR._replace(streamed_bytes=0))
     for offset, shape in enumerate([(3001, 33), (303, 700), (41, 4099), (8, 20_001)]):
         x = rows_of(rng, shape, np.float32)
         x[1] += 5000
