@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV
 from support.models import every_estimator, noisy_classes
 
-pytestmark = pytest.mark.filterwarnings("error")
+# scikit-learn 1.10 is retiring `C` and liblinear, which the calls of it here share with older releases.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.* was deprecated in version 1.10:FutureWarning")
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_meets_the_optimality_conditions(n_classes, container, l1_ratio, fit_int
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_equals_saga(n_classes):
     X, y = noisy_classes(200, 10, n_classes)
-    options = {"C": 0.1, "l1_ratio": 0.8, "solver": "saga", "tol": 1e-10, "max_iter": 5000}
-    ours = SoftmaxRegression(**options).fit(X, y)
+    options = {"solver": "saga", "tol": 1e-10, "max_iter": 5000}
+    ours = SoftmaxRegression(0.1, l1_ratio=0.8, **options).fit(X, y)
     theirs = clone(ours.to_sklearn()).set_params(**options, random_state=0).fit(X, y)
     assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)

@@ -16,7 +16,8 @@ from softmaxkit import SoftmaxRegression
 from softmaxkit.models.solvers import _exact
 from support.models import documents, noisy_classes, objective, scores_of, unscaled
 
-pytestmark = pytest.mark.filterwarnings("error")
+# scikit-learn 1.10 is retiring `C` and liblinear, which the calls of it here share with older releases.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.* was deprecated in version 1.10:FutureWarning")
 
 
 @pytest.fixture(params=["newton", "lbfgs"])
@@ -139,6 +140,12 @@ def test_wide_data_takes_the_diagonal_preconditioner(dense, tfidf, n_classes):
     model = SoftmaxRegression(C=10).fit(X.toarray() if dense else X, y)
     best = objective(newton(X, y, solver="newton-cg", C=10), X, y, 0.1 / len(y))
     assert objective(model, X, y, 0.1 / len(y)) == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_redundant_columns_hide_no_gain_from_two_classes(seed):
+    X, y = datasets.make_classification(3000, 30, n_informative=8, n_redundant=1 + seed % 3, random_state=seed)
+    assert SoftmaxRegression().fit(X, y).objective_ == pytest.approx(objective(newton(X, y), X, y, 1 / 3000), rel=1e-7)
 
 
 def test_a_tolerance_beyond_float32_is_reached_in_float64():

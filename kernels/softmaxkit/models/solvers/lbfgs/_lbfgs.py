@@ -22,6 +22,9 @@ _MEMORY = 10
 _SUFFICIENT_DECREASE = 1e-4
 _FRESH_TRIALS, _STALE_TRIALS = 30, 4
 _DISAGREEMENT = 100
+# A search that has not whitened the columns cannot see a gain along collinear ones. It ends only if that is at most
+# this many times `tol`. Otherwise it whitens them, after trying this many further iterations.
+_HIDDEN, _MOST_DOUBTS = 10, 4
 # An iteration that costs less than this (about half a millisecond) is not worth saving: such a problem
 # runs in float64, and goes on for a few iterations past `tol`, which settles its last digits.
 _CHEAP_ITERATION = 2.5e7
@@ -107,7 +110,9 @@ def _relative_gain(point: Point, step: Array, negligible: float) -> float:
 def _outlook(gains: list[float], tol: float) -> float:
     """How many more iterations would bring the gain to `tol`, at the pace of the later half of these."""
     span = max(len(gains) // 2, min(len(gains) - 1, 2))
-    if not gains[-1 - span] > gains[-1] > tol > 0:
+    if gains[-1] <= tol:
+        return 0
+    if not (gains[-1 - span] > gains[-1] and tol):
         return math.inf
     return span * math.log(gains[-1] / tol) / math.log(gains[-1 - span] / gains[-1])
 
@@ -134,9 +139,16 @@ class _Search:
         self.preconditioner.distrust()
         self.preconditioner.renew(self.theta, self.n_iter, force=True)
 
+    def _hidden_gain(self) -> float:
+        """The most that is left to gain, were the penalty all that curves the objective, as along collinear columns."""
+        slopes, penalty = self.point.gradient[0, :-1], self.objective.penalty[:-1]
+        most = float(np.sum(slopes * slopes / np.maximum(penalty, 1e-100))) / 2
+        return most / max(self.point.value, self.negligible) if self.n_iter else 0.0
+
     def descend(self, tol: float, max_iter: int, renew: bool = True) -> float:
         """Iterate until the promised gain is within `tol`, or no step helps. Return that gain."""
         gains: list[float] = []
+        doubts = 0
         while True:
             point, history, preconditioner = self.point, self.history, self.preconditioner
             step = history.newton_step(point.gradient, preconditioner)
@@ -147,8 +159,14 @@ class _Search:
                 if gain > tol and self.n_iter < max_iter:
                     self._restart()
                     continue
-            if gain <= tol or self.n_iter >= max_iter:
+            hidden = self._hidden_gain() if gain <= tol and renew and preconditioner.has_put_off_whitening else 0
+            if (gain <= tol and hidden <= _HIDDEN * tol) or self.n_iter >= max_iter:
                 return gain
+            doubts += hidden > 0
+            if doubts > _MOST_DOUBTS and hidden:
+                history.count = 0
+                preconditioner.renew(self.theta, self.n_iter, force=True)
+                continue
             # A step that needs many cuts shows that the curvature has changed, and a fresh estimate does better.
             trials = _STALE_TRIALS if history.count or not renew else _FRESH_TRIALS
             trial = _search_line(self.objective, point, step, _dot(point.gradient, step), trials)

@@ -12,6 +12,7 @@ from ._objective import Objective
 
 # Costs are in multiply-adds of a large matrix product, of which a core does about 50 in a nanosecond.
 _CALL_COST = 2e6
+_RENEWAL_COST = 5e7
 _DISPATCH_COST = 1e8
 _TRANSFER_COST = 200
 # A fit seldom needs fewer iterations than this, so that much may be spent before the first.
@@ -66,7 +67,8 @@ class Preconditioner:
 
         `outlook` is how many more iterations the search would take at its present pace.
         """
-        is_needless = self._n_classes == 1 and (iteration < _FIRST_RENEWAL or outlook < _LEAST_OUTLOOK)
+        least_outlook = _LEAST_OUTLOOK + _RENEWAL_COST / self.iteration_cost
+        is_needless = self._n_classes == 1 and (iteration < _FIRST_RENEWAL or outlook < least_outlook)
         if (iteration < self._due or is_needless) and not force:
             return False
         if iteration >= self._due:
@@ -101,6 +103,10 @@ class Preconditioner:
         if first and objective.dtype == np.float32 and estimate.inflation > _FLOAT32_INFLATION:
             raise NeedsFloat64
         return per_class or self._n_classes == 1
+
+    @property
+    def has_put_off_whitening(self) -> bool:
+        return self._n_classes == 1 and not self._whitened and self._affords(1, _OPENING_BUDGET * self.iteration_cost)
 
     def distrust(self) -> None:
         """The estimate misled the search, so later ones draw more rows."""
