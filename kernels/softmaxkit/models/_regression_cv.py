@@ -91,6 +91,8 @@ class SoftmaxRegressionCV(OptimalClassifier):
         "refit": ["boolean"],
         "use_legacy_attributes": ["boolean", _UNSET, RETIRED],
     }
+    Cs_: Array
+    alphas_: Array
     _stored = (
         *OptimalClassifier._stored,
         *("C_", "alpha_", "l1_ratio_", "Cs_", "alphas_", "l1_ratios_", "scores_", "coef_path_"),

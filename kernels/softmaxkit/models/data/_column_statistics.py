@@ -64,9 +64,8 @@ def _sparse(X: Any, weight: Array, heaviest: int) -> tuple[Array, ...]:
         X = X.astype(FLOAT64)
         X.sum_duplicates()
         return _sparse(X, weight, heaviest)
-    first, second, low, high, stored, count = (
-        merge(records[:, :, field], 0) for field, merge in enumerate((np.sum, np.sum, np.min, np.max, np.sum, np.sum))
-    )
+    first, second, stored, count = (records[:, :, field].sum(0) for field in (0, 1, _WEIGHT, _COUNT))
+    low, high = records[:, :, 2].min(0), records[:, :, 3].max(0)
     # The difference can round to 0 beside very heavy rows, and the zeros must still be seen.
     has_zeros = count < np.count_nonzero(weight)
     zeros = np.maximum(weight.sum() - stored, 1e-300) * has_zeros * origin

@@ -55,6 +55,7 @@ def run_job(job: Job, X: Any, results: np.ndarray, *arguments: Any) -> None:
     is_sparse = not isinstance(X, np.ndarray)
     in_place = is_sparse or (X.dtype.isnative and X.itemsize in X.strides and X.itemsize <= 8)
     step = max(n_rows * CYCLES_PER_CALL // (_cycles(X) + 1) if in_place else _CONVERTED_VALUES // n_columns, 1)
+    arrays: tuple[Any, ...]
     for first in range(0, n_rows, step):
         count = min(step, n_rows - first)
         if is_sparse:

@@ -20,7 +20,8 @@ def mean_loss(data: Dataset, coef: Array, intercept: Array, label_smoothing: flo
 def _summed_loss(rows: DataBlock, W: Array, b: Array, smoothing: float) -> tuple[float, float]:
     total, n_rows = 0.0, len(rows.target)
     for span in rows.spans(n_rows * _PRODUCTS_PER_CALL // (rows.X.size * len(W) + 1)):
-        options = {"sample_weight": None if rows.weight is None else rows.weight[span], "reduction": "sum"}
-        loss = linear_cross_entropy(rows.features(span), W, b, rows.target[span], label_smoothing=smoothing, **options)
+        given = rows.features(span), W, b, rows.target[span]
+        weight = None if rows.weight is None else rows.weight[span]
+        loss = linear_cross_entropy(*given, sample_weight=weight, label_smoothing=smoothing, reduction="sum")
         total += float(loss)
     return total, rows.total_weight()

@@ -74,7 +74,7 @@ class Preconditioner:
         if iteration >= self._due:
             self._due = 2 * iteration + 3
         at_start, objective = iteration == 0 and not self._is_warm, self._objective
-        affordable = max(2 * (iteration - self._renewed), _OPENING_BUDGET)
+        affordable: float = max(2 * (iteration - self._renewed), _OPENING_BUDGET)
         if self._n_classes == 1:
             affordable = 0 if at_start else max(affordable, min(outlook, 6 * iteration))
         budget = affordable * self.iteration_cost

@@ -126,7 +126,7 @@ class Descent:
         n_full, n_thin = packed_size(copies, entries, pairs)
         starts, (means, seen) = np.zeros((2, len(columns) + 1), np.int64), np.zeros((2, len(columns)))
         values, positions = np.empty(n_full + n_thin, np.float32), np.empty(n_thin, np.uint32)
-        self._pairs, self._packed = tuple(pairs), tuple(Packed(bounds, *starts, values, positions, means))
+        self._pairs, self._packed = tuple(pairs), tuple(Packed(bounds, starts[0], starts[1], values, positions, means))
         sizes = np.where(is_full, np.diff(pairs.bounds)[classes], copies.length[columns])
         self._batches = [(some.start, some.stop) for some in batches(np.bincount(classes, sizes, len(bounds) - 1))]
         given, n_positions = (tuple(copies), columns, centres, has_intercept, self._pairs, self._packed), 0
@@ -218,7 +218,7 @@ def _pack(
                     place = where[own_rows[i]]
                     at[np.uint64(count)], out[np.uint64(count)] = place, x[i] * scale
                     count += place >= 0
-                along = 0.0
+                along = np.float64(0)
                 for i in range(count):
                     out[i] *= root[at[i]]
                     along += out[i] * root[at[i]]

@@ -44,7 +44,8 @@ class ColumnCopies(NamedTuple):
         np.copyto(places[:2, :-1], thin.indptr[:-1], where=is_thin)
         places[2, :-1] = np.diff(thin.indptr)
         rows = thin.indices.astype(np.int32, copy=False).view(np.uint32)
-        copies = cls(thin.data.copy(), rows, *places, np.append(centre, 0), np.append(inverse_scale, 1))
+        scales = np.append(centre, 0), np.append(inverse_scale, 1)
+        copies = cls(thin.data.copy(), rows, places[0], places[1], places[2], *scales)
         copies.add_full(np.array([len(centre)]), thin.shape[0])[:] = 1
         return copies
 
