@@ -1,5 +1,6 @@
 """The SGD update, of an array or a list of them."""
 
+import math
 import re
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._rules._options import StepOptions, check_momentum, step_options
 from .._rules._shared import refuse
 from ..cpu import _backend as cpu
 from ..cpu import jitted
+from ..cpu.formulas._sgd import address
 from ._route import route
 
 __all__ = ["sgd_update"]
@@ -78,7 +80,17 @@ def _update(backend: Backend, *forms: Any) -> Plan:
         clashes = out_of_step(param, grad) or (velocity is not None and out_of_step(velocity, grad))
         plan((param, backend.copy_of(grad), velocity) if clashes else arrays, step)
 
-    return update
+    if backend is not cpu or not all(form.contiguous for form in forms if form):
+        return update
+    start_of, reach = address().entry, math.prod(forms[0].shape) * max(form.dtype.itemsize for form in forms if form)
+
+    def update_views(arrays: Any, step: StepOptions) -> None:
+        """Addresses that lie far apart settle it in a third of the time. That of None is 0."""
+        param, grad, velocity = map(start_of, arrays)
+        apart = abs(param - grad) >= reach and abs(param - velocity) >= reach and abs(grad - velocity) >= reach
+        (plan if apart else update)(arrays, step)
+
+    return update_views
 
 
 @_routed
