@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context, datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer, roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 
@@ -92,12 +93,9 @@ def test_a_scorer_is_told_of_the_classes_that_a_fold_lacks():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "n_classes, scoring",
-    [(2, "roc_auc"), (3, "roc_auc_ovr"), (3, lambda model, X, y: -log_loss(y, model.predict_proba(X)))],
-)
-def test_a_fold_on_which_the_score_is_not_defined_has_no_say(n_classes, scoring):
-    X, y = noisy_classes(n_classes=n_classes)
+@pytest.mark.parametrize("scoring", ["roc_auc", lambda model, X, y: -log_loss(y, model.predict_proba(X))])
+def test_a_fold_on_which_the_score_is_not_defined_has_no_say(scoring):
+    X, y = noisy_classes(n_classes=2)
     y[np.flatnonzero(y == 1)[3:]] = 0
     with pytest.warns(UserWarning, match="the others choose|least populated|one class"):
         model = SoftmaxRegressionCV(4, scoring=scoring).fit(X, y)
@@ -127,6 +125,36 @@ def test_score_uses_a_scoring_that_was_given(scoring, rng):
     model = SoftmaxRegressionCV(2, scoring=scoring).fit(X, y)
     scorer = get_scorer("accuracy" if scoring in ("auto", None) else scoring)
     assert model.score(X, y, weight) == pytest.approx(scorer(model, X, y, sample_weight=weight))
+
+
+def test_a_fold_is_scored_on_the_classes_that_it_has():
+    X, y = noisy_classes(120, n_classes=2)
+    y[:3] = 2, 2, 3
+    with pytest.warns(UserWarning, match="least populated"):
+        assert np.isfinite(SoftmaxRegressionCV(2, scoring="roc_auc_ovr").fit(X, y).scores_).all()
+    model = SoftmaxRegressionCV([1], cv=[(range(80), range(80, 120))], scoring="roc_auc_ovr").fit(X, y)
+    scores = SoftmaxRegression().fit(X[:80], y[:80]).decision_function(X[80:])
+    assert model.scores_.item() == pytest.approx(roc_auc_score(y[80:], scores[:, 1] - scores[:, 0]))
+
+
+def test_score_tells_the_scorer_the_classes():
+    X, y = noisy_classes()
+    model, has = SoftmaxRegressionCV(2, scoring="neg_log_loss").fit(X, y), y > 0
+    expected = log_loss(y[has], model.predict_proba(X[has]), labels=[0, 1, 2])
+    assert model.score(X[has], y[has]) == pytest.approx(-expected)
+    names = np.where(has, "p", "n")
+    model.set_params(scoring="f1").fit(X, names)
+    assert model.score(X, names) == pytest.approx(f1_score(names, model.predict(X), pos_label="p"))
+
+
+def test_labels_1_and_2_are_scored_as_in_scikit_learn():
+    X, y = noisy_classes(n_classes=2)
+    ours, theirs = (
+        kind(Cs=[0.01, 1], l1_ratios=[0], scoring="f1", tol=1e-10, use_legacy_attributes=False).fit(X, y + 1)
+        for kind in (SoftmaxRegressionCV, LogisticRegressionCV)
+    )
+    assert_allclose(ours.scores_, theirs.scores_)
+    assert ours.score(X, y + 1) == pytest.approx(theirs.score(X, y + 1))
 
 
 def test_a_pickle_of_the_first_release_still_scores_by_accuracy():

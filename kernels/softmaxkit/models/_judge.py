@@ -1,7 +1,9 @@
 """The scores of a cross-validation's fits on their held-out rows."""
 
+import copy
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import special
 from sklearn.metrics import get_scorer
 
 from .. import linear_scores
+from ._base import SoftmaxClassifier
 from ._folds import Fold, hard_labels
 from ._regression import SoftmaxRegression
 from ._sklearn import told_the_classes
@@ -83,7 +86,7 @@ class Judge:
         rows, classes, held_out = self._rows, self._classes, fold.held_out
         model = SoftmaxRegression()
         model.classes_, model.n_features_in_ = classes, rows.X.shape[1]
-        scorer = told_the_classes(get_scorer(self._scoring), classes)
+        scorer = get_scorer(self._scoring)
         params = {name: _held_out(value, held_out, len(rows.target)) for name, value in self._params.items()}
         X, y = rows.X[held_out], classes[hard_labels(rows)[held_out]]
         lacks_a_class = len(np.unique(y)) < len(classes)
@@ -94,7 +97,7 @@ class Judge:
             model.coef_, intercept = self._columns.users_model(*fit[:2])
             model.intercept_ = intercept - (handicap if len(classes) > 2 else np.diff(handicap))
             try:
-                return float(scorer(model, X, y, **params))
+                return score_knowing_classes(scorer, model, X, y, params)
             except ValueError as error:
                 if not lacks_a_class:
                     raise
@@ -102,6 +105,26 @@ class Judge:
                 return np.nan
 
         return score
+
+
+def score_knowing_classes(scorer: Any, model: SoftmaxClassifier, X: Any, y: Array, params: dict[str, Any]) -> float:
+    """The score over all the classes or, if that is not defined since y lacks some, over the two or more it has."""
+
+    def score(model: SoftmaxClassifier) -> float:
+        return float(told_the_classes(scorer, model.classes_)(model, X, y, **params))
+
+    is_present = np.isin(model.classes_, y)
+    if is_present.all() or is_present.sum() < 2:
+        return score(model)
+    with suppress(ValueError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only one class is present")
+        if not np.isnan(value := score(model)):
+            return value
+    among_present = copy.copy(model)
+    among_present.coef_, among_present.intercept_, among_present.classes_ = (
+        part[is_present] for part in model._model()
+    )
+    return score(among_present)
 
 
 def _held_out(value: Any, held_out: Array, n_rows: int) -> Any:

@@ -32,5 +32,6 @@ def _rebuild(name: str, params: dict[str, Any], fitted: dict[str, Any]) -> Any:
     model = _ESTIMATORS[name](**params)
     if unknown := fitted.keys() - set(model._stored):
         raise ValueError(f"it is damaged: {name} has no attribute {min(unknown)}")
-    vars(model).update(fitted)
+    # As for a pickle, so that what an earlier release meant is translated in one place.
+    model.__setstate__(params | fitted)
     return model

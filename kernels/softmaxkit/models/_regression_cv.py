@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ._folds import folds
-from ._judge import Judge
+from ._judge import Judge, score_knowing_classes
 from ._logistic_regression import RETIRED, l1_ratios_for, uses_alpha
 from ._optimum import OPTIMUM_CONSTRAINTS, OptimalClassifier, Training
 from ._progress import progress, silence
@@ -165,11 +166,17 @@ class SoftmaxRegressionCV(OptimalClassifier):
         _, params = self._routed("score", {"sample_weight": sample_weight, **params})
         if self.scoring == "auto" or self._scoring() == "accuracy":
             return super().score(X, y, sample_weight)
-        return float(get_scorer(self.scoring)(self, X, y, **params))
+        scorer, y = get_scorer(self.scoring), _inputs.labels(y)
+        # Wherever the scorer needs no help, the value is scikit-learn's.
+        with suppress(ValueError):
+            return float(scorer(self, X, y, **params))
+        return score_knowing_classes(scorer, self, X, y, params)
 
     @property
     def coefs_paths_(self) -> Array:
         """Made when it is asked for, since with hashed features it is nearly all zeros."""
+        if hasattr(self, "scores_") and not hasattr(self, "_narrow_paths"):
+            raise AttributeError("This model was stored without its paths, by an earlier release; fit it again")
         paths, used = self._narrow_paths, self._used_columns
         if used is None:
             return paths

@@ -204,3 +204,21 @@ def test_a_table_that_is_not_yet_read_is_refused_by_name(lazy, message, data):
     ):  # fmt: skip
         with pytest.raises(TypeError, match=message):
             getattr(model, method)(*arguments)
+
+
+@pytest.mark.parametrize("unit", ["M8[D]", "M8[s]", "m8[s]"])
+def test_an_arrow_column_of_times_among_numbers_is_named(unit):
+    X, y = noisy_classes()
+    with pytest.raises(TypeError, match="Column 'when' of X holds"):
+        SoftmaxRegression().fit(pa.table({"size": X[:, 0], "when": np.arange(400).astype(unit)}), y)
+
+
+def test_a_sparse_column_that_is_filled_with_na():
+    X, y = noisy_classes()
+    whole, gappy = (pd.arrays.SparseArray([*X[:-1, 0], last], fill_value=pd.NA) for last in (X[-1, 0], pd.NA))
+    model = SoftmaxRegression().fit(pd.DataFrame({"a": whole, "b": X[:, 1]}), y)
+    assert_allclose(model.coef_, SoftmaxRegression().fit(X[:, :2], y).coef_, atol=1e-6)
+    with pytest.raises(ValueError, match=r"X\[399, 0\].*NaN"):
+        model.fit(pd.DataFrame({"a": gappy, "b": X[:, 1]}), y)
+    with pytest.raises(ValueError, match=r"sample_weight\[399\].*NaN"):
+        model.fit(X, y, gappy)

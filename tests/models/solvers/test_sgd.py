@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn import datasets
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import SGDClassifier
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 import softmaxkit_reference as reference
@@ -293,6 +294,15 @@ def test_a_far_class_is_learnt_and_hides_no_other(batch, distance, share, column
     X[is_far, 0] += distance
     predicted = streamed(X, y, batch).predict(X)
     assert min(np.mean(predicted[y == label] == label) for label in range(3)) > 0.92
+
+
+@pytest.mark.parametrize("batch, class_weight", [(None, "balanced"), (200, {1: 20})])
+def test_a_lone_far_value_does_no_harm_under_uneven_weights(batch, class_weight, rng):
+    X = rng.normal(size=(5000, 3))
+    y, spoilt = (rng.random(5000) < 1 / (1 + np.exp(4 - 1.5 * X[:, 0]))).astype(int), X.copy()
+    spoilt[np.flatnonzero(y)[3], 0] = 99999
+    clean, model = (streamed(rows, y, batch, class_weight=class_weight) for rows in (X, spoilt))
+    assert roc_auc_score(y, model.decision_function(X)) > roc_auc_score(y, clean.decision_function(X)) - 0.02
 
 
 def test_far_values_whose_sizes_tell_the_classes_apart(rng):

@@ -276,3 +276,22 @@ def test_what_would_not_load_is_not_saved(file, name, value, error):
     with pytest.raises(error, match=name):
         model.save(file)
     assert file.read_bytes() == before
+
+
+def test_a_cross_validation_of_version_2_still_scores_by_accuracy():
+    model = softmaxkit.load(FIXTURES / "cv-v2.npz")
+    assert model.score([[-9], [-9], [9], [9]], [0, 1, 1, 1]) == 0.75
+    assert model.scores_.shape == (2, 1, 2)
+    with pytest.raises(AttributeError, match="stored without its paths"):
+        _ = model.coefs_paths_
+
+
+def test_paths_of_zeros_may_be_compressed_but_must_fit_the_model(file, rng):
+    model = SoftmaxRegressionCV(np.geomspace(1e-5, 1e-4, 20), l1_ratios=[1], refit=False)
+    model.fit(rng.normal(size=(20, 3000)), np.arange(20) % 2).save(file)
+    repack(file, zipfile.ZIP_DEFLATED)
+    assert_array_equal(softmaxkit.load(file).coefs_paths_, model.coefs_paths_)
+    for shape in (6, 1, 20, 1, 3001), (5, 1, 20, 2, 3001), (5, 1, 20, 1, 3002):
+        repack(file, zipfile.ZIP_DEFLATED, _narrow_paths=member(shape, 8 * np.prod(shape)))
+        with pytest.raises(ValueError, match="paths do not fit"):
+            softmaxkit.load(file)

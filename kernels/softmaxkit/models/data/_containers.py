@@ -45,8 +45,10 @@ def with_hidden_gaps(values: Any) -> tuple[Any, Any]:
     if library == "pandas":
         dtypes = set(values.dtypes) if values.ndim == 2 else {values.dtype}
         kinds = {dtype.kind for dtype in dtypes}
-        if any(getattr(dtype, "fill_value", 0) != 0 for dtype in dtypes):
+        fills = [dtype.fill_value for dtype in dtypes if hasattr(dtype, "fill_value")]
+        if any(fill is sys.modules["pandas"].NA or fill != 0 for fill in fills):
             values = np.asarray(values)
+            kinds.add(values.dtype.kind)
     elif library == "polars":
         values = np.asarray(values)
         kinds = {values.dtype.kind}
@@ -79,7 +81,15 @@ def _arrow_values(value: Any, name: str) -> Any:
 
     if isinstance(value, pa.Table | pa.RecordBatch):
         columns = [_arrow_values(column, name) for column in value.columns]
-        return np.column_stack(columns) if columns else np.empty((len(value), 0))
+        try:
+            return np.column_stack(columns) if columns else np.empty((len(value), 0))
+        except np.exceptions.DTypePromotionError:
+            field = next(
+                field for field, column in zip(value.schema, columns, strict=True) if column.dtype.kind in "Mm"
+            )
+            raise TypeError(
+                f"Column {field.name!r} of {name} holds {field.type}; convert it to numbers, or drop it"
+            ) from None
     if not isinstance(value, pa.Array | pa.ChunkedArray):
         raise TypeError(f"{name} is an Arrow {type(value).__name__}; pass a Table, a RecordBatch or an array")
     # Arrow's own conversion of a chunked dictionary puts one of its values in the place of a null.

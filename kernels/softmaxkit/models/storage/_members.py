@@ -51,6 +51,12 @@ class Members:
             raise ValueError("it is damaged: its arrays do not fit together")
         if (path := others.get("coef_path_")) and path.shape == others["Cs_"].shape + coef.shape and path.itemsize <= 8:
             del others["coef_path_"]
+        if (paths := others.get("_narrow_paths")) and paths.itemsize <= 8:
+            candidates = others["scores_"].shape[:1] + others["l1_ratios_"].shape + others["Cs_"].shape
+            is_per_score = paths.shape[:-2] == others["scores_"].shape == candidates
+            if not (is_per_score and paths.shape[-2] == coef.shape[0] and paths.shape[-1] <= n_features + 1):
+                raise ValueError("it is damaged: its paths do not fit its scores and weights")
+            del others["_narrow_paths"]
         if sum(claim.size for claim in others.values()) > self._allowance + _COPIES_OF_WEIGHTS * coef.size:
             raise ValueError("it is damaged: its arrays are out of all proportion to the model")
         return {name: self._array(claim) for name, claim in self._claims.items()}

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .... import linear_scores
-from ...data._blocks import Array, DataBlock, Dataset
+from ...data._blocks import Array, DataBlock, Dataset, add_each
 from ...data._column_passes import dense
 from ...data._moments import BUFFER_VALUES, Moments, measure
 from ...data._outliers import Fences, find_fences, pulled_in
@@ -89,6 +89,7 @@ def _with_misses(stream: Stream, data: Dataset, bounds: Fences | None, coef: Arr
     """Add the far rows that the model misses, less the other rows that it gets right only through the far columns.
 
     The first are what the far values' true sizes could gain, and the second what hiding the columns would lose.
+    Ordinary rows never add to the count: with uneven weights a sound model misses more of them than a blind one.
     """
     numbers = np.arange(len(stream.moments.mean)) if stream.used is None else stream.used
     n_missed, suspects = stream.n_missed, np.isin(numbers, stream.far_columns if stream.far_columns is not None else [])
@@ -97,14 +98,16 @@ def _with_misses(stream: Stream, data: Dataset, bounds: Fences | None, coef: Arr
         bounds = Fences(columns, stream.moments.mean[columns], np.full(len(columns), np.inf))
     elif not suspects[bounds.columns].any():
         n_missed = 0
-    n_missed += data.reduce(_net_misses, np.add, bounds, row_for_each_class(coef), row_for_each_class(intercept))
+    n_far, n_saved = data.reduce(_misses, add_each, bounds, row_for_each_class(coef), row_for_each_class(intercept))
+    n_missed += n_far - max(n_saved, 0)
     return stream._replace(
         n_missed=max(int(n_missed), 0), far_columns=numbers[bounds.columns] if n_missed > 0 else None
     )
 
 
-def _net_misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> int:
-    labels, is_counted, total = rows.labels(), rows.weights() > 0, 0
+def _misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> tuple[int, int]:
+    """How many far rows are missed, and how many more of the others would be without the far columns."""
+    labels, is_counted, n_far, n_saved = rows.labels(), rows.weights() > 0, 0, 0
     row_values = len(W) + len(bounds.columns) + rows.X.size // len(labels)
     for span in rows.spans(8 * BUFFER_VALUES // row_values):
         X = rows.features(span)
@@ -112,8 +115,10 @@ def _net_misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> int:
         is_near = (abs(offsets) <= bounds.distance).all(1)
         is_missed = scores.argmax(1) != labels[span]
         is_missed_blind = (scores - np.einsum("ij,kj->ik", offsets, W[:, bounds.columns])).argmax(1) != labels[span]
-        total += is_missed[is_counted[span]].sum() - is_missed_blind[is_counted[span] & is_near].sum()
-    return int(total)
+        far, near = is_counted[span] & ~is_near, is_counted[span] & is_near
+        n_far += is_missed[far].sum()
+        n_saved += is_missed_blind[near].sum() - is_missed[near].sum()
+    return int(n_far), int(n_saved)
 
 
 def without_early_far_value(stream: Stream) -> Stream:
