@@ -124,7 +124,7 @@ def _logistic(score: Value, targets: Any, first: Value, mask: Value) -> tuple[Va
     odds = select(lead > _CERTAIN_SCORE, 0, exp(-minimum(_CERTAIN_SCORE, lead)))
     leading = 1 / (1 + odds)
     slope = trailing - w * odds * leading
-    loss = w * log1p(odds) + trailing * minimum(np.finfo(FLOAT64).max, lead)
+    loss = w * log1p(odds) + trailing * minimum(float(np.finfo(FLOAT64).max), lead)
     return loss, select(score > 0, slope, -slope), w * odds * leading * leading
 
 
