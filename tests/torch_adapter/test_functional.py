@@ -21,7 +21,6 @@ CALLS = {
     "size_average": lambda F, z, y, images, w: F.cross_entropy(z, y, None, False),
     "reduce": lambda F, z, y, images, w: F.cross_entropy(z, y, reduce=False),
     "one row": lambda F, z, y, images, w: F.cross_entropy(z[0], y[0]),
-    "one row and a list of one": lambda F, z, y, images, w: F.cross_entropy(z[0].detach(), y[:1]) * z,
     "bytes": lambda F, z, y, images, w: F.cross_entropy(z, y.byte()),
     "no rows": lambda F, z, y, images, w: F.cross_entropy(z[:0], y[:0], reduction="sum"),
     "soft": lambda F, z, y, images, w: F.cross_entropy(z, z.flip(0).softmax(1), w, label_smoothing=0.1),
@@ -67,6 +66,11 @@ def test_the_calls_compile(arguments):
 def test_the_signatures_are_torchs(name):
     own, theirs = (inspect.signature(getattr(F, name)).parameters.values() for F in (ours, torchs))
     assert [(each.name, each.kind, each.default) for each in own] == [(e.name, e.kind, e.default) for e in theirs]
+
+
+def test_one_row_may_have_a_list_of_one_label(arguments):
+    z, y = arguments[:2]
+    assert_agree(ours.cross_entropy(z[0], y[:1]), torchs.cross_entropy(z[0], y[0]), z)
 
 
 def test_the_kernels_do_the_work():

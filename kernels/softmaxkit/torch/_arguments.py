@@ -11,7 +11,16 @@ from ._torch import is_stand_in
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float32, torch.float64, *HALVES)
 # The types of options that need no second look. Asking for these is much quicker than asking for a tensor.
-PLAIN = frozenset({type(None), float, int, str})
+_PLAIN_TYPES = (float, int, str, type(None))
+PLAIN = frozenset(_PLAIN_TYPES)
+
+
+def are_plain(*options: Any) -> bool:
+    """torch 2.7 can compile neither a look into `PLAIN`, nor `isinstance` with a union of types."""
+    for option in options:  # noqa: SIM110  (a generator takes twice as long)
+        if type(option) not in _PLAIN_TYPES:
+            return False
+    return True
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -61,10 +70,10 @@ def plain_number(name: str, value: Any) -> Any:
 
 def numbers_as_tensor(value: Any) -> Tensor:
     """A number, or a list, an array or a tensor of them."""
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         # torch.as_tensor would fix a traced number at the value that it has now.
         return torch.ones((), dtype=torch.int64 if isinstance(value, int) else torch.float64, device="cpu") * value
-    if isinstance(value, list | tuple) and value:
+    if isinstance(value, (list, tuple)) and value:
         return torch.stack([numbers_as_tensor(each) for each in value])
     return value if isinstance(value, Tensor) else torch.as_tensor(value, device="cpu")
 

@@ -34,7 +34,7 @@ def number_for(x: Tensor, option: Any) -> Any:
 
 def is_off(option: Any, default: float | None) -> bool:
     """Whether it can be left out of a formula. A tensor cannot, since it may need a gradient."""
-    return option is None if default is None else isinstance(option, int | float) and option == default
+    return option is None if default is None else isinstance(option, (int, float)) and option == default
 
 
 def masked(x: Tensor, dim: int, where: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -71,7 +71,7 @@ def _with_varying(numbers: dict[int, bool], arguments: tuple[Any, ...]) -> list[
 
 def _fits_schema(value: Any, is_float: bool) -> bool:
     """torch.compile would give an operator the value that a float had while compiling, and guard nothing."""
-    if not isinstance(value, int | float):
+    if not isinstance(value, (int, float)):
         return value is None
     if not is_float:
         return isinstance(value, int)

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from ._arguments import (
     HALVES,
     PLAIN,
+    are_plain,
     as_scalar,
     cast,
     check_float,
@@ -86,7 +87,7 @@ def _loss(name: str, inputs: tuple[Any, ...], criterion: Criterion, composed: bo
     if weight is not None or sample_weight is not None:
         composed = composed or _is_beyond_kernels(weight) or _is_beyond_kernels(sample_weight)
     # TorchDynamo fails on a float that is first read inside an autograd function, so l2 is read here.
-    if type(l2) not in PLAIN or not _are_plain(options):
+    if not are_plain(l2, *options):
         temperature, others = options.temperature, options._replace(temperature=1.0)
         composed = composed or True in [is_learned(each) for each in others]
         composed = composed or (is_learned(temperature) and not _sees_only_gaps(options))
@@ -123,13 +124,6 @@ def _must_defer(dtype: torch.dtype, options: LossOptions) -> bool:
 def _is_beyond_kernels(tensor: Tensor | None) -> bool:
     """For a target or a weight, which no kernel differentiates."""
     return tensor is not None and ((tensor.requires_grad and torch.is_grad_enabled()) or not has_kernels(tensor))
-
-
-def _are_plain(options: LossOptions) -> bool:
-    for option in options:  # noqa: SIM110  (a generator takes twice as long)
-        if type(option) not in PLAIN:
-            return False
-    return True
 
 
 def _with_each_option(convert: Any, criterion: Criterion) -> Criterion:

@@ -81,5 +81,5 @@ def _class_axes(dims: Any, ndim: int) -> list[int]:
     if can_read_shapes():
         return list(class_axes(dims, ndim))
     # TorchDynamo cannot trace NumPy's check of axes. Here `permute` refuses a dim that is repeated or out of range.
-    named = range(ndim) if dims is None else dims if isinstance(dims, tuple | list) else [dims]
+    named = range(ndim) if dims is None else dims if isinstance(dims, (tuple, list)) else [dims]
     return [int(dim) + ndim if -ndim <= dim < 0 else int(dim) for dim in named]

@@ -11,7 +11,7 @@ import softmaxkit
 
 from .._operations import ROW_OPERATIONS
 from ..api import LossOptions
-from ._arguments import HALVES, PLAIN, as_scalar, is_learned, plain_number, savable, widened
+from ._arguments import HALVES, are_plain, as_scalar, is_learned, plain_number, savable, widened
 from ._arrays import as_array, as_tensor, ordinary_array
 from ._composed_rows import masked, number_for
 from ._library import operator
@@ -96,11 +96,12 @@ def _one_for_each_row(x: Tensor, dim: int, *_: Any) -> Tensor:
 
 def along(name: str, x: Tensor, dim: int, temperature: Any, where: Tensor | None) -> Tensor:
     """The row function of that name, by the route that the call needs."""
-    if must_compose(x) or (type(temperature) not in PLAIN and is_learned(temperature)):
+    is_plain = are_plain(temperature)
+    if must_compose(x) or (not is_plain and is_learned(temperature)):
         temperature = as_scalar("temperature", temperature)
         check_rows(x, temperature, where)
         return _FUNCTIONS[name].composed(x, dim, temperature, where)
-    if type(temperature) not in PLAIN:
+    if not is_plain:
         temperature = plain_number("temperature", temperature)
     if x.requires_grad and torch.is_grad_enabled():
         call = name, dim, temperature, where

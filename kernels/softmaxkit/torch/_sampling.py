@@ -56,13 +56,13 @@ def sample(
 
 def _without_none(cut: Any, off: float) -> Any:
     """No tensor can hold None, so the value that switches the cut `off` takes its place."""
-    if isinstance(cut, list | tuple):
+    if isinstance(cut, (list, tuple)):
         return [_without_none(each, off) for each in cut]
     return off if cut is None else cut
 
 
 def _without_torchs_generators(rng: Any) -> Any:
-    if isinstance(rng, list | tuple):
+    if isinstance(rng, (list, tuple)):
         return [_without_torchs_generators(each) for each in rng]
     return _draw_seed(rng) if isinstance(rng, torch.Generator) else rng
 
@@ -76,7 +76,7 @@ def _draw_seed(generator: torch.Generator | None) -> Tensor:
 def _is_seeds(rng: Any) -> bool:
     if isinstance(rng, list):
         return False not in [_is_seeds(each) for each in rng]
-    return isinstance(rng, int | Tensor | np.integer) or (isinstance(rng, np.ndarray) and not _holds_objects(rng))
+    return isinstance(rng, (int, Tensor, np.integer)) or (isinstance(rng, np.ndarray) and not _holds_objects(rng))
 
 
 def _holds_objects(array: np.ndarray) -> bool:
@@ -111,7 +111,7 @@ def _draw(logits: Tensor, where: Tensor | None, *given: Any) -> tuple[Tensor, Te
 def _on_the_host(value: Any) -> Any:
     if isinstance(value, Tensor):
         return as_numbers(value)
-    return [_on_the_host(each) for each in value] if isinstance(value, list | tuple) else value
+    return [_on_the_host(each) for each in value] if isinstance(value, (list, tuple)) else value
 
 
 def _describe(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:

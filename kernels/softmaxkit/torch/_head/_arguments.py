@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._arguments import PLAIN, as_scalar, cast, check_float, check_tensor, is_learned, plain_number, result_dtype
+from .._arguments import are_plain, as_scalar, cast, check_float, check_tensor, is_learned, plain_number, result_dtype
 from .._criterion import Criterion, LossOptions
 from .._routes import has_kernels, must_compose
 from . import _autograd, _composed
@@ -38,7 +38,7 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
     composed = must_compose(operands.W) or not (operands.W.is_cpu or _suits_the_gpu(call, operands))
     if target.requires_grad or weight is not None or sample_weight is not None:
         composed = composed or is_learned(target) or is_learned(weight) or is_learned(sample_weight)
-    if type(l2) not in PLAIN or not PLAIN.issuperset(map(type, options)):
+    if not are_plain(l2, *options):
         composed = composed or True in [is_learned(each) for each in (l2, *options._replace(temperature=1.0))]
         if is_learned(options.temperature):
             operands = operands._replace(learned_temperature=as_scalar("temperature", options.temperature))
