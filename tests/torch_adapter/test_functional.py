@@ -55,7 +55,8 @@ def test_a_call_means_what_it_does_in_torch(name, arguments):
 @pytest.mark.slow
 def test_the_calls_compile(arguments):
     def every_call(F):
-        return [call(F, *arguments) for call in CALLS.values()]
+        # torch 2.7 cannot compile its own loss on bytes.
+        return [call(F, *arguments) for name, call in CALLS.items() if name != "bytes"]
 
     torch.compiler.reset()
     compiled = torch.compile(every_call, fullgraph=True, backend="aot_eager")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._arguments import compute_dtype, widened
 from ._composed_rows import gaps_over, is_off, number_for, over, shifted
-from ._criterion import Criterion
+from ._criterion import Criterion, replaced
 
 
 class _Weights(NamedTuple):
@@ -179,7 +179,7 @@ def _shares(criterion: Criterion, weights: _Weights, logits: Tensor) -> tuple[Te
     shares = logits.new_ones(logits.shape[:-1]) if weights.by_row is None else weights.by_row
     if criterion.options.reduction != "mean":
         return shares, None
-    total = denominator(criterion._replace(weight=weights.by_class, sample_weight=weights.by_row), shares)
+    total = denominator(replaced(criterion, weight=weights.by_class, sample_weight=weights.by_row), shares)
     return shares / torch.where(total == 0, 1.0, total), total
 
 

@@ -21,6 +21,11 @@ class Criterion(NamedTuple):
         return self.target, self.weight, self.sample_weight, self.l2, *self.options
 
 
+def replaced(record: Any, **changes: Any) -> Any:
+    """A named tuple's `_replace`, which torch 2.7 cannot compile."""
+    return type(record)(*[changes.get(name, record[i]) for i, name in enumerate(type(record)._fields)])
+
+
 def criterion_of(target: Tensor, weight: Any, sample_weight: Any, l2: float, *options: Any) -> Criterion:
     """The inverse of `Criterion.flat`."""
     return Criterion(target, weight, sample_weight, LossOptions(*options), l2)

@@ -10,10 +10,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ._arguments import numbers_as_tensor
 from ._arrays import as_numbers
-from ._routes import must_dispatch
+from ._routes import IS_RECENT, must_dispatch
 
-# torch 2.7 has no such tag, and cannot tell a traced constant from a traced variable.
-_IS_RECENT = hasattr(torch.Tag, "cudagraph_unsafe")
 _NUMBER_TYPES = ("float", "SymInt")
 
 
@@ -31,7 +29,7 @@ def operator(
     numbers = {i: kind.startswith("float") for i, (kind, _) in enumerate(declared) if kind.rstrip("?") in _NUMBER_TYPES}
     # Each number has a tensor that can take its place.
     schema = "".join(f"Tensor? {declared[place][1]}_values, " for place in numbers) + parameters
-    tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if waits and _IS_RECENT else [])]
+    tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if waits and IS_RECENT else [])]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*given: Any) -> Any:
@@ -75,4 +73,4 @@ def _fits_schema(value: Any, is_float: bool) -> bool:
         return value is None
     if not is_float:
         return isinstance(value, int)
-    return not is_dynamo_compiling() or (_IS_RECENT and torch.fx.experimental.symbolic_shapes.has_static_value(value))
+    return not is_dynamo_compiling() or (IS_RECENT and torch.fx.experimental.symbolic_shapes.has_static_value(value))

@@ -21,10 +21,10 @@ from ._arguments import (
     result_dtype,
 )
 from ._composed_rows import finite_top, is_off, stretched
-from ._criterion import OWN_OPTIONS, Criterion, LossOptions
+from ._criterion import OWN_OPTIONS, Criterion, LossOptions, replaced
 from ._loss_autograd import fused_loss, ordinary_cross_entropy
 from ._loss_operators import LOSSES
-from ._routes import has_kernels, is_ordinary, is_plain_on_cpu, must_compose
+from ._routes import IS_RECENT, has_kernels, is_ordinary, is_plain_on_cpu, must_compose
 from ._rules import check_loss
 
 
@@ -62,7 +62,7 @@ def as_in_torch(input: Tensor, criterion: Criterion, dtype: torch.dtype | None) 
         if dtype is None and target.ndim == input.ndim and target.dtype != input.dtype:
             dtype = torch.promote_types(result_dtype("input", input, None), target.dtype)
     elif input.ndim == 1 and target.shape == (1,):
-        criterion = criterion._replace(target=target[0])
+        criterion = replaced(criterion, target=target[0])
     return against_target(input, criterion, 1 if input.ndim > 2 else -1, dtype).contiguous()
 
 
@@ -75,7 +75,7 @@ def against_teacher(logits: Tensor, criterion: Criterion, dim: int, dtype: torch
     teacher_logits = criterion.target
     if teacher_logits.requires_grad:
         teacher_logits = cast(teacher_logits, compute_dtype(logits))
-        criterion = criterion._replace(target=teacher_logits.detach())
+        criterion = replaced(criterion, target=teacher_logits.detach())
     # CUDA has no kernel for the divergence.
     return cast(_loss("kl_divergence", (logits, teacher_logits), criterion, logits.is_cuda), dtype)
 
@@ -88,7 +88,7 @@ def _loss(name: str, inputs: tuple[Any, ...], criterion: Criterion, composed: bo
         composed = composed or _is_beyond_kernels(weight) or _is_beyond_kernels(sample_weight)
     # TorchDynamo fails on a float that is first read inside an autograd function, so l2 is read here.
     if not are_plain(l2, *options):
-        temperature, others = options.temperature, options._replace(temperature=1.0)
+        temperature, others = options.temperature, replaced(options, temperature=1.0)
         composed = composed or True in [is_learned(each) for each in others]
         composed = composed or (is_learned(temperature) and not _sees_only_gaps(options))
         criterion = _with_each_option(as_scalar if composed else plain_number, criterion)
@@ -128,7 +128,7 @@ def _is_beyond_kernels(tensor: Tensor | None) -> bool:
 
 def _with_each_option(convert: Any, criterion: Criterion) -> Criterion:
     options = [convert(name, value) for name, value in zip(LossOptions._fields, criterion.options, strict=True)]
-    return criterion._replace(options=LossOptions(*options))
+    return replaced(criterion, options=LossOptions(*options))
 
 
 def _ready(logits: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, torch.dtype]:
@@ -153,7 +153,7 @@ def _with_classes_last(logits: Tensor, criterion: Criterion, dim: int) -> tuple[
     if dim == logits.ndim - 1:
         return logits, criterion
     if criterion.target.ndim == logits.ndim:
-        criterion = criterion._replace(target=criterion.target.movedim(dim, -1))
+        criterion = replaced(criterion, target=criterion.target.movedim(dim, -1))
     return logits.movedim(dim, -1), criterion
 
 
@@ -185,7 +185,8 @@ def _has_shape(tensor: Tensor, shape: tuple[int, ...]) -> bool:
     if tensor.ndim != len(shape):
         return False
     # To ask whether a free length equals another would make an exported graph refuse that length.
-    holds = torch.fx.experimental.symbolic_shapes.statically_known_true if torch.compiler.is_exporting() else bool
+    is_free = torch.compiler.is_exporting() and (IS_RECENT or not is_dynamo_compiling())
+    holds = torch.fx.experimental.symbolic_shapes.statically_known_true if is_free else bool
     return False not in [holds(own == length) for own, length in zip(_shape_of(tensor), shape, strict=True)]
 
 

@@ -24,6 +24,8 @@ from ._torch import (
     is_watched,
 )
 
+# torch 2.7 has no such tag, and its compiler cannot ask what is known of a traced number.
+IS_RECENT = hasattr(torch.Tag, "cudagraph_unsafe")
 PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
 _WIDE_FLOATS = (torch.float32, torch.float64)
 

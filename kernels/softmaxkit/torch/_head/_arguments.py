@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import are_plain, as_scalar, cast, check_float, check_tensor, is_learned, plain_number, result_dtype
-from .._criterion import Criterion, LossOptions
+from .._criterion import Criterion, LossOptions, replaced
 from .._routes import has_kernels, must_compose
 from . import _autograd, _composed
 from ._call import Call, Operands
@@ -39,14 +39,14 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
     if target.requires_grad or weight is not None or sample_weight is not None:
         composed = composed or is_learned(target) or is_learned(weight) or is_learned(sample_weight)
     if not are_plain(l2, *options):
-        composed = composed or True in [is_learned(each) for each in (l2, *options._replace(temperature=1.0))]
+        composed = composed or True in [is_learned(each) for each in (l2, *replaced(options, temperature=1.0))]
         if is_learned(options.temperature):
-            operands = operands._replace(learned_temperature=as_scalar("temperature", options.temperature))
+            operands = replaced(operands, learned_temperature=as_scalar("temperature", options.temperature))
             # Only the CPU's loop over slabs finds this gradient, and it has no penalty.
             composed = composed or not operands.W.is_cpu or isinstance(l2, Tensor) or l2 != 0
         convert = as_scalar if composed else plain_number
         options = LossOptions(*[convert(name, each) for name, each in zip(LossOptions._fields, options, strict=True)])
-        call = call._replace(criterion=Criterion(target, weight, sample_weight, options, convert("l2", l2)))
+        call = replaced(call, criterion=Criterion(target, weight, sample_weight, options, convert("l2", l2)))
     return cast((_composed if composed else _autograd).evaluate(call, operands), call.result_dtype)
 
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from .._arguments import is_autocasting, is_learned
 from .._composed_losses import capped, counted_rows, cross_entropy, denominator, kl_divergence
 from .._composed_rows import is_off, number_for, shifted
-from .._criterion import Criterion
+from .._criterion import Criterion, replaced
 from .._routes import can_read_values, is_inspected
 from ._call import Call, Gradients, Head, Operands, chosen, with_gaps
 from ._checks import check_call
@@ -40,7 +40,7 @@ def gradients(call: Call, operands: Operands, wanted: Sequence[bool], upstream: 
 
 def _at_once(call: Call, operands: Operands) -> Tensor:
     """All the scores in one slab, and no product in 16 bits: this is what transforms and second derivatives see."""
-    call = call._replace(product_dtype=call.dtype(), teacher_product_dtype=call.dtype())
+    call = replaced(call, product_dtype=call.dtype(), teacher_product_dtype=call.dtype())
     criterion = _unreduced(call, operands)
     return _reduced(call, operands, criterion, _values(call, criterion, operands.heads()))
 
@@ -63,7 +63,7 @@ def _in_slabs(call: Call, operands: Operands) -> Tensor:
     weights = None if criterion.sample_weight is None else slabs(criterion.sample_weight)
     parts = []
     for i, target in enumerate(targets):
-        own = criterion._replace(target=target, sample_weight=None if weights is None else weights[i])
+        own = replaced(criterion, target=target, sample_weight=None if weights is None else weights[i])
         arguments = call, own, [Head(X[i], W, b) for X, (W, b) in zip(features, shared, strict=True)]
         if len(targets) == 1:
             parts.append(_values(*arguments))
@@ -80,7 +80,7 @@ def _unreduced(call: Call, operands: Operands) -> Criterion:
     criterion = unreduced(call.criterion, rows, operands.W.shape[0])
     if operands.learned_temperature is None:
         return criterion
-    return criterion._replace(options=criterion.options._replace(temperature=operands.learned_temperature))
+    return replaced(criterion, options=replaced(criterion.options, temperature=operands.learned_temperature))
 
 
 def _values(call: Call, criterion: Criterion, heads: list[Head]) -> Tensor:
