@@ -20,6 +20,7 @@ from .solvers._binary import as_published
 from .solvers.sgd import _far_rows
 from .solvers.sgd._basis import is_evenly_scaled, needs_centring
 from .solvers.sgd._epochs import Run, Settings, run_epochs
+from .solvers.sgd._far_columns import Objective
 from .solvers.sgd._stream import WHITENED_FEATURES, Stream, as_sparse, density
 
 # The usual penalty's optimum fits text of many classes too loosely for one pass to match a hinge loss's accuracy.
@@ -252,7 +253,8 @@ class SoftmaxSGD(SoftmaxClassifier):
             return self._run(rows, weighing, own._replace(standardize=not stays_raw), start, None)
 
         bounds = None if is_evenly_scaled(stream) else _far_rows.find_bounds(None, data, stream.moments)
-        run = _far_rows.learn(run_on, data, stream.moments, bounds)
+        objective = Objective(self._alpha(is_text_stream=False), self.label_smoothing, bool(self.fit_intercept))
+        run = _far_rows.learn(run_on, data, stream.moments, bounds, objective)
         self._publish(run, None, [])
         if self.early_stopping:
             self.validation_loss_curve_ = run.validation_losses

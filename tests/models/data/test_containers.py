@@ -207,10 +207,11 @@ def test_a_table_that_is_not_yet_read_is_refused_by_name(lazy, message, data):
 
 
 @pytest.mark.parametrize("unit", ["M8[D]", "M8[s]", "m8[s]"])
-def test_an_arrow_column_of_times_among_numbers_is_named(unit):
+@pytest.mark.parametrize("table", [pa.table, pd.DataFrame])
+def test_a_column_of_times_among_numbers_is_named(unit, table):
     X, y = noisy_classes()
     with pytest.raises(TypeError, match="Column 'when' of X holds"):
-        SoftmaxRegression().fit(pa.table({"size": X[:, 0], "when": np.arange(400).astype(unit)}), y)
+        SoftmaxRegression().fit(table({"size": X[:, 0], "when": np.arange(400).astype(unit)}), y)
 
 
 def test_a_sparse_column_that_is_filled_with_na():

@@ -313,6 +313,24 @@ def test_far_values_whose_sizes_tell_the_classes_apart(rng):
     assert streamed(X, y, 100).score(X, y) > 0.99
 
 
+@pytest.mark.parametrize("container, class_weight", [(np.asarray, None), (sparse.csr_array, "balanced")])
+def test_one_column_tells_both_ordinary_and_far_classes_apart(container, class_weight, rng):
+    X = rng.normal(size=(5000, 3))
+    y = (X[:, 0] + X[:, 1] > 0).astype(int)
+    X[:100, 0], y[:100] = rng.uniform(500, 1000, 100) * np.repeat([1, 10], 50), np.repeat([2, 3], 50)
+    predicted = streamed(container(X), y, None, class_weight=class_weight).predict(X)
+    assert min(np.mean(predicted[y == label] == label) for label in range(4)) > 0.98
+
+
+@pytest.mark.parametrize("n_missing", [15, 60])
+def test_many_far_values_that_mean_missing_leave_the_column_its_weight(n_missing, rng):
+    X = rng.normal(size=(3000, 3))
+    y, spoilt = 1.5 * (X[:, 0] + X[:, 1]) + rng.logistic(size=3000) > 3, X.copy()
+    spoilt[:n_missing, 0] = 99999
+    scores = streamed(spoilt, y, None, class_weight="balanced").decision_function(X)
+    assert roc_auc_score(y, scores) > roc_auc_score(y, X[:, 0] + X[:, 1]) - 0.02
+
+
 def test_a_column_that_truly_widens_is_learnt_anew():
     X, y = noisy_classes(2000)
     model = SoftmaxSGD(random_state=0).partial_fit(X[:200] * [1e-4, 1, 1, 1, 1, 1], y[:200], [0, 1, 2])

@@ -70,6 +70,10 @@ def column_names(X: Any) -> list[Any] | None:
     return None if names is None else list(names)
 
 
+def times_among_numbers(name: str, column: Any, dtype: Any) -> TypeError:
+    return TypeError(f"Column {column!r} of {name} holds {dtype}; convert it to numbers, or drop it")
+
+
 def _data_array(value: Any) -> Any:
     """A Dataset's variables are its columns."""
     return value.to_dataarray().T if hasattr(value, "data_vars") else value
@@ -87,9 +91,7 @@ def _arrow_values(value: Any, name: str) -> Any:
             field = next(
                 field for field, column in zip(value.schema, columns, strict=True) if column.dtype.kind in "Mm"
             )
-            raise TypeError(
-                f"Column {field.name!r} of {name} holds {field.type}; convert it to numbers, or drop it"
-            ) from None
+            raise times_among_numbers(name, field.name, field.type) from None
     if not isinstance(value, pa.Array | pa.ChunkedArray):
         raise TypeError(f"{name} is an Arrow {type(value).__name__}; pass a Table, a RecordBatch or an array")
     # Arrow's own conversion of a chunked dictionary puts one of its values in the place of a null.

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ...api import bad_entry, check_sparse_structure
 from ._blocks import Array, DataBlock
-from ._containers import column_names, in_memory, unwrapped, with_hidden_gaps
+from ._containers import column_names, in_memory, times_among_numbers, unwrapped, with_hidden_gaps
 
 # Distributions that were rounded to two decimals or to float16 miss 1 by about this much.
 _SUM_TOLERANCE = 0.02
@@ -45,7 +45,11 @@ def features(X: Any, min_rows: int = 1, first_row: int = 0) -> Any:
         if X.format == "csr" and X.dtype in _READABLE[:2] and min(X.shape):
             return X
     options = {"ensure_all_finite": False, "ensure_min_samples": min_rows, "input_name": "X"}
-    return check_array(X, accept_sparse="csr", dtype=_READABLE, **options)
+    try:
+        return check_array(X, accept_sparse="csr", dtype=_READABLE, **options)
+    except np.exceptions.DTypePromotionError:
+        column, dtype = next((column, dtype) for column, dtype in X.dtypes.items() if dtype.kind in "Mm")
+        raise times_among_numbers("X", column, dtype) from None
 
 
 def refuse_non_finite(X: Any, first_row: int = 0) -> None:

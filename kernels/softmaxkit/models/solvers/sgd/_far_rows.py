@@ -6,6 +6,7 @@ model goes on missing such rows, their sizes matter, and they are learnt as they
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,7 @@ from ...data._outliers import Fences, find_fences, pulled_in
 from .._binary import row_for_each_class
 from .._evaluation import mean_loss
 from ._epochs import Run
+from ._far_columns import Objective, solved
 from ._stream import Stream
 
 # A column's reach is the distance of its furthest ordinary value. A value is far at this many reaches, where it would
@@ -34,16 +36,55 @@ _WIDENED_VARIANCE = 16
 _FAR_SHARE = 0.45
 
 
-def learn(run_on: Callable[[Dataset, Moments], Run], data: Dataset, batch: Moments, bounds: Fences | None) -> Run:
-    """`run_on` the data with its far values pulled in to `bounds`, or as it is if the model then misses too many."""
+class _Misses(NamedTuple):
+    n_far: int
+    #: How many more of the other rows would be missed without the far columns.
+    n_saved: int
+    #: Of all the rows that are missed.
+    weight: float
+
+
+def learn(
+    run_on: Callable[[Dataset, Moments], Run],
+    data: Dataset,
+    batch: Moments,
+    bounds: Fences | None,
+    objective: Objective | None = None,
+) -> Run:
+    """`run_on` the data with its far values pulled in to `bounds`, or as it is if the model then misses too many.
+
+    `objective` is for a whole fit only: the optimum of one batch would forget the others.
+    """
     run = run_on(data, batch) if bounds is None else run_on(*_within(bounds, data, batch))
     if bounds is None and run.stream.far_columns is None:
         return run
     stream = _with_misses(run.stream, data, bounds, run.coef, run.intercept)
-    if bounds is None or stream.n_missed < _TOLERATED_MISSES:
-        return run._replace(stream=stream)
-    run = run_on(data, batch)
-    return run._replace(stream=run.stream._replace(n_missed=0, far_columns=None))
+    run = run._replace(stream=stream)
+    if bounds is None:
+        return run
+    if stream.n_missed >= _TOLERATED_MISSES:
+        true = run_on(data, batch)
+        # A whole fit can see what the true sizes gain, with the rows' weights. A stream gains only later.
+        if (
+            not objective
+            or _count_misses(data, bounds, *true[:2]).weight < _count_misses(data, bounds, *run[:2]).weight
+        ):
+            return true._replace(stream=true.stream._replace(n_missed=0, far_columns=None))
+        run = run._replace(stream=stream._replace(n_missed=0, far_columns=None))
+    return _refined(run, data, bounds, objective) if objective else run
+
+
+def _refined(run: Run, data: Dataset, bounds: Fences, objective: Objective) -> Run:
+    """A whole fit, with the far columns solved exactly if that gains far rows, and loses less of the others."""
+    before = _count_misses(data, bounds, run.coef, run.intercept)
+    if before.n_far < _TOLERATED_MISSES:
+        return run
+    coef, intercept = solved(data, bounds, run.coef, run.intercept, objective)
+    after = _count_misses(data, bounds, coef, intercept)
+    is_better = after.n_far <= before.n_far - _TOLERATED_MISSES and after.weight < before.weight
+    # Values that mean "missing" are fitted best by cancelling the column, which must go on serving the other rows.
+    still_serves = 2 * after.n_saved >= before.n_saved
+    return run._replace(coef=coef, intercept=intercept) if is_better and still_serves else run
 
 
 def find_bounds(stream: Stream | None, data: Dataset, batch: Moments) -> Fences | None:
@@ -98,16 +139,19 @@ def _with_misses(stream: Stream, data: Dataset, bounds: Fences | None, coef: Arr
         bounds = Fences(columns, stream.moments.mean[columns], np.full(len(columns), np.inf))
     elif not suspects[bounds.columns].any():
         n_missed = 0
-    n_far, n_saved = data.reduce(_misses, add_each, bounds, row_for_each_class(coef), row_for_each_class(intercept))
+    n_far, n_saved, _ = _count_misses(data, bounds, coef, intercept)
     n_missed += n_far - max(n_saved, 0)
     return stream._replace(
         n_missed=max(int(n_missed), 0), far_columns=numbers[bounds.columns] if n_missed > 0 else None
     )
 
 
-def _misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> tuple[int, int]:
-    """How many far rows are missed, and how many more of the others would be without the far columns."""
-    labels, is_counted, n_far, n_saved = rows.labels(), rows.weights() > 0, 0, 0
+def _count_misses(data: Dataset, bounds: Fences, coef: Array, intercept: Array) -> _Misses:
+    return _Misses(*data.reduce(_misses, add_each, bounds, row_for_each_class(coef), row_for_each_class(intercept)))
+
+
+def _misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> _Misses:
+    labels, weights, n_far, n_saved, weight = rows.labels(), rows.weights(), 0, 0, 0.0
     row_values = len(W) + len(bounds.columns) + rows.X.size // len(labels)
     for span in rows.spans(8 * BUFFER_VALUES // row_values):
         X = rows.features(span)
@@ -115,10 +159,11 @@ def _misses(rows: DataBlock, bounds: Fences, W: Array, b: Array) -> tuple[int, i
         is_near = (abs(offsets) <= bounds.distance).all(1)
         is_missed = scores.argmax(1) != labels[span]
         is_missed_blind = (scores - np.einsum("ij,kj->ik", offsets, W[:, bounds.columns])).argmax(1) != labels[span]
-        far, near = is_counted[span] & ~is_near, is_counted[span] & is_near
+        far, near = (weights[span] > 0) & ~is_near, (weights[span] > 0) & is_near
         n_far += is_missed[far].sum()
         n_saved += is_missed_blind[near].sum() - is_missed[near].sum()
-    return int(n_far), int(n_saved)
+        weight += weights[span][is_missed].sum()
+    return _Misses(int(n_far), int(n_saved), float(weight))
 
 
 def without_early_far_value(stream: Stream) -> Stream:
