@@ -63,6 +63,8 @@ def bytes_moved(client):
 def test_the_data_stays_on_its_workers(client, make):
     X = da.random.default_rng(0).normal(size=(240_000, 20), chunks=(40_000, -1)).persist()
     y = (X[:, 0] > X[:, 1]).compute()
+    # A worker that is compiling looks so slow that Dask may hand one of its blocks to the other.
+    make(max_iter=5).fit(X, y)
     before = bytes_moved(client)
     model = make(max_iter=5).fit(X, y)
     assert 0 < bytes_moved(client) - before < X.blocks[0].nbytes / 2
