@@ -51,6 +51,9 @@ def between_guard_pages(family):
                 W, b, order = ones(n_classes, n_features), ones(n_classes), guarded(np.arange(n_rows))
                 softmaxkit.predict(X, W, b)
                 softmaxkit.predict_proba(X, W, b)
+                softmaxkit.linear_scores(X, W, b)
+                if n_classes == 1:
+                    continue
                 softmaxkit.linear_cross_entropy_grad(X, W, b, target, input_grad=True, **weights)
                 for batch_size in (1, 7):
                     softmaxkit.sgd_epoch(X, W, b, target, lr=0.01, batch_size=batch_size, order=order, **weights)

@@ -49,18 +49,24 @@ def test_docstring(name):
     assert not result.failed
 
 
-def first_snippet(page):
-    return re.search(r"```python\n(.*?)```", (TESTS.parent / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+def snippets(page):
+    return "".join(re.findall(r"```python\n(.*?)```", (TESTS.parent / "docs" / page).read_text("utf-8"), re.DOTALL))
+
+
+def test_the_snippets_of_the_functions():
+    exec(snippets("functions.md"), names := {})
+    assert names["tokens"].shape == (2,)
 
 
 @pytest.mark.slow
 def test_the_jitted_snippet(capsys):
-    exec(first_snippet("integration.md"), {"__name__": __name__})
+    exec(snippets("integration.md"), {"__name__": __name__})
     assert capsys.readouterr().out == "[1.38629436 1.38629436]\n"
 
 
 def test_the_torch_snippet():
     pytest.importorskip("torch")
-    exec(first_snippet("torch.md"), names := {})
+    exec(snippets("torch.md") + snippets("optimiser.md"), names := {})
+    assert names["images"].grad.any()
     assert names["head"].weight.grad.any()
     assert names["next_tokens"].shape == (4,)

@@ -176,7 +176,8 @@ def test_a_bad_row_leaves_the_others_alone(value, shape, rng):
     X[::3, 0] = X[1::6, -1] = value
     expected[::3] = expected[1::6] = np.nan
     assert_ulp(softmaxkit.predict_proba(X, W, b), expected)
-    assert np.isin(softmaxkit.predict(X, W, b), np.arange(len(W))).all()
+    with pytest.raises(ValueError, match=r"X\[0\] hold NaN") if np.isnan(value) else nullcontext():
+        assert np.isin(softmaxkit.predict(X, W, b), np.arange(len(W))).all()
     assert np.isnan(softmaxkit.linear_cross_entropy(X, W, b, np.zeros(len(X), int)))
 
 

@@ -293,5 +293,5 @@ def test_paths_of_zeros_may_be_compressed_but_must_fit_the_model(file, rng):
     assert_array_equal(softmaxkit.load(file).coefs_paths_, model.coefs_paths_)
     for shape in (6, 1, 20, 1, 3001), (5, 1, 20, 2, 3001), (5, 1, 20, 1, 3002):
         repack(file, zipfile.ZIP_DEFLATED, _narrow_paths=member(shape, 8 * np.prod(shape)))
-        with pytest.raises(ValueError, match="paths do not fit"):
+        with pytest.raises(ValueError, match="out of all proportion"):
             softmaxkit.load(file)

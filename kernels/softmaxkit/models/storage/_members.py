@@ -54,9 +54,9 @@ class Members:
         if (paths := others.get("_narrow_paths")) and paths.itemsize <= 8:
             candidates = others["scores_"].shape[:1] + others["l1_ratios_"].shape + others["Cs_"].shape
             is_per_score = paths.shape[:-2] == others["scores_"].shape == candidates
-            if not (is_per_score and paths.shape[-2] == coef.shape[0] and paths.shape[-1] <= n_features + 1):
-                raise ValueError("it is damaged: its paths do not fit its scores and weights")
-            del others["_narrow_paths"]
+            # They need not fit weights that the user has set since the search.
+            if is_per_score and paths.shape[-2] == coef.shape[0] and paths.shape[-1] <= n_features + 1:
+                del others["_narrow_paths"]
         if sum(claim.size for claim in others.values()) > self._allowance + _COPIES_OF_WEIGHTS * coef.size:
             raise ValueError("it is damaged: its arrays are out of all proportion to the model")
         return {name: self._array(claim) for name, claim in self._claims.items()}
