@@ -17,7 +17,10 @@ def test_speed(benchmark, name):
 
 
 @pytest.mark.slow
-def test_the_gate_needs_a_timed_benchmark_with_a_baseline(tmp_path):
+def test_the_gate_needs_a_timed_benchmark_with_a_baseline(tmp_path, monkeypatch):
+    # pytest-benchmark times nothing in what it takes for a worker of xdist.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
     def run(words):
         return subprocess.run([sys.executable, "-m", "pytest", *words.split()], cwd=tmp_path, capture_output=True)
 

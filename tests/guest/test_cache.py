@@ -58,8 +58,8 @@ def test_only_what_is_called_is_compiled_and_only_once_unless_damaged(install):
     assert run_in(install, "float32") == ["0.6931", "compiled"]
     assert run_in(install, "float32") == ["0.6931", "loaded"]
 
-    # One formula, the driver that runs it, and the fingerprint of a call.
-    cached, _, _ = install.rglob("*.nbc")
+    # One formula, and the driver that runs it.
+    cached, _ = install.rglob("*.nbc")
     cached.write_bytes(cached.read_bytes()[:4096] + bytes(4096) + cached.read_bytes()[8192:])
     assert run_in(install, "float32") == ["0.6931", "compiled"]
 

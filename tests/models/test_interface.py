@@ -21,7 +21,7 @@ from support.models import both_estimators, documents, every_estimator, noisy_cl
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
-    [SoftmaxRegression(), SoftmaxRegression(l1_ratio=0.5), SoftmaxRegressionCV(Cs=3), SoftmaxSGD(random_state=0)],
+    [SoftmaxRegression(), SoftmaxRegression(l1_ratio=0.5), SoftmaxRegressionCV(Cs=3, cv=3), SoftmaxSGD(random_state=0)],
     ids=repr,
 )
 @pytest.mark.filterwarnings("ignore")
