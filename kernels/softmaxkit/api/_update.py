@@ -1,6 +1,6 @@
 """The SGD update, of an array or a list of them."""
 
-import math
+import functools
 import re
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._rules._options import StepOptions, check_momentum, step_options
 from .._rules._shared import refuse
 from ..cpu import _backend as cpu
 from ..cpu import jitted
-from ..cpu.formulas._sgd import address
+from ..cpu.runtime._headers import are_plain
 from ._route import route
 
 __all__ = ["sgd_update"]
@@ -51,10 +51,10 @@ def sgd_update(
         step = _latest = step_options(lr, l2, momentum, nesterov)
     if velocity is None:
         check_momentum(step, velocity)
-    elif velocity is param and type(param) is ndarray:
-        # This is the only way in which arrays that own their memory can clash.
-        check_separate("velocity", velocity, "param", param)
-    if type(param) is not ndarray and isinstance(param, list | tuple):
+    on_host = type(param) is type(grad) is ndarray and (velocity is None or type(velocity) is ndarray)
+    if on_host and are_plain().entry(param, grad, velocity, n_bytes := param.nbytes):
+        return _of_vectors(param.dtype, n_bytes, velocity is None)((param, grad, velocity), step)
+    if isinstance(param, list | tuple):
         return _update_each(param, grad, velocity, step)
     return _update((param, grad, velocity), (), step)
 
@@ -68,11 +68,15 @@ def _planned(backend: Backend, param: Form, grad: Form, velocity: Form | None) -
     return backend.update(param, grad, velocity)
 
 
+@functools.lru_cache(1024)
+def _of_vectors(dtype: Any, n_bytes: int, lacks_velocity: bool) -> Plan:
+    vector = Form((n_bytes // max(dtype.itemsize, 1),), (dtype.itemsize,), dtype, True)
+    return _planned(cpu, vector, vector, None if lacks_velocity else vector)
+
+
 @_routed
 def _update(backend: Backend, *forms: Any) -> Plan:
     plan = _planned(backend, *forms)
-    if all(form.owns_memory for form in forms if form):
-        return plan
 
     def update(arrays: Any, step: StepOptions) -> None:
         param, grad, velocity = arrays
@@ -80,17 +84,7 @@ def _update(backend: Backend, *forms: Any) -> Plan:
         clashes = out_of_step(param, grad) or (velocity is not None and out_of_step(velocity, grad))
         plan((param, backend.copy_of(grad), velocity) if clashes else arrays, step)
 
-    if backend is not cpu or not all(form.contiguous for form in forms if form):
-        return update
-    start_of, reach = address().entry, math.prod(forms[0].shape) * max(form.dtype.itemsize for form in forms if form)
-
-    def update_views(arrays: Any, step: StepOptions) -> None:
-        """Addresses that lie far apart settle it in a third of the time. That of None is 0."""
-        param, grad, velocity = map(start_of, arrays)
-        apart = abs(param - grad) >= reach and abs(param - velocity) >= reach and abs(grad - velocity) >= reach
-        (plan if apart else update)(arrays, step)
-
-    return update_views
+    return update
 
 
 @_routed

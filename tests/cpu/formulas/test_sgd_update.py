@@ -55,6 +55,33 @@ def test_layout_does_not_matter(which, layout, rng):
     assert (np.array(actual) == expected).all()
 
 
+@pytest.mark.parametrize("orders", ["FFF", "FFC", "CFC", "FCC"])
+def test_each_array_may_have_either_order(orders, rng):
+    expected = rng.normal(size=(3, 6, 6))
+    actual = [array.copy(order) for array, order in zip(expected, orders, strict=True)]
+    for param, grad, velocity in (expected, actual):
+        softmaxkit.sgd_update(param, grad, lr=0.1, momentum=0.9, velocity=velocity)
+    assert (np.array(actual) == expected).all()
+
+
+@pytest.mark.parametrize("name", ["grad", "velocity"])
+@pytest.mark.parametrize("shape", [(3, 2), (6,), (2, 3, 1)])
+def test_as_many_entries_in_another_shape_are_refused(name, shape):
+    arrays = {"param": np.ones((2, 3)), "grad": np.ones((2, 3)), "velocity": np.ones((2, 3)), name: np.ones(shape)}
+    with pytest.raises(ValueError, match=f"{name} has shape"):
+        softmaxkit.sgd_update(**arrays, lr=0.1, momentum=0.9)
+    assert (arrays["param"] == 1).all()
+
+
+@pytest.mark.parametrize("name", ["param", "velocity"])
+def test_a_read_only_array_is_not_written(name):
+    arrays = {"param": np.ones(4), "grad": np.ones(4), "velocity": np.ones(4)}
+    arrays[name].flags.writeable = False
+    with pytest.raises(ValueError, match=f"{name}.*read-only"):
+        softmaxkit.sgd_update(**arrays, lr=0.1, momentum=0.9)
+    assert (np.array(list(arrays.values())) == 1).all()
+
+
 @pytest.mark.parametrize("grad", [[2, 4], np.float64([2, 4]), np.float16([2, 4]), np.int8([2, 4])])
 def test_gradient_of_another_dtype(grad):
     param = np.float32([1, 1])

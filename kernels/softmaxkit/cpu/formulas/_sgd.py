@@ -9,7 +9,7 @@ from ..._rules._options import StepOptions
 from .. import _tuning
 from .._instruction_set import VECTOR_BYTES
 from ..runtime._compile import kernel
-from ..runtime._pointers import BYTES, INDICES, PackedType, PointerType, address_of, record_type
+from ..runtime._pointers import INDICES, PackedType, PointerType, record_type
 from ..runtime._threads import TEAM
 from ..simd._flow import Span, cases, loop, short_span, spans
 from ..simd._tracing import share_of, traced_parts
@@ -91,9 +91,3 @@ def _update_table(
         arrays = [Pointer.at(table[row * count + i], null.dtype) for row in (1, 2, 3)]
         own = maximum(start - first, 0)
         _update_range(arrays, step, gains, own, maximum(minimum(stop, table[i]) - first, own))
-
-
-@kernel(lambda: types.int64(BYTES), nogil=False)
-def address(array: Any) -> int:
-    """Ten times as quick as NumPy's ways to ask."""
-    return address_of(array)

@@ -12,6 +12,7 @@ from ..._dtypes import compute_dtype
 from ..._rules._options import StepOptions
 from .. import _tuning
 from ..formulas import _sgd
+from ..runtime._headers import address
 from ..runtime._pointers import packed
 from ..runtime._pool import thread_limit
 from ..runtime._threads import parts_for, run, team_of
@@ -49,4 +50,4 @@ def extent(array: Array) -> tuple[int, int]:
     """The lowest address in the array, and the one just past the highest."""
     if not array.flags.forc:
         return np.lib.array_utils.byte_bounds(array)
-    return (start := _sgd.address().entry(array)), start + array.nbytes
+    return (start := address().entry(array)), start + array.nbytes
