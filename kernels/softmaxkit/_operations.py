@@ -33,3 +33,6 @@ LOGSUMEXP = declare(RowOperation("logsumexp", per_row=True))
 ENTROPY = declare(RowOperation("entropy", per_row=True, of_no_classes=0.0))
 SOFTMAX_BACKWARD = declare(RowOperation("softmax_backward", ("p", "upstream"), per_class=True))
 LOG_SOFTMAX_BACKWARD = declare(RowOperation("log_softmax_backward", ("log_p", "upstream"), per_class=True))
+# The same two gradients, from the logits.
+SOFTMAX_GRADIENT = declare(RowOperation("softmax_gradient", ("x", "upstream"), per_class=True))
+LOG_SOFTMAX_GRADIENT = declare(RowOperation("log_softmax_gradient", ("x", "upstream"), per_class=True))

@@ -85,8 +85,13 @@ def test_a_16_bit_gradient_is_rounded_once(name, dtype, leaf, labels):
     assert (actual != expected).float().mean() < 0.01
 
 
-@pytest.mark.parametrize("dim", [0, 1])
-def test_a_large_16_bit_gradient_is_found_a_slab_at_a_time(dim, leaf, labels):
-    x, where = leaf(700, 500, dtype=torch.bfloat16), labels(9, 500) > 0
-    expected = adapter.softmax(x.float(), dim, where=where).bfloat16()
-    assert_agree(adapter.softmax(x, dim, where=where), expected, x)
+@each_half
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "entropy"])
+@pytest.mark.parametrize(
+    ("shape", "dim", "masked"),
+    [((700, 500), 0, True), ((700, 500), 1, True), ((300, 7), 1, False), ((3, 5), 1, False), ((1, 300_001), 1, False)],
+)
+def test_a_16_bit_gradient_is_that_of_float32_in_every_layout(name, shape, dim, masked, dtype, leaf, labels):
+    x, options = leaf(*shape, dtype=dtype), {"where": labels(9, shape[1]) > 0, "temperature": 0.7} if masked else {}
+    expected = getattr(adapter, name)(x.float(), dim, **options).to(dtype)
+    assert_agree(getattr(adapter, name)(x, dim, **options), expected, x)

@@ -14,10 +14,11 @@ from .._rules._options import LossOptions, StepOptions, class_axes, factor, inte
 from ..cpu._backend import update_table
 from ._loss_routes import linear_gradients, wide_loss
 from ._route import cuda_backend
+from ._rows import gradient_from_logits
 from ._sparse import check_sparse_structure
 
 __all__ = ["BFLOAT16", "LossOptions", "bad_entry", "check_sparse_structure", "check_trained_model", "class_axes"]
-__all__ += ["integer", "linear_gradients", "penalty", "wide_loss"]
+__all__ += ["gradient_from_logits", "integer", "linear_gradients", "penalty", "wide_loss"]
 __all__ += ["StepOptions", "overlapping_pairs", "update_table"]
 
 

@@ -93,6 +93,13 @@ def log_softmax_backward(
     )
 
 
+def gradient_from_logits(
+    name: str, x: Any, upstream: Any, axis: Axis = -1, *, out: Any = None, temperature: float, where: Any = None
+) -> Any:
+    """That of softmax or log_softmax, for a caller who has not kept the result, or only its first 16 bits."""
+    return _ROUTES[f"{name}_gradient"]((x, upstream, out, where), (axis, type(axis), False), temperature)
+
+
 def _planner(operation: RowOperation, backend: Backend, *forms_and_switches: Any) -> Plan:
     x, upstream, out, where, axis, _, is_default, *keepdims = forms_and_switches
     check_real(**dict(zip(operation.inputs, (x, upstream), strict=False)))

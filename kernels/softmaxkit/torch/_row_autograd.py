@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 import softmaxkit
 
 from .._operations import ROW_OPERATIONS
-from ..api import LossOptions
+from ..api import LossOptions, gradient_from_logits
 from ._arguments import HALVES, are_plain, as_scalar, is_learned, plain_number, savable, widened
 from ._arrays import as_array, as_tensor, ordinary_array
 from ._composed_rows import masked, number_for
@@ -23,6 +23,7 @@ from ._torch import direct_apply
 _WIDENED_LOGITS = 2**18
 # The array functions do not check this very object.
 _NO_TEMPERATURE = LossOptions().temperature
+_GRADIENT_PARAMETERS = "Tensor x, Tensor upstream, str name, int dim, float temperature, Tensor? where"
 
 
 class RowFunction(NamedTuple):
@@ -88,6 +89,12 @@ def through_kernel(name: str, result: Tensor, upstream: Tensor, dim: int, temper
 
 def _like(x: Tensor, *_: Any) -> Tensor:
     return torch.empty_like(x)
+
+
+@operator("row_gradient", _GRADIENT_PARAMETERS, "Tensor", _like)
+def _from_logits(x: Tensor, upstream: Tensor, name: str, dim: int, temperature: float, where: Tensor | None) -> Tensor:
+    arrays = as_array(x), as_array(upstream)
+    return as_tensor(gradient_from_logits(name, *arrays, dim, temperature=temperature, where=as_array(where)))
 
 
 def _one_for_each_row(x: Tensor, dim: int, *_: Any) -> Tensor:
@@ -163,6 +170,8 @@ _apply, _apply_from_result = direct_apply(AlongRows), direct_apply(FromResult)
 def _rounded_once(name: str, x: Tensor, upstream: Tensor, dim: int, temperature: float, where: Tensor | None) -> Tensor:
     """The gradient of 16-bit logits."""
     function = _FUNCTIONS[name]
+    if function.backward_kernel is not None and x.is_cpu and is_final(upstream):
+        return _from_logits(x, upstream, name, dim, temperature, where)
 
     def wide_gradient(x: Tensor, upstream: Tensor, where: Tensor | None) -> Tensor:
         start = along(name, x.float(), dim, temperature, where) if function.backward_kernel is not None else x.float()

@@ -1,7 +1,6 @@
 """softmax and the other functions of a row of logits, and the derivatives of the first two."""
 
-# Closures here are traced at once, in the turn of the loop that makes them.
-# ruff: noqa: B023
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,24 +18,37 @@ def _keep_and_add(cell: Cell, e: Value, total: Sum) -> None:
     cell.add(total, e)
 
 
-def _normalise(logits: Logits, total: Value) -> None:
+def _over_total(logits: Logits, total: Value) -> Callable[[Cell], Value]:
+    """A cell's probabilities, from the exponentials that it has kept."""
     total = logits.unless_empty(total, np.inf)
     inverse, floor = 1 / total, negligible(total)
     # A certain class must get exactly 1, and e · (1 / e) can round to just under it.
     inverse = select(total * inverse < 1, (inverse.view(integers_like(inverse.dtype)) + 1).view(inverse.dtype), inverse)
-    for cell in logits.block.sweep():
+
+    def probabilities(cell: Cell) -> Value:
         e = cell.kept(lambda: logits.exp(cell))
-        cell.write(minimum(1, select(e > cell.own(floor), e, 0) * cell.own(inverse)))
+        return minimum(1, select(e > cell.own(floor), e, 0) * cell.own(inverse))
+
+    return probabilities
 
 
-@formula_of(operations.SOFTMAX)
-def softmax(logits: Logits) -> None:
+def _probabilities(logits: Logits) -> Callable[[Cell], Value]:
     """p_k = exp(z_k) / Σ_j exp(z_j)."""
     logits.find_top()
     total = Sum()
     for cell in logits.block.sweep(total, prefetch=True):
         _keep_and_add(cell, logits.exp(cell), total)
-    _normalise(logits, total.result)
+    return _over_total(logits, total.result)
+
+
+def _write(logits: Logits, values: Callable[[Cell], Value]) -> None:
+    for cell in logits.block.sweep():
+        cell.write(values(cell))
+
+
+@formula_of(operations.SOFTMAX)
+def softmax(logits: Logits) -> None:
+    _write(logits, _probabilities(logits))
 
 
 @formula_of(operations.SOFTMAX_AND_LOGSUMEXP)
@@ -45,7 +57,7 @@ def softmax_and_logsumexp(logits: Logits) -> Value:
     # A sum of its own gives the probabilities the same bits as `softmax` does.
     total = Sum()
     sums = exponentials(logits, total, visit=lambda cell, z, e: _keep_and_add(cell, e, total))
-    _normalise(logits, total.result)
+    _write(logits, _over_total(logits, total.result))
     return logits.unless_empty(sums.logsumexp(logits), -np.inf)
 
 
@@ -81,25 +93,43 @@ def entropy(logits: Logits) -> Value:
     return logits.unless_empty(log1p(sums.ratio) + select(rest <= negligible(sums.total), 0, rest) / sums.total, 0)
 
 
-@formula_of(operations.SOFTMAX_BACKWARD)
-def softmax_backward(p: Logits) -> None:
+def _through_softmax(logits: Logits, p: Callable[[Cell], Value], prefetch: bool) -> None:
     """p (upstream − Σ p · upstream) / temperature."""
     mean = Sum(may_be_infinite=True)
-    for cell in p.block.sweep(mean, prefetch=True):
-        cell.add(mean, cell.logits() * cell.targets())
+    for cell in logits.block.sweep(mean, prefetch=prefetch):
+        cell.add(mean, p(cell) * cell.targets())
     half_mean = mean.result * 0.5
-    for cell in p.block.sweep():
+    for cell in logits.block.sweep():
         # Halving keeps the difference finite.
-        half = p.transformed(p.in_full(cell.logits()) * fma(cell.targets(), 0.5, -cell.own(half_mean)))
+        half = logits.transformed(logits.in_full(p(cell)) * fma(cell.targets(), 0.5, -cell.own(half_mean)))
         cell.write(half + half)
+
+
+@formula_of(operations.SOFTMAX_BACKWARD)
+def softmax_backward(p: Logits) -> None:
+    _through_softmax(p, Cell.logits, prefetch=True)
+
+
+@formula_of(operations.SOFTMAX_GRADIENT)
+def softmax_gradient(logits: Logits) -> None:
+    _through_softmax(logits, _probabilities(logits), prefetch=False)
+
+
+def _through_log_softmax(logits: Logits, p: Callable[[Cell], Value], prefetch: bool) -> None:
+    """(upstream − p Σ upstream) / temperature."""
+    total = Sum(may_be_infinite=True)
+    for cell in logits.block.sweep(total):
+        cell.add(total, cell.targets())
+    for cell in logits.block.sweep(prefetch=prefetch):
+        gradient = logits.in_full(logits.transformed(fma(p(cell), -cell.own(total.result), cell.targets())))
+        cell.write(gradient if cell.allowed is None else select(cell.allowed, gradient, 0))
 
 
 @formula_of(operations.LOG_SOFTMAX_BACKWARD)
 def log_softmax_backward(log_p: Logits) -> None:
-    """(upstream − p Σ upstream) / temperature."""
-    total = Sum(may_be_infinite=True)
-    for cell in log_p.block.sweep(total):
-        cell.add(total, cell.targets())
-    for cell in log_p.block.sweep(prefetch=True):
-        difference = fma(exp(cell.logits()), -cell.own(total.result), cell.targets())
-        cell.write(log_p.in_full(log_p.transformed(difference)))
+    _through_log_softmax(log_p, lambda cell: exp(cell.logits()), prefetch=True)
+
+
+@formula_of(operations.LOG_SOFTMAX_GRADIENT)
+def log_softmax_gradient(logits: Logits) -> None:
+    _through_log_softmax(logits, _probabilities(logits), prefetch=False)

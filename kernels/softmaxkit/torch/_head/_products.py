@@ -26,6 +26,8 @@ MULTIPLIES_BFLOAT16 = (
 _CACHED_ELEMENTS = 2**19
 # From this size the C library never reuses memory. NumPy asks Linux for huge pages then, and torch does not.
 _HUGE_BYTES = 2**25
+# A dW of up to so many elements is still in the last cache when it is widened.
+_WIDENED_WHOLE = 2**22
 _CACHE_LINE = 64
 CPU = torch.device("cpu")
 _ZERO = torch.zeros((), dtype=torch.bfloat16, device=CPU)
@@ -102,7 +104,7 @@ class BFloat16Products:
         return _multiply(G, self.W, factor, _if_huge(G.shape[0], self.W.shape[1]))
 
     def weight_gradient(self, G: Tensor, X: Tensor, dtype: torch.dtype, factor: float = 1.0) -> Tensor:
-        if dtype == self.dtype or self.W.numel() <= _CACHED_ELEMENTS * torch.get_num_threads():
+        if dtype == self.dtype or self.W.numel() <= _WIDENED_WHOLE:
             return converted(_multiply(G.t(), X, factor, _if_huge(*self.W.shape)), dtype)
         dW = allocate(self.W.shape, dtype)
         for block, part in self._weight_gradient_blocks(G, X, factor):

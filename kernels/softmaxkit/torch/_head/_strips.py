@@ -3,6 +3,7 @@
 The criterion here is the strip's own, with no reduction and no sample weights.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -66,8 +67,7 @@ def _cross_entropy_gradient(z: Tensor, criterion: Criterion, factors: Tensor, sp
         # Minus the entropy is Σ p log p, whose gradient is that of Σ p u at u = log p.
         # A masked class's 0 · ∞ is 0.
         log_p = _into(spares[0], softmaxkit.log_softmax, criterion, z).clamp_min_(torch.finfo(z.dtype).min)
-        p = _into(spares[1], softmaxkit.softmax, criterion, z)
-        of_minus_entropy = _into(p, softmaxkit.softmax_backward, criterion, p, log_p)
+        of_minus_entropy = _into(spares[1], functools.partial(api.gradient_from_logits, "softmax"), criterion, z, log_p)
     losses = _row_losses(z, criterion, gradient=True)
     z.mul_(factors[0])
     if with_entropy:
