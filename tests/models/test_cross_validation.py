@@ -148,6 +148,7 @@ def test_score_tells_the_scorer_the_classes():
 
 
 def test_labels_1_and_2_are_scored_as_in_scikit_learn():
+    pytest.importorskip("sklearn", "1.8")
     X, y = noisy_classes(n_classes=2)
     ours, theirs = (
         kind(Cs=[0.01, 1], l1_ratios=[0], scoring="f1", tol=1e-10, use_legacy_attributes=False).fit(X, y + 1)

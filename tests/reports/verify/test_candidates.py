@@ -121,7 +121,8 @@ def test_16_bits_are_held_to_their_own_ulp(dtype):
         return e / np.add.accumulate(e, -1)[..., -1:]
 
     choices = {"dtypes": [dtype], "quick": True}
-    assert verify(partial(in_wide, reference.softmax), **choices).judged_ulp <= 0.5
+    # Some versions of ml_dtypes round twice, by way of float32.
+    assert verify(partial(in_wide, reference.softmax), **choices).judged_ulp <= 0.501
     assert kinds(verify(lambda x: in_wide(lambda z: reference.softmax(z) * 1.02, x), **choices))
     result = verify(running_sum, level="usual", **choices)
     assert kinds(result) == ["precision"], result
