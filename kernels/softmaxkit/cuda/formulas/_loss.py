@@ -9,7 +9,7 @@ from typing import Any
 
 from ..layouts._row_formula import RowFormula, RowJob
 from ..layouts._rows import map_rows
-from ..runtime._arrays import HALVES, DeviceArray, absent
+from ..runtime._arrays import DeviceArray, absent
 from ..runtime._queue import Kernel, Queue
 from ..simt._exp import precision
 from ..simt._primitives import (
@@ -144,7 +144,7 @@ def loss_formula(dtype: str, variant: LossVariant) -> RowFormula:
         return real(targets.multiplier[0]) >= zero
 
     summing = exponential_sums(dtype, adjusting, keeps_logit=capped, target=target if per_class else None)
-    needs = "targets" if per_class else "options" if any(variant) or dtype in HALVES else "plain"
+    needs = "targets" if per_class else "options" if any(variant) else "plain"
     steps = summing, begin, evaluate, normalise, emit, anticipate
     formula = RowFormula(f"loss, {variant}", dtype, needs, *steps, may_write=may_write, totals=True)
     return formula._replace(read=read) if tempered or capped else formula

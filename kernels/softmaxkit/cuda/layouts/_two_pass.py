@@ -17,7 +17,6 @@ from ..simt._primitives import (
     block_size,
     chunk_picker,
     device,
-    float64,
     fmax,
     fmin,
     grid_size,
@@ -29,7 +28,7 @@ from ..simt._primitives import (
     thread_index,
     warp_barrier,
 )
-from ..simt._reduce import REDUCTION_BYTES, group_reductions, store_partial
+from ..simt._reduce import REDUCTION_BYTES, TOTAL_SLOT, group_reductions
 from ._packs import Share, pack_steps, row_splitter
 from ._row_formula import RowFormula, RowJob, Sums, add_sums, row_grid
 from ._segments import segment_steps
@@ -135,6 +134,7 @@ def _two_pass_kernel(formula: RowFormula, aligned: bool) -> Kernel:
     normalise, may_write = formula.normalise, formula.may_write
     (scan, revisit), group_max = _passes(formula, aligned), group_reductions(numbers.name)[0]
     segment_registers = registers(formula.dtype, _values_in_registers(formula) * (1 + formula.paired))
+    shared_totals = shared("float64")
 
     @device
     def scan_parts(arguments: Any, parts: DevicePointer, count: int) -> tuple[Real, Sums]:
@@ -162,7 +162,10 @@ def _two_pass_kernel(formula: RowFormula, aligned: bool) -> Kernel:
         parts: DevicePointer,
         picked: DevicePointer,
     ) -> None:
-        segment, total = segment_registers(), float64(0)
+        # Every register is taken, so the first thread keeps the running total in shared memory.
+        segment, total = segment_registers(), shared_totals(TOTAL_SLOT)
+        if totals and thread_index() == 0:
+            total[0] = 0
         for item in stepping(block_index(), rows * row_parts, grid_size()):
             row = item // row_parts
             offset = (item - row * row_parts) * span
@@ -191,14 +194,15 @@ def _two_pass_kernel(formula: RowFormula, aligned: bool) -> Kernel:
                 value = evaluate(arguments, context, summary)
                 if present(row_values):
                     row_values[row] = value
-                total += value
+                if totals:
+                    total[0] += value
             if present(y) and may_write(arguments):
                 # A block of one warp has met no barrier since `begin` read the label's logit.
                 warp_barrier()
                 state = normalise(arguments, context, summary)
                 revisit(arguments, context, place, segment, part, passes == BOTH_PASSES, state, top, y)
-        if totals:
-            store_partial(partials, total)
+        if totals and present(partials) and thread_index() == 0:
+            partials[block_index()] = total[0]
 
     return Kernel(two_pass, f"{formula.name}, {formula.dtype}, {aligned=}", TWO_PASS_THREADS)
 
