@@ -202,10 +202,10 @@ def _gradient_kernel(dtype: str, group: int, variant: LossVariant) -> Kernel:
         dX: DevicePointer,
     ) -> None:
         scores, starts, total = shared_values(SCORES_OFFSET), shared_starts(REDUCTION_BYTES), float64(0)
-        classes, pitch, own_first = int32(model.classes), int32(tiling.pitch), block_index() * tiling.rows
+        classes, pitch, own_first = int32(model.classes), int32(tiling.pitch), int32(block_index() * tiling.rows)
         size, until_carry = int32(classes * (model.features + 1)), int32(1)
         gradient = gradients + int64(block_index()) * size
-        for first in stepping(own_first, rows, grid_size() * tiling.rows):
+        for first in stepping(int64(own_first), rows, grid_size() * tiling.rows):
             count = int32(min(tiling.rows, rows - first))
             score_tile(scores, model, tiling, start + first, count)
             for row in stepping(thread_index(), int32(tiling.rows), block_size()):
