@@ -17,6 +17,7 @@ from ._arguments import HALVES, savable
 from ._arrays import ordinary_array
 from ._composed_losses import counted_rows
 from ._criterion import Criterion
+from ._gradients import by_autograd, with_gaps
 from ._loss_kernels import counted_only, cross_entropy, rescale
 from ._loss_operators import LOSSES
 from ._routes import is_final, is_ordinary_gradient, must_compose_backward
@@ -90,8 +91,8 @@ class EarlyGradient(torch.autograd.Function):
             counted = counted_rows(_arguments_from(ctx, arguments)[2], upstream.ndim)
             factor = counted_only(counted, upstream).unsqueeze(-1)
         if is_last_use:
-            return _with_gaps(wanted, [rescale(gradient, factor) for gradient in gradients])
-        return _with_gaps(wanted, [gradient * factor for gradient in gradients])
+            return None, *with_gaps(wanted, [rescale(gradient, factor) for gradient in gradients])
+        return None, *with_gaps(wanted, [gradient * factor for gradient in gradients])
 
 
 def ordinary_cross_entropy(logits: Tensor, criterion: Criterion) -> Tensor:
@@ -149,19 +150,5 @@ def _saved_tensors(ctx: Any, needed: int) -> Sequence[Any]:
 def _computed_now(ctx: Any, tensors: Sequence[Any], upstream: Tensor) -> tuple[Tensor | None, ...]:
     loss, (inputs, wanted, criterion) = LOSSES[ctx.call[0]], _arguments_from(ctx, tensors)
     if is_final(upstream):
-        return _with_gaps(wanted, loss.run_backward(upstream, inputs, wanted, criterion))
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views keep the gradients partial where one input was computed from another, as with tied embeddings.
-        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        value = loss.composed(*inputs, criterion)
-    chosen = [tensor for tensor, flag in zip(inputs, wanted, strict=True) if flag]
-    return _with_gaps(wanted, torch.autograd.grad(value, chosen, upstream, create_graph=create_graph))
-
-
-def _with_gaps(wanted: list[bool], gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
-    """None for the call's record, and for each input whose gradient is not wanted."""
-    if len(gradients) == len(wanted):
-        return None, *gradients
-    remaining = iter(gradients)
-    return None, *[next(remaining) if flag else None for flag in wanted]
+        return None, *with_gaps(wanted, loss.run_backward(upstream, inputs, wanted, criterion))
+    return None, *by_autograd(lambda *views: loss.composed(*views, criterion), inputs, wanted, upstream)

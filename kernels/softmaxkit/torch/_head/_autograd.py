@@ -8,11 +8,12 @@ from torch import Tensor
 
 from .._arguments import cast, savable
 from .._criterion import CRITERION_SCHEMA, Criterion, criterion_of
+from .._gradients import Gradients, chosen, with_gaps
 from .._library import operator
 from .._routes import is_final, must_dispatch
 from .._torch import direct_apply
 from . import _composed
-from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Gradients, Operands, chosen, with_gaps
+from ._call import CALL_SCHEMA, OPERANDS_SCHEMA, Call, Operands
 from ._methods import finished, method_for, start
 
 _N_OPERANDS, _N_SETTINGS = len(Operands._fields), len(Call._fields) - 1

@@ -1,16 +1,15 @@
 """The records of one call: the tensors that the kernels can differentiate, and all the rest."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._criterion import Criterion
+from .._gradients import Gradients
 
-# One for each operand, up to the last that the call has, or None where it is not wanted.
-Gradients = Sequence[Tensor | None]
-# From the upstream gradient to the operands'. It can be called only once.
+# From the upstream gradient to the operands', up to the last that the call has. It can be called only once.
 Finish = Callable[[Tensor], Gradients]
 
 
@@ -63,16 +62,6 @@ class Call(NamedTuple):
 
     def is_reduced(self) -> bool:
         return self.criterion.options.reduction != "none"
-
-
-def chosen(wanted: Sequence[bool], operands: Sequence[Any]) -> list[Tensor]:
-    return [tensor for tensor, flag in zip(operands, wanted, strict=False) if flag]
-
-
-def with_gaps(wanted: Sequence[bool], gradients: Sequence[Tensor]) -> Gradients:
-    """The inverse of `chosen`."""
-    remaining = iter(gradients)
-    return [next(remaining) if flag else None for flag in wanted]
 
 
 # The fields as an operator's parameters, apart from the criterion.

@@ -13,8 +13,9 @@ from .._arguments import is_autocasting, is_learned
 from .._composed_losses import capped, counted_rows, cross_entropy, denominator, kl_divergence
 from .._composed_rows import is_off, number_for, shifted
 from .._criterion import Criterion, replaced
+from .._gradients import Gradients, by_autograd
 from .._routes import can_read_values, is_inspected
-from ._call import Call, Gradients, Head, Operands, chosen, with_gaps
+from ._call import Call, Head, Operands
 from ._checks import check_call
 from ._products import bias_as
 from ._weights import counted_row_numbers, unreduced
@@ -29,13 +30,9 @@ def evaluate(call: Call, operands: Operands) -> Tensor:
 
 
 def gradients(call: Call, operands: Operands, wanted: Sequence[bool], upstream: Tensor) -> Gradients:
-    """For a backward pass that is itself differentiated or batched."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Views keep the gradients partial where one operand was computed from another, as with tied embeddings.
-        views: list[Any] = [None if tensor is None else tensor.view_as(tensor) for tensor in operands]
-        result, upstream = _at_once(call, Operands(*views)), upstream.to(call.dtype())
-    return with_gaps(wanted, torch.autograd.grad(result, chosen(wanted, views), upstream, create_graph=create_graph))
+    """`wanted` may end at the last operand that the call has."""
+    inputs, upstream = operands[: len(wanted)], upstream.to(call.dtype())
+    return by_autograd(lambda *views: _at_once(call, Operands(*views)), inputs, wanted, upstream)
 
 
 def _at_once(call: Call, operands: Operands) -> Tensor:

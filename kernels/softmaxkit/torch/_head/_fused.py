@@ -11,8 +11,9 @@ from ..._dtypes import FLOAT32, FLOAT64
 from .._arguments import cast
 from .._arrays import as_array, as_tensor
 from .._criterion import Criterion
+from .._gradients import Gradients
 from .._loss_kernels import row_factors
-from ._call import Call, Gradients, Operands
+from ._call import Call, Operands
 from ._checks import check_call
 from ._products import converted
 

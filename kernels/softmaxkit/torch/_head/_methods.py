@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import widened
+from .._gradients import Gradients
 from .._loss_kernels import rescale
-from ._call import Call, Finish, Gradients, Operands
+from ._call import Call, Finish, Operands
 from ._checks import check_call
 from ._fused import Fused
 from ._products import allocate, blocks, converted, gains_by_bfloat16

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, bfloat16
 
-from .._arguments import PLAIN, savable
+from .._arguments import are_plain, savable
 from .._arrays import as_array
 from .._criterion import Criterion
 from .._routes import is_final, is_inspected, must_dispatch
@@ -31,7 +31,7 @@ def loss_if_usual(X: Tensor, W: Tensor, b: Tensor | None, criterion: Criterion, 
     labels, weight, sample_weight, options, l2 = criterion
     if must_dispatch() or is_inspected(W) or weight is not None or sample_weight is not None:
         return None
-    if not (PLAIN.issuperset(map(type, options)) and type(l2) in PLAIN and l2 == 0 and options.reduction != "none"):
+    if not (are_plain(l2, *options) and l2 == 0 and options.reduction != "none"):
         return None
     if labels.dtype != torch.int64 or not (labels.is_cpu and X.is_cpu and X.is_floating_point() and W.ndim == 2):
         return None

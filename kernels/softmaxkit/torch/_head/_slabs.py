@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .._composed_losses import denominator
 from .._criterion import Criterion
+from .._gradients import Gradients
 from . import _strips
-from ._call import Call, Gradients, Operands
+from ._call import Call, Operands
 from ._layer import Layer, LayerGradients, Rows
 from ._products import allocate, rows_in_cache
 from ._weights import counted_row_numbers, unreduced
