@@ -55,28 +55,29 @@ def learn(
 
     `objective` is for a whole fit only: the optimum of one batch would forget the others.
     """
-    run = run_on(data, batch) if bounds is None else run_on(*_within(bounds, data, batch))
-    if bounds is None and run.stream.far_columns is None:
-        return run
-    stream = _with_misses(run.stream, data, bounds, run.coef, run.intercept)
-    run = run._replace(stream=stream)
     if bounds is None:
-        return run
-    if stream.n_missed >= _TOLERATED_MISSES:
+        run = run_on(data, batch)
+        if run.stream.far_columns is None:
+            return run
+        columns = np.flatnonzero(_suspects(run.stream))
+        unbounded = Fences(columns, run.stream.moments.mean[columns], np.full(len(columns), np.inf))
+        return _with_misses(run, columns, _count_misses(data, unbounded, run.coef, run.intercept))
+    run = run_on(*_within(bounds, data, batch))
+    misses = _count_misses(data, bounds, run.coef, run.intercept)
+    if not _suspects(run.stream)[bounds.columns].any():
+        run = _without_misses(run)
+    run = _with_misses(run, bounds.columns, misses)
+    if run.stream.n_missed >= _TOLERATED_MISSES:
         true = run_on(data, batch)
         # A whole fit can see what the true sizes gain, with the rows' weights. A stream gains only later.
-        if (
-            not objective
-            or _count_misses(data, bounds, *true[:2]).weight < _count_misses(data, bounds, *run[:2]).weight
-        ):
-            return true._replace(stream=true.stream._replace(n_missed=0, far_columns=None))
-        run = run._replace(stream=stream._replace(n_missed=0, far_columns=None))
-    return _refined(run, data, bounds, objective) if objective else run
+        if not objective or _count_misses(data, bounds, true.coef, true.intercept).weight < misses.weight:
+            return _without_misses(true)
+        run = _without_misses(run)
+    return _refined(run, misses, data, bounds, objective) if objective else run
 
 
-def _refined(run: Run, data: Dataset, bounds: Fences, objective: Objective) -> Run:
+def _refined(run: Run, before: _Misses, data: Dataset, bounds: Fences, objective: Objective) -> Run:
     """A whole fit, with the far columns solved exactly if that gains far rows, and loses less of the others."""
-    before = _count_misses(data, bounds, run.coef, run.intercept)
     if before.n_far < _TOLERATED_MISSES:
         return run
     coef, intercept = solved(data, bounds, run.coef, run.intercept, objective)
@@ -126,24 +127,28 @@ def _pulled_in(rows: DataBlock, bounds: Fences) -> DataBlock:
     return pulled_in(rows, bounds, np.promote_types(rows.X.dtype, np.float32))
 
 
-def _with_misses(stream: Stream, data: Dataset, bounds: Fences | None, coef: Array, intercept: Array) -> Stream:
+def _column_numbers(stream: Stream) -> Array:
+    return np.arange(len(stream.moments.mean)) if stream.used is None else stream.used
+
+
+def _suspects(stream: Stream) -> Array:
+    """Whether each column is one whose far values have lately cost rows."""
+    return np.isin(_column_numbers(stream), [] if stream.far_columns is None else stream.far_columns)
+
+
+def _without_misses(run: Run) -> Run:
+    return run._replace(stream=run.stream._replace(n_missed=0, far_columns=None))
+
+
+def _with_misses(run: Run, columns: Array, misses: _Misses) -> Run:
     """Add the far rows that the model misses, less the other rows that it gets right only through the far columns.
 
     The first are what the far values' true sizes could gain, and the second what hiding the columns would lose.
     Ordinary rows never add to the count: with uneven weights a sound model misses more of them than a blind one.
     """
-    numbers = np.arange(len(stream.moments.mean)) if stream.used is None else stream.used
-    n_missed, suspects = stream.n_missed, np.isin(numbers, stream.far_columns if stream.far_columns is not None else [])
-    if bounds is None:
-        columns = np.flatnonzero(suspects)
-        bounds = Fences(columns, stream.moments.mean[columns], np.full(len(columns), np.inf))
-    elif not suspects[bounds.columns].any():
-        n_missed = 0
-    n_far, n_saved, _ = _count_misses(data, bounds, coef, intercept)
-    n_missed += n_far - max(n_saved, 0)
-    return stream._replace(
-        n_missed=max(int(n_missed), 0), far_columns=numbers[bounds.columns] if n_missed > 0 else None
-    )
+    n_missed = max(int(run.stream.n_missed + misses.n_far - max(misses.n_saved, 0)), 0)
+    far_columns = _column_numbers(run.stream)[columns] if n_missed else None
+    return run._replace(stream=run.stream._replace(n_missed=n_missed, far_columns=far_columns))
 
 
 def _count_misses(data: Dataset, bounds: Fences, coef: Array, intercept: Array) -> _Misses:
