@@ -17,7 +17,10 @@ Array = np.ndarray
 _COMPILED_DTYPES = (np.float32, np.float64, np.uint8)
 # NumPy passes over a table of up to this many values in about 50 µs, and needs no compile.
 SMALL_VALUES = 1 << 15
-_LONGEST_SCORE_STEP = 20
+# A row's curvature is raised until Newton's step in its score is at most this long.
+LONGEST_SCORE_STEP = 20
+# A smaller curvature changes nothing, and its products would be subnormal and slow.
+LEAST_TERM = 1e-25
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -161,10 +164,9 @@ def _to_curvature(p: Array, t: Array, smoothing: float, weight: Array, mass: Arr
         w = weight[i]
         for k in range(p.shape[1]):
             h = p[i, k] * (1 - p[i, k])
-            least = abs(p[i, k] - (1 - smoothing) * t[i, k] - smoothing / p.shape[1]) * (1 / _LONGEST_SCORE_STEP)
+            least = abs(p[i, k] - (1 - smoothing) * t[i, k] - smoothing / p.shape[1]) * (1 / LONGEST_SCORE_STEP)
             h = w * (h if h > least else least)
-            # Smaller terms change nothing, and their products would be subnormal and slow.
-            h = h if h > 1e-25 else 0.0
+            h = h if h > LEAST_TERM else 0.0
             p[i, k] = h
             mass[k] += h
 

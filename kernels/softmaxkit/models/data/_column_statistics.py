@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from ..._dtypes import FLOAT64
 from ...cpu.runtime._pointers import DOUBLES
 from ...cpu.simd._flow import Variable, loop
 from ...cpu.simd._values import Pointer, Value, across_lanes, constant, fma, maximum, minimum, select
 from ._column_passes import SMALL_VALUES, Array, dense
 from ._row_passes import Job, run_job, zeros_for_parts
-from ._traced_rows import FLOAT64, LANES, DenseBlock, Lines, SparseBlock, registers
+from ._traced_rows import LANES, DenseBlock, Lines, SparseBlock, registers
 
 # A sparse column's record fills a cache line: the four results of a dense one, then the weight and the number of the
 # counted rows that store a value, the origin, and the last row that was seen, counted from 1.

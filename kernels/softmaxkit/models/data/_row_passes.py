@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from ..._dtypes import FLOAT64
 from ...cpu._tuning import CYCLES_PER_CALL
 from ...cpu.runtime._compile import Kernel
 from ...cpu.runtime._pointers import BYTES, DOUBLES
@@ -14,7 +15,7 @@ from ...cpu.runtime._threads import TEAM, parts_for, run
 from ...cpu.simd._flow import loop
 from ...cpu.simd._tracing import share_of, traced_parts
 from ...cpu.simd._values import Pointer, Value, minimum
-from ._traced_rows import FLOAT64, Block, DenseBlock, SparseBlock
+from ._traced_rows import Block, DenseBlock, SparseBlock
 
 # A job may read a block twice, the second time from the cache.
 _BLOCK_BYTES, MOST_BLOCK_ROWS = 1 << 15, 512

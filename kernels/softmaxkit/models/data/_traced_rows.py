@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._dtypes import FLOAT64
 from ...cpu.simd._elements import element
 from ...cpu.simd._flow import Variable, loop, spans
 from ...cpu.simd._half import widened
@@ -25,7 +26,6 @@ from ...cpu.simd._values import (
     tree,
 )
 
-FLOAT64 = np.dtype(np.float64)
 LANES = lanes_of(FLOAT64)
 # So many lines share each load of a vector, and their sums hide each other's latency.
 _TOGETHER = 8

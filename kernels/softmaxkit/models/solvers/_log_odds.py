@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from ..._dtypes import FLOAT64
 from ...cpu.runtime._compile import kernel
 from ...cpu.runtime._pointers import DOUBLES, INDICES
 from ...cpu.simd._elementary import CompensatedSum, exp, log1p
@@ -17,7 +18,7 @@ from ...cpu.simd._tracing import traced
 from ...cpu.simd._values import Pointer, Value, across_lanes, constant, first_lanes, minimum, select
 from ..data._blocks import Array, DataBlock
 from ..data._row_passes import MOST_BLOCK_ROWS, Job, run_job, zeros_for_parts
-from ..data._traced_rows import FLOAT64, LANES, Block
+from ..data._traced_rows import LANES, Block
 
 # Beyond this score a probability is taken as 0, since products of such would be subnormal, and slow.
 _CERTAIN_SCORE = 300
@@ -124,7 +125,7 @@ def _logistic(score: Value, targets: Any, first: Value, mask: Value) -> tuple[Va
     odds = select(lead > _CERTAIN_SCORE, 0, exp(-minimum(_CERTAIN_SCORE, lead)))
     leading = 1 / (1 + odds)
     slope = trailing - w * odds * leading
-    loss = w * log1p(odds) + trailing * minimum(float(np.finfo(FLOAT64).max), lead)
+    loss = w * log1p(odds) + trailing * minimum(float(np.finfo(np.float64).max), lead)
     return loss, select(score > 0, slope, -slope), w * odds * leading * leading
 
 

@@ -14,7 +14,7 @@ from .... import one_hot, predict_proba
 from ....cpu.runtime._threads import parts_for, run
 from ...data._blas import blas_threads_for
 from ...data._blocks import Array, DataBlock, add_each
-from ...data._column_passes import add_sparse_curvature, draw, gather, to_curvature
+from ...data._column_passes import LEAST_TERM, LONGEST_SCORE_STEP, add_sparse_curvature, draw, gather, to_curvature
 from ...data._column_statistics import column_statistics
 from ...data._moments import BUFFER_VALUES
 from .. import _log_odds
@@ -30,8 +30,6 @@ _PRODUCT_ROWS = 1024
 _LEAST_CURVATURE = 1e-14
 # How much of its largest possible term is added to a column whose sample that term would outweigh.
 _UNSEEN_SHARE = 0.1
-# As in `to_curvature`: a score's longest Newton step, and the least term that is worth keeping.
-_LONGEST_SCORE_STEP, _LEAST_TERM = 20, 1e-25
 
 
 class Diagonal(NamedTuple):
@@ -96,8 +94,8 @@ def _row_curvatures(rows: DataBlock, model: _Model) -> Iterator[tuple[slice, Arr
 def _log_odds_curvature(rows: DataBlock, model: _Model) -> Array:
     scores = _log_odds.scores(rows.X, model.W[0].astype(np.float64), float(model.b[0]))
     _, (slope, h) = _log_odds.loss_and_derivatives(rows, scores, 1 / model.total_weight, model.label_smoothing)
-    np.maximum(h, abs(slope) / _LONGEST_SCORE_STEP, out=h)
-    h[h < _LEAST_TERM] = 0
+    np.maximum(h, abs(slope) / LONGEST_SCORE_STEP, out=h)
+    h[h < LEAST_TERM] = 0
     return h
 
 
