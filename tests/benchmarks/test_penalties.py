@@ -22,6 +22,7 @@ from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 from softmaxkit import SoftmaxRegression, SoftmaxRegressionCV
 from softmaxkit_reports._profile._data import read_file
@@ -158,14 +159,19 @@ def test_l1_fit(benchmark, name, l1_ratio, contender, tmp_path):
         benchmark.pedantic(fit, rounds=5 if X.size < 1e5 else 1)
 
 
+sklearn_cv = functools.partial(LogisticRegressionCV, scoring="neg_log_loss")
+
+
 @pytest.mark.parametrize(
-    "make",
-    [SoftmaxRegressionCV, functools.partial(LogisticRegressionCV, scoring="neg_log_loss")],
-    ids=["ours", "sklearn"],
+    ("make", "threads"),
+    [(SoftmaxRegressionCV, None), (sklearn_cv, None), (sklearn_cv, 1)],
+    ids=["ours", "sklearn", "sklearn-1-thread"],
 )
-def test_cross_validation(benchmark, name, make):
+def test_cross_validation(benchmark, name, make, threads):
     X, X_test, y, y_test = train_test_split(*data_set(name), stratify=data_set(name)[1], random_state=0)
     benchmark.group = f"{name}, cross-validation"
-    model = benchmark.pedantic(lambda: make().fit(X, y), rounds=3 if X.size < 1e5 else 1, warmup_rounds=X.size < 2e5)
+    rounds = 3 if X.size < 1e5 else 1
+    with threadpool_limits(threads):
+        model = benchmark.pedantic(lambda: make().fit(X, y), rounds=rounds, warmup_rounds=X.size < 2e5)
     benchmark.extra_info["held-out loss"] = loss = log_loss(y_test, model.predict_proba(X_test))
     assert loss < np.log(y.max() + 1) / 2
